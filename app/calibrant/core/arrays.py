@@ -1,0 +1,128 @@
+"""Array helpers that read the same on numpy and on torch.
+
+Work that grows with rows times classes runs in the backend of its input. Work that grows with
+rows alone (labels, weights, losses) is done on the host, in numpy.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""A numpy array or a torch tensor."""
+
+Vector: TypeAlias = NDArray[Any]
+"""A numpy array on the host."""
+
+_CACHE_SIZED = 1 << 18
+_DEVICE_SIZED = 1 << 26
+
+
+def namespace(array: Array) -> Any:
+    """The Array API namespace of `array`. Serving needs nothing but numpy."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    """An array library and the device that it computes on."""
+
+    xp: Any = np
+    device: Any = "cpu"
+
+    @property
+    def chunk_size(self) -> int:
+        """Numbers to work on at once: few enough for a CPU's cache, enough to fill a GPU."""
+        return _CACHE_SIZED if str(self.device) == "cpu" else _DEVICE_SIZED
+
+    def put(self, array: Array) -> Array:
+        """`array` on this backend; shared, not copied, where that is possible."""
+        return self.xp.asarray(array, device=self.device)
+
+    def floats(self, array: Array) -> Array:
+        """`array` on this backend, in single precision."""
+        return self.xp.astype(self.put(array), self.xp.float32, copy=False)
+
+
+NUMPY = Backend()
+
+
+def host(array: Array) -> Vector:
+    """`array` as numpy."""
+    return np.asarray(array if isinstance(array, np.ndarray | np.generic) else array.cpu())
+
+
+def like(values: Array, other: Array) -> Array:
+    """`values` with the backend, device and dtype of `other`."""
+    return namespace(other).asarray(values, dtype=other.dtype, device=other.device)
+
+
+def beside(values: Array, other: Array) -> Array:
+    """`values` with the backend and device of `other`, keeping their dtype."""
+    return namespace(other).asarray(values, device=other.device)
+
+
+def row_slices(rows: int, width: int, size: int = _CACHE_SIZED) -> Iterator[slice]:
+    """Cut `rows` rows of `width` numbers into runs of about `size` numbers."""
+    step = max(1, size // max(1, width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def row_numbers(matrix: Array) -> Array:
+    """0, 1, 2, ... for the rows of `matrix`, on its device."""
+    return namespace(matrix).arange(matrix.shape[0], device=matrix.device)
+
+
+def pick(matrix: Array, columns: Array) -> Array:
+    """One entry from each row."""
+    return matrix[row_numbers(matrix), columns]
+
+
+def row_max(matrix: Array) -> Array:
+    """The largest entry of each row, as a column."""
+    return namespace(matrix).max(matrix, axis=1, keepdims=True)
+
+
+def row_sum(matrix: Array) -> Array:
+    """The sum of each row, as a column."""
+    return namespace(matrix).sum(matrix, axis=1, keepdims=True)
+
+
+def best_columns(matrix: Array) -> Array:
+    """The first largest column of each row."""
+    if str(matrix.device) == "cpu":  # numpy's argmax is vectorised; torch's is ten times slower.
+        return beside(np.argmax(host(matrix), axis=1), matrix)
+    return namespace(matrix).argmax(matrix, axis=1)
+
+
+def exp_shifted(shifted: Array) -> Array:
+    """`exp` of logits whose row maximum is 0, never subnormal: those are slow to compute with."""
+    xp = namespace(shifted)
+    bounded = xp.maximum(shifted, like(-70.0, shifted))
+    return xp.exp(bounded, out=bounded)
+
+
+def logsumexp(logits: Array) -> Array:
+    """log Σ exp of each row, as a column."""
+    top = row_max(logits)
+    return top + namespace(logits).log(row_sum(exp_shifted(logits - top)))
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - row_max(logits)
+    shifted -= namespace(logits).log(row_sum(exp_shifted(shifted)))
+    return shifted
+
+
+def softmax(logits: Array) -> Array:
+    """Probabilities, none below 4e-31 of the row's largest."""
+    odds = exp_shifted(logits - row_max(logits))
+    odds /= row_sum(odds)
+    return odds

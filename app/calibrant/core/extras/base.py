@@ -1,0 +1,32 @@
+"""What an extra is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from calibrant.core.arrays import Vector
+from calibrant.core.labelled import Labelled
+from calibrant.core.parts.adjuster import Adjuster, Extra
+from calibrant.core.problem import Problem
+from calibrant.core.request import FitRequest
+from calibrant.core.scoring import Scores
+from calibrant.core.validation import HeldOut
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A finished fit. Thresholds come from `held_out`, never from `adjuster` on `data`."""
+
+    request: FitRequest
+    problem: Problem
+    data: Labelled
+    adjuster: Adjuster
+    held_out: HeldOut
+    scores: Scores
+    """The held-out rows' scores."""
+    weights: Vector
+    """The held-out rows' weights under the problem's mix."""
+
+
+Builder: TypeAlias = Callable[[Evidence], Extra | None]
+"""Gives None where the fit lacks what the extra needs."""

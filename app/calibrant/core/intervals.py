@@ -1,0 +1,39 @@
+"""Means and proportions with 95% intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+
+Z95 = 1.959964
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    estimate: float
+    low: float
+    high: float
+
+
+def mean_and_error(values: Vector, weights: Vector | None = None) -> tuple[float, float]:
+    """The weighted mean and its standard error. Weights sum to 1."""
+    rows = len(values)
+    weights = np.full(rows, 1 / rows) if weights is None else weights
+    mean = float(weights @ values)
+    variance = np.sum((weights * (values - mean)) ** 2) * rows / max(rows - 1, 1)
+    return mean, float(np.sqrt(variance))
+
+
+def mean_interval(values: Vector, weights: Vector | None = None) -> Interval:
+    """The normal interval of a mean. Given row-by-row differences, it is the paired interval."""
+    mean, error = mean_and_error(values, weights)
+    return Interval(mean, mean - Z95 * error, mean + Z95 * error)
+
+
+def wilson(hits: Vector, trials: Vector) -> tuple[Vector, Vector]:
+    """The ends of Wilson's interval for each proportion."""
+    middle = (hits + Z95**2 / 2) / (trials + Z95**2)
+    spread = hits * (trials - hits) / np.maximum(trials, 1) + Z95**2 / 4
+    half = Z95 * np.sqrt(spread) / (trials + Z95**2)
+    return np.maximum(middle - half, 0), np.minimum(middle + half, 1)

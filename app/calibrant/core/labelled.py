@@ -1,0 +1,99 @@
+"""Labelled rows, seen through an intake and some steps, and read a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, row_slices
+from calibrant.core.outputs import UNLABELLED, Outputs
+from calibrant.core.parts.affine import folded
+from calibrant.core.parts.base import Step
+from calibrant.core.parts.intake import Intake
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Some rows on the backend. Pass scores through `masked(scores, mask)` before a softmax."""
+
+    rows: slice
+    logits: Array
+    mask: Array | None
+    labels: Array
+    features: Array | None
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """A view of a dataset. Taking rows or adding steps copies none of its arrays."""
+
+    outputs: Outputs
+    labels: Vector
+    """The class of each row of the view."""
+    classes: int
+    intake: Intake = field(default_factory=Intake)
+    backend: Backend = NUMPY
+    steps: tuple[Step, ...] = ()
+    index: Vector | None = None
+    """Where each row of the view lies in `outputs`; None when they are all there, in order."""
+    tick: Callable[[], None] = lambda: None
+    """Called for each chunk. It raises to cancel the work, so long loops call it too."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def class_sizes(self) -> Vector:
+        return np.bincount(self.labels, minlength=self.classes)
+
+    def known(self) -> "Labelled":
+        """Without the unlabelled rows."""
+        rows = np.flatnonzero(self.labels != UNLABELLED)
+        return self if len(rows) == len(self) else self.take(rows)
+
+    def take(self, rows: Vector) -> "Labelled":
+        index = rows if self.index is None else self.index[rows]
+        return replace(self, labels=self.labels[rows], index=index)
+
+    def sample(self, most: int) -> "Labelled":
+        """At most `most` rows, drawn evenly from the classes' rows; the same ones every time."""
+        if len(self) <= most:
+            return self
+        spaced = np.linspace(0, len(self) - 1, most).astype(np.intp)
+        return self.take(np.sort(shuffled_by_class(self.labels)[spaced]))
+
+    def through(self, *steps: Step) -> "Labelled":
+        return replace(self, steps=folded((*self.steps, *steps)))
+
+    def chunks(self) -> Iterator[tuple[slice, Outputs]]:
+        """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
+        for rows in row_slices(len(self), self.classes, self.backend.chunk_size):
+            yield rows, self._outputs(rows)
+
+    def batches(self) -> Iterator[Batch]:
+        for rows, outputs in self.chunks():
+            yield self._batch(rows, outputs)
+
+    def whole(self) -> Batch:
+        """Every row at once. For a `sample`."""
+        rows = slice(0, len(self))
+        return self._batch(rows, self._outputs(rows))
+
+    def _outputs(self, rows: slice) -> Outputs:
+        self.tick()
+        index = None if self.index is None else self.index[rows]
+        return self.outputs.map(
+            lambda array: self.backend.floats(array[rows if index is None else beside(index, array)])
+        )
+
+    def _batch(self, rows: slice, outputs: Outputs) -> Batch:
+        logits, mask = self.intake.read(outputs)
+        for step in self.steps:
+            logits = step.apply(logits)
+        return Batch(rows, logits, mask, self.backend.put(self.labels[rows]), outputs.features)
+
+
+def shuffled_by_class(labels: Vector) -> Vector:
+    """Row numbers grouped by class, in a fixed random order within each."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    return shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -1,0 +1,134 @@
+"""A fitted version: an intake, a chain of steps, a decision rule and optional extras."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from calibrant.core.arrays import (
+    Array,
+    Vector,
+    best_columns,
+    exp_shifted,
+    namespace,
+    pick,
+    row_sum,
+)
+from calibrant.core.outputs import Outputs
+from calibrant.core.parts.affine import Affine, folded
+from calibrant.core.parts.base import Penalty, Step, stored
+from calibrant.core.parts.intake import Intake, masked
+
+
+class Extra(Protocol):
+    """Something more that a version can say of each row, asked for with `include`."""
+
+    def answer(self, scored: "Scored") -> Vector:
+        """Numbers or flags [N], or which classes belong to each row's set, as flags [N, K].
+
+        A part that answers with names has a `names` tuple, and gives indices into it.
+        """
+
+
+@stored("adjuster")
+@dataclass(frozen=True, slots=True)
+class Adjuster:
+    """Everything needed to answer for a model. With only `classes`, it is the raw model.
+
+    `rule` decides by least expected penalty; without one the likeliest class is chosen.
+    `prior` is the class mix that the probabilities are calibrated for.
+    """
+
+    classes: tuple[str, ...]
+    intake: Intake = field(default_factory=Intake)
+    steps: tuple[Step, ...] = ()
+    rule: Penalty | None = None
+    prior: Vector | None = None
+    extras: Mapping[str, Extra] = field(default_factory=dict)
+
+    @property
+    def decisions(self) -> tuple[str, ...]:
+        """The name of each index that it can predict: the classes, then any extra actions."""
+        return self.classes + (self.rule.actions if self.rule else ())
+
+    def for_prior(self, prior: Vector) -> "Adjuster":
+        """This adjuster under another class mix, by Bayes' rule. Needs `self.prior`."""
+        assert self.prior is not None
+        steps = folded((*self.steps, prior_shift(self.prior, prior)))
+        return replace(self, steps=steps, prior=prior)
+
+    def score(self, outputs: Outputs) -> "Scored":
+        """Run float32 outputs through the chain. Callers cut large inputs into chunks."""
+        raw, mask = self.intake.read(outputs)
+        logits = raw
+        for step in self.steps:
+            logits = step.apply(logits)
+        return Scored(self, outputs, raw, masked(logits, mask), mask)
+
+
+def prior_shift(source: Vector, target: Vector) -> Affine:
+    """The step that moves calibrated logits from one class mix to another."""
+    tiny = np.finfo(np.float32).tiny
+    return Affine.of(shift=np.log(np.maximum(target, tiny)) - np.log(np.maximum(source, tiny)))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A chunk of rows under an adjuster. Each figure is worked out when first asked for."""
+
+    adjuster: Adjuster
+    outputs: Outputs
+    raw: Array
+    """Finite logits before the steps."""
+    logits: Array
+    """Logits after the steps; -inf where masked."""
+    mask: Array | None
+
+    @cached_property
+    def likeliest(self) -> Array:
+        return best_columns(self.logits)
+
+    @cached_property
+    def shifted(self) -> Array:
+        """The logits less each row's largest."""
+        return self.logits - pick(self.logits, self.likeliest)[:, None]
+
+    @cached_property
+    def odds(self) -> Array:
+        """Each class's probability over that of the likeliest."""
+        return masked(exp_shifted(self.shifted), self.mask, 0.0)
+
+    @cached_property
+    def total(self) -> Array:
+        """The sum of each row's odds, as a column."""
+        return row_sum(self.odds)
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return self.odds / self.total
+
+    @cached_property
+    def risks(self) -> Array:
+        """The expected penalty of each decision under the adjuster's rule; inf where masked."""
+        assert self.adjuster.rule is not None
+        risks = self.adjuster.rule.expected(self.probabilities)
+        if self.mask is not None:
+            risks[:, : self.mask.shape[1]][self.mask] = float("inf")
+        return risks
+
+    @cached_property
+    def decided(self) -> Array:
+        """The index of each row's decision."""
+        return self.likeliest if self.adjuster.rule is None else best_columns(-self.risks)
+
+    @cached_property
+    def confidence(self) -> Array:
+        """The probability that the decision is the true class: 0 for an action that is no class."""
+        is_class = self.decided < self.logits.shape[1]
+        return is_class * pick(self.odds, self.decided * is_class) / self.total[:, 0]
+
+    def log_probability(self, columns: Array) -> Array:
+        """The log probability of one class a row."""
+        return pick(self.shifted, columns) - namespace(self.total).log(self.total[:, 0])

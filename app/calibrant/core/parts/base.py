@@ -1,0 +1,47 @@
+"""The roles that a part can play, and the names that parts are stored under."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from calibrant.core.arrays import Array, Vector
+
+T = TypeVar("T", bound=type)
+
+STORED: dict[str, type] = {}
+
+
+def stored(name: str) -> Callable[[T], T]:
+    """Let a dataclass be saved. `name` and its field names are then part of the file format.
+
+    Fields hold numpy arrays, JSON scalars, stored dataclasses, and tuples or dicts of those.
+    """
+
+    def register(cls: T) -> T:
+        STORED[name] = cls
+        return cls
+
+    return register
+
+
+class Step(Protocol):
+    """Finite logits in, finite logits out, so steps chain. Rows do not affect each other."""
+
+    def apply(self, logits: Array) -> Array:
+        """New logits; the argument is left as it was."""
+
+
+class Penalty(Protocol):
+    """What each decision loses under each true class: a cost table, or a hierarchy's distances.
+
+    Decisions are numbered as the classes are, followed by the `actions`.
+    """
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """Decisions that are not classes, such as "send to review"."""
+
+    def between(self, true: Vector, decided: Vector) -> Vector:
+        """The loss of each decision. The arguments broadcast."""
+
+    def expected(self, probabilities: Array) -> Array:
+        """The expected loss of every decision: [N, K] to [N, K + actions]."""

@@ -1,0 +1,63 @@
+"""How logits, probabilities and features become the logits that steps work on."""
+
+from dataclasses import dataclass
+
+from calibrant.core.arrays import Array, like, namespace, row_sum
+from calibrant.core.outputs import MASKED_BELOW, Outputs
+from calibrant.core.parts.base import stored
+from calibrant.core.parts.head import Head
+from calibrant.errors import InputError
+
+DEFAULT_FLOOR = 1e-30
+
+
+@stored("intake")
+@dataclass(frozen=True, slots=True)
+class Intake:
+    """Probabilities are raised to `floor` before their logarithm; features go through `head`.
+
+    A `retrained` head differs from the classifier's own, so the classifier's logits are no use.
+    """
+
+    floor: float = DEFAULT_FLOOR
+    head: Head | None = None
+    retrained: bool = False
+
+    def read(self, outputs: Outputs) -> tuple[Array, Array | None]:
+        """Finite logits from float32 outputs, and which of them are masked, if any are."""
+        if self.retrained or outputs.kind == "features":
+            return self._through_head(outputs.features), None
+        if (probabilities := outputs.probabilities) is not None:
+            xp = namespace(probabilities)
+            return xp.log(xp.maximum(probabilities, like(self.floor, probabilities))), None
+        return _unmasked(outputs.logits)
+
+    def _through_head(self, features: Array | None) -> Array:
+        if self.head is None:
+            raise InputError(
+                code="missing_head",
+                cause="There are only features, and no head to turn them into logits.",
+                remedy="Send logits, or store the model's head and fit again.",
+            )
+        if features is None:
+            raise InputError(
+                code="missing_features",
+                cause="This version has a retrained head, so it predicts from features.",
+                remedy=f"Send `features`, {self.head.width} a row.",
+            )
+        return self.head.apply(features)
+
+
+def _unmasked(logits: Array) -> tuple[Array, Array | None]:
+    """Stand the mean of the row's other logits in for masked ones, which leaves centring alone."""
+    xp = namespace(logits)
+    if xp.min(logits) > MASKED_BELOW:
+        return logits, None
+    mask = logits <= MASKED_BELOW
+    mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(xp.astype(~mask, logits.dtype))
+    return xp.where(mask, mean, logits), mask
+
+
+def masked(scores: Array, mask: Array | None, value: float = -float("inf")) -> Array:
+    """`scores` with `value` at the masked classes."""
+    return scores if mask is None else namespace(scores).where(mask, value, scores)
