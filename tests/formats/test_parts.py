@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from safetensors.numpy import load, save
+
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.affine import Affine
+from calibrant.core.parts.head import Head
+from calibrant.core.parts.intake import Intake
+from calibrant.errors import InputError
+from calibrant.formats import parts
+
+WEIGHT = np.arange(6, dtype=">f4").reshape(2, 3).T
+ADJUSTER = Adjuster(
+    classes=("cat", "chien é", "NA"),
+    intake=Intake(floor=float("inf"), head=Head(WEIGHT, np.zeros(3))),
+    steps=(Affine.of([1, 2, 3], 0.5, "mean"),),
+    extras={"odd": Head(np.empty((0, 2), bool), np.array(7))},
+)
+
+
+def test_a_part_comes_back_as_it_went_in():
+    data = parts.dump(ADJUSTER, {"method": "mla"})
+    back, metadata = parts.parse_with_metadata(data, Adjuster)
+    assert metadata == {"method": "mla"}
+    assert (back.classes, back.rule, back.intake.floor) == (ADJUSTER.classes, None, float("inf"))
+    np.testing.assert_array_equal(back.intake.head.weight, WEIGHT)
+    assert back.extras["odd"].bias.shape == ()
+    assert parts.dump(back, metadata) == data
+
+
+def test_the_file_is_ordinary_safetensors():
+    np.testing.assert_array_equal(load(parts.dump(ADJUSTER))["part.steps.0.scale"], [1, 2, 3])
+
+
+def test_no_changed_byte_changes_the_part():
+    data = parts.dump(ADJUSTER)
+    refused = 0
+    for at in range(len(data)):
+        changed = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        try:
+            assert parts.dump(parts.parse(changed)) == data
+        except InputError:
+            refused += 1
+    assert refused > 0.95 * len(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [
+        (b"", "foreign_file"),
+        (b"name,count\ncat,3\n", "foreign_file"),
+        (save({"logits": np.zeros(3)}), "foreign_file"),
+        (parts.dump(Affine.of()), "foreign_file"),
+        (parts.dump(ADJUSTER)[:-4], "damaged_file"),
+        (parts.dump(ADJUSTER).replace(b'format\\": 1', b'format\\": 2'), "newer_file"),
+    ],
+    ids=["empty", "text", "dataset", "other part", "cut short", "newer"],
+)
+def test_other_files_are_refused(data, code):
+    with pytest.raises(InputError) as refusal:
+        parts.parse(data, Adjuster)
+    assert refusal.value.code == code
