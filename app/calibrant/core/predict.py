@@ -1,0 +1,143 @@
+"""Outputs and an adjuster in, answers out. Every way of predicting comes through here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from calibrant.core.arrays import Vector, row_slices
+from calibrant.core.mix import NamedMix, read_mix
+from calibrant.core.outputs import Outputs
+from calibrant.core.parts.adjuster import Adjuster, Scored
+from calibrant.errors import InputError
+
+ALWAYS_OFFERED = ("probabilities", "logits")
+
+_HOW_TO_GET = {
+    "sets": 'Fit again with a `coverage`, such as {"coverage": 0.9}.',
+    "abstain": 'Fit again with a `target_accuracy`, such as {"target_accuracy": 0.95}.',
+    "ancestors": "Store the model's hierarchy, then fit again.",
+    "expected_cost": "Store the model's costs, then fit again.",
+    "ood_scores": "Fit a version on a labelled dataset, which becomes the scores' reference.",
+}
+INCLUDES = (*ALWAYS_OFFERED, *_HOW_TO_GET)
+
+_FEW = 16
+"""Up to this many ranks, repeated argmax is faster than a sort."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """Arrays by name, each with one entry a row.
+
+    `indices` and `confidences` are always there; `top_k` adds `top_k_indices` and
+    `top_k_confidences`; `include` adds its names.
+    """
+
+    arrays: Mapping[str, Vector]
+    adjuster: Adjuster = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.arrays["indices"])
+
+
+@dataclass(frozen=True, slots=True)
+class Predictor:
+    """An adjuster and what is asked of it. Make one with `asking`, which checks the request."""
+
+    adjuster: Adjuster
+    top_k: int = 0
+    include: tuple[str, ...] = ()
+
+    @classmethod
+    def asking(
+        cls,
+        adjuster: Adjuster,
+        top_k: int | None = None,
+        include: Iterable[str] = (),
+        prior: NamedMix | None = None,
+    ) -> "Predictor":
+        """`include` holds names, or names joined by commas. `prior` overrides the class mix."""
+        if top_k is not None and top_k < 1:
+            raise InputError("bad_top_k", f"`top_k` is {top_k}.", "Ask for 1 or more.")
+        names = [name for entry in include for name in entry.replace(",", " ").split()]
+        for name in names:
+            if name not in ALWAYS_OFFERED and name not in adjuster.extras:
+                raise _not_offered(name, adjuster)
+        if "abstain" in adjuster.extras:
+            names.append("abstain")
+        return cls(
+            adjuster if prior is None else _under(prior, adjuster),
+            min(top_k, len(adjuster.decisions)) if top_k else 0,
+            tuple(dict.fromkeys(names)),
+        )
+
+    def __call__(self, outputs: Outputs) -> Answers:
+        """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
+        rows, arrays = len(outputs), {}
+        for run in row_slices(rows, len(self.adjuster.classes)):
+            if run.stop - run.start == rows:
+                return Answers(self._answer(outputs), self.adjuster)
+            for name, part in self._answer(outputs[run]).items():
+                if name not in arrays:
+                    arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
+                arrays[name][run] = part
+        return Answers(arrays, self.adjuster)
+
+    def stream(self, outputs: Outputs, size: int) -> Iterator[Answers]:
+        """The answers for about `size` logits at a time, for more than memory should hold."""
+        for run in row_slices(len(outputs), len(self.adjuster.classes), size):
+            yield self(outputs[run])
+
+    def _answer(self, outputs: Outputs) -> dict[str, Vector]:
+        scored = self.adjuster.score(outputs.map(lambda array: np.asarray(array, np.float32)))
+        arrays = {"indices": scored.decided, "confidences": scored.confidence}
+        if self.top_k:
+            ranked = arrays["top_k_indices"] = _ranked(scored, self.top_k)
+            is_class = ranked < len(self.adjuster.classes)
+            odds = np.take_along_axis(scored.odds, ranked * is_class, axis=1)
+            arrays["top_k_confidences"] = is_class * odds / scored.total
+        for name in self.include:
+            extra = self.adjuster.extras.get(name)
+            arrays[name] = getattr(scored, name) if extra is None else extra.answer(scored)
+        return arrays
+
+
+def _ranked(scored: Scored, ranks: int) -> Vector:
+    """Each row's best decisions under the version's rule. Ties go to the earlier column."""
+    merits = scored.logits if scored.adjuster.rule is None else -scored.risks
+    if ranks > _FEW:
+        return np.argsort(-merits, axis=1, kind="stable")[:, :ranks].copy()
+    left = np.maximum(merits, np.finfo(merits.dtype).min)  # Masked classes outrank taken ones.
+    ranked, rows = np.empty((len(left), ranks), np.int64), np.arange(len(left))
+    for rank in range(ranks):
+        best = ranked[:, rank] = left.argmax(axis=1)
+        left[rows, best] = -np.inf
+    return ranked
+
+
+def _under(prior: NamedMix, adjuster: Adjuster) -> Adjuster:
+    if isinstance(prior, str) and prior != "balanced":
+        raise InputError(
+            code="bad_prior",
+            cause=f"The prior {prior[:40]!r} is not one that a prediction can name.",
+            remedy="Give `balanced`, or one share a class; leave it out for the version's own mix.",
+        )
+    mix = read_mix(prior, adjuster.classes)
+    if adjuster.prior is None or mix is None:
+        raise InputError(
+            code="unknown_prior",
+            cause="This version does not know which class mix its probabilities are for.",
+            remedy="Fit a version, and override the prior of that one.",
+        )
+    return adjuster.for_prior(mix)
+
+
+def _not_offered(name: str, adjuster: Adjuster) -> InputError:
+    if name in _HOW_TO_GET:
+        return InputError("not_fitted_for", f"This version has no `{name}`.", _HOW_TO_GET[name])
+    return InputError(
+        code="unknown_include",
+        cause=f"There is nothing called {name[:40]!r} to include.",
+        remedy=f"This version offers {', '.join((*ALWAYS_OFFERED, *adjuster.extras))}.",
+    )
