@@ -1,0 +1,99 @@
+"""From a user's parent-child edges, which may form any acyclic graph, to a tree over the classes."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from calibrant.core.parts.hierarchy import ROOT, Distance, Tree
+from calibrant.errors import InputError, TooLargeError
+
+Edge = tuple[str | None, str]
+"""A parent and its child. A parent of None only says that the child exists."""
+
+
+def build_tree(
+    edges: Iterable[Edge], classes: Sequence[str], by: Distance = "information", deepest: int = 100
+) -> tuple[Tree, list[str]]:
+    """The tree, and a warning for each way in which it differs from the edges.
+
+    A node with several parents keeps the deepest, and of those the first listed. Nodes with no
+    class at or below them are dropped. Several roots get one above them. A class with classes
+    below it is both a group and a member of that group, so that no mistake has distance 0.
+    """
+    candidates: dict[str, list[str]] = {}
+    for parent, child in dict.fromkeys(edges):
+        candidates.setdefault(child, [])
+        if parent is not None:
+            candidates[child].append(parent)
+            candidates.setdefault(parent, [])
+    _require(classes, candidates)
+    parents, depths = _choose_parents(candidates)
+
+    above: dict[str, None] = {}
+    for name in classes:
+        while name in parents and (name := parents[name]) not in above:
+            above[name] = None
+    groups = sorted(above, key=depths.__getitem__)
+    kept = dict.fromkeys([*groups, *classes])
+    if (depth := max(depths[name] for name in classes)) > deepest:
+        raise TooLargeError(
+            code="hierarchy_too_deep",
+            cause=f"The hierarchy has {depth:,} levels below its root; the limit is {deepest}.",
+            remedy="Check that parents and children are not swapped, or merge some levels.",
+        )
+
+    added = [ROOT] if sum(name not in parents for name in kept) > 1 else []
+    place = {name: len(added) + number for number, name in enumerate(groups)}
+    links = [0] * len(added) + [place[parents[name]] if name in parents else 0 for name in groups]
+    links += [
+        place[name] if name in place else place[parents[name]] if name in parents else 0
+        for name in classes
+    ]
+    tree = Tree((*added, *groups, *classes), by, np.array(links, np.int64))
+
+    notes = {
+        "Nodes with several parents keep the deepest": [n for n in kept if len(candidates[n]) > 1],
+        "Nodes with no class at or below them are left out": [n for n in depths if n not in kept],
+        "Classes with other classes below them count as one more member of their own group": [
+            name for name in classes if name in place
+        ],
+    }
+    return tree, [f"{note}: {some(names)}." for note, names in notes.items() if names]
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
+def _require(classes: Sequence[str], nodes: dict[str, list[str]]) -> None:
+    if missing := [name for name in classes if name not in nodes]:
+        raise InputError(
+            code="missing_class",
+            cause=f"The hierarchy lacks {len(missing):,} of the model's {len(classes):,} classes: "
+            f"{some(missing)}.",
+            remedy="Give every class a place, spelled as it was registered.",
+        )
+
+
+def _choose_parents(candidates: dict[str, list[str]]) -> tuple[dict[str, str], dict[str, int]]:
+    """The one parent of each node that has any, and every node's depth."""
+    try:
+        downwards = list(TopologicalSorter(candidates).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        shown = " > ".join(map(repr, cycle[:12])) + (" > ..." if len(cycle) > 12 else "")
+        raise InputError(
+            code="hierarchy_cycle",
+            cause=f"The hierarchy has a cycle: {shown}.",
+            remedy="Remove one of these edges, or rename a group that shares a name with a member.",
+        ) from None
+    parents: dict[str, str] = {}
+    depths: dict[str, int] = {}
+    for name in downwards:
+        if candidates[name]:
+            parents[name] = max(candidates[name], key=depths.__getitem__)
+        depths[name] = depths[parents[name]] + 1 if name in parents else 0
+    return parents, depths
