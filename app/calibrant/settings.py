@@ -1,0 +1,48 @@
+"""Every setting of the service. Each is also a `CALIBRANT_*` variable."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+GIB = 2**30
+
+
+class Settings(BaseSettings):
+    """docs/settings.md describes each one, and a test keeps it complete."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="CALIBRANT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    data_dir: Path = Path("calibrant-data")
+    database_url: SecretStr | None = None
+    storage_url: str | None = None
+    blob_cache_bytes: int = Field(20 * GIB, ge=0)
+    orphan_seconds: float = Field(3600, ge=60)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1)
+    api_key: SecretStr | None = None
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    max_requests: int = Field(256, ge=1)
+    drain_seconds: float = Field(20, ge=0)
+
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    max_queued_jobs: int = Field(1000, ge=1)
+    worker_timeout_seconds: float = Field(15, ge=1)
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "text", "json"] = "auto"
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _comma_separated(cls, hosts: object) -> object:
+        return hosts.lower().replace(",", " ").split() if isinstance(hosts, str) else hosts

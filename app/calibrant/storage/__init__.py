@@ -1,0 +1,1 @@
+"""Where things are kept: rows in a SQL database, arrays in a checksummed blob store."""

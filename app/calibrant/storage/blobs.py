@@ -1,0 +1,125 @@
+"""Immutable files. Each key ends in its file's checksum, so damage is found before use."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
+
+import xxhash
+
+from calibrant.errors import CalibrantError, ConflictError, DamagedError, UnavailableError
+from calibrant.storage.database import disk_full
+from calibrant.storage.shelves import NO_SPACE, Shelf
+from calibrant.storage.tables.base import new_id
+
+log = logging.getLogger(__name__)
+
+KEY = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}")
+
+
+class Blobs:
+    def __init__(self, shelf: Shelf, scratch: Path, is_used: Callable[[str], bool]) -> None:
+        self.shelf = shelf
+        self._scratch = scratch
+        self._is_used = is_used
+
+    @contextmanager
+    def adding(self, content: bytes | Path) -> Iterator[str]:
+        """Store bytes, or move a file in, and give the key. Commit its row inside the block.
+
+        If the block fails the blob goes too, unless the database went away: then the commit may
+        have been made all the same, and the sweeper decides.
+        """
+        key = self.put(content)
+        try:
+            yield key
+        except Exception as error:
+            if not (isinstance(error, UnavailableError) and error.code == "database_unavailable"):
+                self.discard(key)
+            raise
+
+    def put(self, content: bytes | Path) -> str:
+        """The key of a new blob. Unless a row soon holds it, the sweeper removes it."""
+        source = content if isinstance(content, Path) else self._scratch / new_id()
+        try:
+            with disk_errors():
+                if not isinstance(content, Path):
+                    source.write_bytes(content)
+                key = f"{new_id()}-{checksum(source)}"
+                self.shelf.put(source, key)
+        finally:
+            source.unlink(missing_ok=True)
+        return key
+
+    def path(self, key: str) -> Path:
+        """A checked local file, to open or memory-map at once. It is read again if it changes."""
+        for afresh in (False, True):
+            with self._found(key):
+                path = self.shelf.fetch(key, afresh=afresh)
+                status = path.stat()
+                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+                if key.endswith(_remembered_checksum(path, stamp)):
+                    return path
+        raise _damaged(key, "no longer matches its checksum")
+
+    def read(self, key: str) -> bytes:
+        """The bytes, checked on every read."""
+        for afresh in (False, True):
+            with self._found(key):
+                content = self.shelf.fetch(key, afresh=afresh).read_bytes()
+            if key.endswith(xxhash.xxh3_128_hexdigest(content)):
+                return content
+        raise _damaged(key, "no longer matches its checksum")
+
+    def discard(self, key: str) -> None:
+        """Delete a blob if that is possible now. Otherwise the sweeper will."""
+        try:
+            self.shelf.delete(key)
+        except (OSError, CalibrantError) as error:
+            log.warning("Blob %s is left for the sweeper: %s", key, error)
+
+    @contextmanager
+    def _found(self, key: str) -> Iterator[None]:
+        try:
+            with disk_errors():
+                yield
+        except FileNotFoundError:
+            if self._is_used(key):
+                raise _damaged(key, "is missing") from None
+            raise ConflictError(
+                code="changed_meanwhile",
+                cause="Something that this request reads was deleted or replaced just now.",
+                remedy="Try again.",
+            ) from None
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _remembered_checksum(path: Path, stamp: tuple[int, int, int]) -> str:
+    return checksum(path)
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_SPACE:
+            raise disk_full("files") from error
+        raise
+
+
+def _damaged(key: str, how: str) -> DamagedError:
+    return DamagedError(
+        code="damaged_blob",
+        cause=f"The stored file {key} {how}.",
+        remedy="Put it back from a backup, or upload or fit again.",
+    )

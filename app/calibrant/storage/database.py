@@ -1,0 +1,115 @@
+"""Connections to SQLite or PostgreSQL that behave alike."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from calibrant.errors import InputError, UnavailableError
+from calibrant.settings import Settings
+
+DBOS_SCHEMA = "dbos"
+
+POSTGRES_OPTIONS = {
+    "connect_timeout": "3",
+    # Without these, a connection to a host that has vanished hangs for many minutes.
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+}
+
+
+def database_url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.data_dir / "calibrant.db"))
+    try:
+        url = sa.make_url(settings.database_url.get_secret_value())
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unreadable")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg", query=POSTGRES_OPTIONS | dict(url.query))
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url
+    raise InputError(
+        code="bad_database_url",
+        cause="CALIBRANT_DATABASE_URL names neither a PostgreSQL database nor a SQLite file.",
+        remedy="Use postgresql://user:password@host/database or sqlite:////path/to/file.db.",
+    )
+
+
+def connect(url: sa.URL) -> sa.Engine:
+    """An engine. Connections with the execution option `writes` take SQLite's lock up front."""
+    is_sqlite = url.get_backend_name() == "sqlite"
+    engine = sa.create_engine(
+        url,
+        json_serializer=to_json,
+        json_deserializer=orjson.loads,
+        hide_parameters=True,
+        pool_pre_ping=not is_sqlite,
+        max_overflow=-1 if is_sqlite else 10,
+        pool_timeout=5,
+        execution_options={"schema_translate_map": {DBOS_SCHEMA: None}} if is_sqlite else {},
+    )
+    if is_sqlite:
+        sa.event.listen(engine, "connect", _configure_sqlite)
+        sa.event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def to_json(value: object) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
+
+
+def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    connection.isolation_level = None
+    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: sa.Connection) -> None:
+    # A transaction that reads and only then asks for the write lock fails instead of waiting.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def clock(db: Session) -> sa.ColumnElement[Any]:
+    """Seconds since 1970 by the database, the one clock that all machines share."""
+    if db.get_bind().dialect.name == "sqlite":
+        return (sa.func.julianday("now", type_=sa.Double) - 2440587.5) * 86400
+    return sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
+    """Say in our own words that the database is away or full, or cannot hold a value."""
+    try:
+        yield
+    except (sa.exc.DataError, OverflowError, UnicodeEncodeError) as error:
+        raise InputError(
+            code="unstorable_value",
+            cause="A number is too large, or some text holds a NUL or half a surrogate pair.",
+            remedy="Send whole numbers below 2**63, and ordinary text.",
+        ) from error
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+        cause = getattr(error, "orig", None)
+        if getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL" or (
+            getattr(cause, "sqlstate", "") == "53100"
+        ):
+            raise disk_full("database") from error
+        raise UnavailableError(
+            code="database_unavailable",
+            cause="The database cannot be reached or written.",
+            remedy="Try again shortly.",
+        ) from error
+
+
+def disk_full(of: str) -> UnavailableError:
+    return UnavailableError(
+        code="disk_full",
+        cause=f"The disk of the server's {of} is full, so nothing was stored.",
+        remedy="Free some space, for instance by deleting datasets, and try again.",
+    )

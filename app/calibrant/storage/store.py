@@ -1,0 +1,83 @@
+"""The one handle that services are given: the database, the blobs and the settings."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from calibrant.settings import Settings
+from calibrant.storage.blobs import Blobs
+from calibrant.storage.database import connect, database_errors, database_url
+from calibrant.storage.scratch import Scratch, remove_abandoned
+from calibrant.storage.shelves import Bucket, Folder, Shelf
+from calibrant.storage.tables.base import blob_columns
+
+
+class Store:
+    """One a process, shared by its threads. Rows stay readable after their session ends."""
+
+    def __init__(self, settings: Settings) -> None:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove_abandoned(settings.data_dir / "scratch")
+        self.settings = settings
+        self.engine = connect(database_url(settings))
+        self.writer = self.engine.execution_options(writes=True)
+        self._scratch = Scratch(settings.data_dir / "scratch")
+        self.scratch = self._scratch.path
+        """Where to spool files. `blobs` can take them from here without a copy."""
+        self.blobs = Blobs(_shelf(settings, self.scratch), self.scratch, self._uses_blob)
+        self.watchers: list[Callable[[str], None]] = []
+        """Each is called with a model's name once this process has committed a change to it."""
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with database_errors(), Session(self.engine) as db:
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One transaction. Keep it short: on SQLite every other writer waits for it.
+
+        Rows that it deletes, or points at other blobs, take their old blobs with them.
+        """
+        with database_errors(), Session(self.writer, expire_on_commit=False) as db, db.begin():
+            sa.event.listen(db, "before_flush", self._release_blobs)
+            yield db
+        for action in db.info.get("after_commit", ()):
+            action()
+
+    def close(self) -> None:
+        self.engine.dispose()
+        self._scratch.close()
+
+    def release_blob(self, db: Session, key: str) -> None:
+        after_commit(db, partial(self.blobs.discard, key))
+
+    def _release_blobs(self, db: Session, *_: object) -> None:
+        deleted = db.deleted
+        for row in (*deleted, *db.dirty):
+            state = sa.inspect(row)
+            for name, column in state.mapper.columns.items():
+                if column.info.get("blob"):
+                    history = state.attrs[name].load_history()
+                    for key in filter(None, history.sum() if row in deleted else history.deleted):
+                        self.release_blob(db, key)
+
+    def _uses_blob(self, key: str) -> bool:
+        with self.reading() as db:
+            return any(db.scalar(sa.select(c).where(c == key)) for c in blob_columns())
+
+
+def after_commit(db: Session, action: Callable[[], None]) -> None:
+    """Run `action` if and when the `Store.writing` block of `db` commits."""
+    db.info.setdefault("after_commit", []).append(action)
+
+
+def _shelf(settings: Settings, scratch: Path) -> Shelf:
+    url = (settings.storage_url or str(settings.data_dir / "blobs")).removeprefix("file://")
+    if "://" in url:
+        return Bucket(url, settings.data_dir / "cache", settings.blob_cache_bytes, scratch)
+    return Folder(Path(url).expanduser().absolute())
