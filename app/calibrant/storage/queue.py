@@ -18,12 +18,13 @@ QUEUE = "jobs"
 WORKFLOW = "run_job"
 MOST_RUNS = 3
 
-workflows = sa.table(
+workflows = sa.Table(
     "workflow_status",
-    sa.column("workflow_uuid", sa.String),
-    sa.column("status", sa.String),
-    sa.column("executor_id", sa.String),
-    sa.column("recovery_attempts", sa.Integer),
+    sa.MetaData(),
+    sa.Column("workflow_uuid", sa.String),
+    sa.Column("status", sa.String),
+    sa.Column("executor_id", sa.String),
+    sa.Column("recovery_attempts", sa.Integer),
     schema=DBOS_SCHEMA,
 )
 """DBOS's own table, only ever read: joining it gives a job and its status in one snapshot."""
