@@ -121,7 +121,16 @@ class Scored:
     @cached_property
     def decided(self) -> Array:
         """The index of each row's decision."""
-        return self.likeliest if self.adjuster.rule is None else best_columns(-self.risks)
+        rule = self.adjuster.rule
+        if rule is None:
+            return self.likeliest
+        if self.mask is not None:
+            return best_columns(-self.risks)
+        decided = namespace(self.logits).asarray(self.likeliest, copy=True)
+        open_rows = ~rule.settles(decided, self.probabilities)
+        if open_rows.any():
+            decided[open_rows] = best_columns(-rule.expected(self.probabilities[open_rows]))
+        return decided
 
     @cached_property
     def confidence(self) -> Array:

@@ -45,3 +45,6 @@ class Penalty(Protocol):
 
     def expected(self, probabilities: Array) -> Array:
         """The expected loss of every decision: [N, K] to [N, K + actions]."""
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        """Flags [N] for rows whose likeliest class surely loses least, found without `expected`."""

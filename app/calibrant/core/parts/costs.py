@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from calibrant.core.arrays import Array, Vector, like, namespace
+from calibrant.core.arrays import Array, Vector, like, namespace, pick
 from calibrant.core.parts.base import stored
 from calibrant.core.sparse import Sparse, transposed
 
@@ -30,6 +30,14 @@ class Costs(ABC):
     def expected(self, probabilities: Array) -> Array:
         """[N, K + actions]: the expected cost of each decision."""
 
+    @abstractmethod
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        """[N]: true only where no decision can cost less than the likeliest class."""
+
+    @abstractmethod
+    def mistakes(self) -> tuple[Vector, Vector]:
+        """The costs of taking one class for another, and how many pairs have each."""
+
 
 @stored("dense_costs")
 @dataclass(frozen=True)
@@ -43,13 +51,32 @@ class DenseCosts(Costs):
 
     @cached_property
     def _single(self) -> Vector:
-        return self.matrix.astype(np.float32)
+        return self.matrix.astype(np.float32, copy=False)
+
+    @cached_property
+    def _by_decision(self) -> Vector:
+        return np.ascontiguousarray(self._single.T)
+
+    @cached_property
+    def _mildest(self) -> Vector:
+        """The least cost of any other decision than each true class."""
+        others = ~np.eye(*self.shape, dtype=bool)
+        return np.asarray(np.min(self._single, axis=1, where=others, initial=np.inf))
 
     def between(self, true: Vector, decided: Vector) -> Vector:
         return np.asarray(self.matrix[true, decided])
 
     def expected(self, probabilities: Array) -> Array:
         return probabilities @ like(self._single, probabilities)
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        column = like(self._by_decision, probabilities)[likeliest]
+        risk = namespace(column).einsum("nk,nk->n", probabilities, column)
+        return risk < pick(probabilities, likeliest) * like(self._mildest, risk)[likeliest]
+
+    def mistakes(self) -> tuple[Vector, Vector]:
+        classes = len(self.matrix)
+        return np.unique(self.matrix[:, :classes][~np.eye(classes, dtype=bool)], return_counts=True)
 
 
 @stored("sparse_costs")
@@ -104,3 +131,25 @@ class SparseCosts(Costs):
         self._excess.multiply(columns, into=risks)
         risks += like(self.defaults, risks)[:, None]
         return risks.T
+
+    @cached_property
+    def _sure_above(self) -> Vector:
+        """The probability past which each class is the cheapest decision, whatever the rest are."""
+        classes, wrong = self.shape[0], self.true != self.decided
+        mildest, worst = np.full(classes, self.defaults.min()), self.defaults.copy()
+        np.minimum.at(mildest, self.true[wrong], self.values[wrong])
+        np.maximum.at(worst, self.decided[wrong], self.values[wrong])
+        saved, worst = mildest - self.values[~wrong], worst[:classes]
+        return np.divide(worst, worst + saved, out=np.ones(classes), where=saved > 0)
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]
+
+    def mistakes(self) -> tuple[Vector, Vector]:
+        classes = self.shape[0]
+        listed = (self.true != self.decided) & (self.decided < classes)
+        unlisted = classes - 1 - np.bincount(self.decided[listed], minlength=classes)
+        values = np.append(self.values[listed], self.defaults[:classes][unlisted > 0])
+        values, which = np.unique(values, return_inverse=True)
+        pairs = np.append(np.ones(listed.sum()), unlisted[unlisted > 0])
+        return values, np.bincount(which, pairs)

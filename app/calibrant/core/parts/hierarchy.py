@@ -10,6 +10,7 @@ import numpy as np
 
 from calibrant.core.arrays import Array, Vector, beside, like, namespace, pick
 from calibrant.core.parts.base import stored
+from calibrant.core.parts.costs import DenseCosts
 from calibrant.core.sparse import Sparse, transposed
 
 Distance: TypeAlias = Literal["information", "depth"]
@@ -35,6 +36,11 @@ class Hierarchy(ABC):
     def levels(self) -> Vector:
         """[L, K]: the node that holds each class at each depth, from the root to the classes."""
 
+    @property
+    @abstractmethod
+    def farthest(self) -> float:
+        """The greatest distance between two classes."""
+
     @abstractmethod
     def masses(self, probabilities: Array) -> Array:
         """[nodes, N]: the probability of each node."""
@@ -42,6 +48,10 @@ class Hierarchy(ABC):
     @abstractmethod
     def expected(self, probabilities: Array) -> Array:
         """[N, K]: the expected distance of each decision."""
+
+    @abstractmethod
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        """[N]: true only where no decision can be nearer, on average, than the likeliest class."""
 
     @abstractmethod
     def expected_from(self, true: Array, probabilities: Array) -> Array:
@@ -118,6 +128,10 @@ class Tree(Hierarchy):
         steps_up = np.count_nonzero(paths, axis=0) - np.arange(len(paths))[:, None]
         return np.take_along_axis(paths, np.maximum(steps_up, 0), axis=0)
 
+    @property
+    def farthest(self) -> float:
+        return float(self.specificity.max() - self.specificity[self.sizes == self.sizes[0]].max())
+
     @cached_property
     def _tiers(self) -> list[slice]:
         """The groups at each depth below the root."""
@@ -151,6 +165,16 @@ class Tree(Hierarchy):
             sums[tier] += sums[parents[tier]]
         return sums[self.groups :].T
 
+    @cached_property
+    def _sure_above(self) -> Vector:
+        """One half, and more for a class that is less specific than others."""
+        own, gains = self.specificity[self.groups :], self._gains[self.groups :, 0]
+        deeper = own.max() - own
+        return np.divide(gains + deeper, 2 * gains + deeper, np.ones(len(own)), where=gains > 0)
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]
+
     def expected_from(self, true: Array, probabilities: Array) -> Array:
         xp = namespace(probabilities)
         masses = self.masses(probabilities)
@@ -171,10 +195,14 @@ class Latent(Hierarchy):
     def levels(self) -> Vector:
         return self.clusters
 
+    @property
+    def farthest(self) -> float:
+        return float(self._table.matrix.max())
+
     @cached_property
-    def _table(self) -> Vector:
+    def _table(self) -> DenseCosts:
         classes = np.arange(self.levels.shape[1])
-        return self.between(classes[:, None], classes).astype(np.float32)
+        return DenseCosts((), self.between(classes[:, None], classes).astype(np.float32))
 
     @cached_property
     def _members(self) -> Sparse:
@@ -187,8 +215,11 @@ class Latent(Hierarchy):
         return masses
 
     def expected(self, probabilities: Array) -> Array:
-        return probabilities @ like(self._table, probabilities)
+        return self._table.expected(probabilities)
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        return self._table.settles(likeliest, probabilities)
 
     def expected_from(self, true: Array, probabilities: Array) -> Array:
-        distances = like(self._table, probabilities)[true]
+        distances = like(self._table.matrix, probabilities)[true]
         return namespace(probabilities).einsum("nk,nk->n", probabilities, distances)
