@@ -1,0 +1,63 @@
+"""CSV and its kin: finding the separator and the header, and splitting lines into cells."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+from calibrant.errors import InputError
+from calibrant.formats.source import Source
+
+Row: TypeAlias = tuple[int, list[str]]
+"""The line that a row ends on, counting from 1, and its cells."""
+
+Score: TypeAlias = Callable[[list[str]], int]
+"""How many of a row's cells are headings that the reader knows."""
+
+HEADER_WITHIN = 30
+"""How many lines of titles and notes may stand above a header."""
+
+
+def split(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+    """Every row, without the spaces around its cells or the empty cells at its end."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for cells in reader:
+            if any(delimiter in cell.partition("\n")[2] for cell in cells if "\n" in cell):
+                raise csv.Error("a quoted cell runs on into the next row")
+            yield reader.line_num, trimmed(cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        cause = f"Could not split line {start} of {name} into cells: {error}."
+        raise InputError("bad_row", cause, "Look for a quote that is never closed.") from None
+
+
+def trimmed(cells: Iterable[str]) -> list[str]:
+    row = [cell.strip() for cell in cells]
+    while row and not row[-1]:
+        row.pop()
+    return row
+
+
+def find_delimiter(source: Source, top: Sequence[str], score: Score) -> str:
+    """The separator that reveals the most headings, or else that splits the most lines."""
+
+    def merit(delimiter: str) -> tuple[int, bool]:
+        rows: list[list[str]] = []
+        with suppress(InputError):
+            rows.extend(cells for _, cells in split(top, delimiter, source.name) if cells)
+        return max(map(score, rows), default=0), all(len(cells) > 1 for cells in rows[-5:])
+
+    return max("\t,;|" if source.format == "tsv" else ",;\t|", key=merit)
+
+
+def find_header(rows: Sequence[list[str]], score: Score) -> int | None:
+    """The position of the row with the most headings, unless the rows above it look like data."""
+    scores = [score(cells) for cells in rows[:HEADER_WITHIN]]
+    if not any(scores):
+        return None
+    best = scores.index(max(scores))
+    above = rows[:best]
+    is_set_apart = not all(above) or all(len(cells) < len(rows[best]) for cells in above)
+    return best if scores[best] > 1 or is_set_apart else None

@@ -1,0 +1,131 @@
+"""A file to read: where its bytes are, what to call it, and which format its name gives."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from calibrant import limits
+from calibrant.errors import CalibrantError, InputError, UnsupportedFormatError
+
+TEXT = ("csv", "tsv", "txt", "json", "jsonl")
+_SYNONYMS = {
+    "ndjson": "jsonl",
+    "tab": "tsv",
+    "pq": "parquet",
+    "feather": "arrow",
+    "ipc": "arrow",
+    "arrows": "arrow",
+    "xlsm": "xlsx",
+    "pth": "pt",
+    "ckpt": "pt",
+    "pickle": "pkl",
+    "joblib": "pkl",
+}
+_CONVERSIONS = {
+    "pt": "The `calibrant` command and the Python client read it on your machine. Or convert a "
+    "dict of tensors: np.savez('out.npz', **{k: v.detach().float().numpy() for k, v in "
+    "torch.load('in.pt', map_location='cpu', weights_only=True).items()})",
+    "pkl": "Load it yourself, then save the arrays: np.savez('out.npz', logits=z, labels=y)",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """`name` is the sender's name for the file. It appears in messages and is never a path."""
+
+    path: Path
+    name: str
+    suffixes: str | None = None
+    """Such as ".csv.gz", for a request body, whose name has none."""
+
+    @classmethod
+    def of(cls, path: "str | Path | Source") -> "Source":
+        if isinstance(path, Source):
+            return path
+        if not Path(path).is_file():
+            raise InputError("missing_file", f"There is no file at {path}.", "Check the path.")
+        return cls(Path(path), Path(path).name)
+
+    @property
+    def gzipped(self) -> bool:
+        return (self.suffixes or self.name).lower().endswith(".gz")
+
+    @property
+    def format(self) -> str:
+        """The extension, without any ".gz"."""
+        _, dot, extension = (self.suffixes or self.name).lower().removesuffix(".gz").rpartition(".")
+        return _SYNONYMS.get(extension, extension) if dot else ""
+
+    def expect(self, *formats: str) -> str:
+        """The format, which must be one of those given."""
+        if self.format in formats and (self.format in TEXT or not self.gzipped):
+            return self.format
+        if self.format in _CONVERSIONS:
+            cause = f"{self.name} is a pickle, which is never loaded because it can run code."
+            raise UnsupportedFormatError("pickle", cause, _CONVERSIONS[self.format])
+        raise UnsupportedFormatError(
+            code="unsupported_format",
+            cause=f"The extension of {self.name} does not name a format that is read here.",
+            remedy=f"Use .{', .'.join(formats)}. Only the text formats may be gzipped.",
+        )
+
+    @contextmanager
+    def text(self, limit: int) -> Iterator[IO[str]]:
+        """The text, with its line ends as they are. Reading past `limit` bytes is refused."""
+        try:
+            with gzip.open(self.path) if self.gzipped else self.path.open("rb") as file:
+                stream = io.BufferedReader(_Bounded(cast(IO[bytes], file), limit, self.name))
+                yield io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), newline="")
+        except UnicodeError:
+            cause = f"{self.name} is not UTF-8 or UTF-16 text."
+            raise InputError("bad_encoding", cause, "Save it as UTF-8.") from None
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise self._unreadable(error) from None
+
+    def lines(self, limit: int) -> Iterator[str]:
+        """The lines of the text, each with its end."""
+        with self.text(limit) as text:
+            while line := text.readline(limits.LINE_BYTES + 1):
+                if len(line) > limits.LINE_BYTES:
+                    subject, remedy = f"a line of {self.name}", "Write one row a line."
+                    limits.within(len(line), limits.LINE_BYTES, "characters", subject, remedy)
+                yield line
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Around a library's parser, which answers damaged bytes with almost any exception."""
+        try:
+            yield
+        except (CalibrantError, MemoryError):
+            raise
+        except Exception as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> InputError:
+        detail = str(error).replace(str(self.path), self.name).partition("\n")[0][:200]
+        return InputError(
+            code="unreadable",
+            cause=f"Could not read {self.name} as {self.format} ({detail.rstrip('. ')}).",
+            remedy="Check that the file is whole, and that its extension names its format.",
+        )
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, file: IO[bytes], limit: int, name: str) -> None:
+        self._file, self._limit, self._name = file, limit, name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._file.read(len(buffer))
+        remedy = "Send less, or use a binary format such as npz."
+        limits.within(self._file.tell(), self._limit, "bytes of text", self._name, remedy)
+        buffer[: len(data)] = data
+        return len(data)

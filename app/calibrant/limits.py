@@ -1,0 +1,41 @@
+"""The largest input that is taken. Each limit is checked before the memory is spent."""
+
+from calibrant.errors import TooLargeError
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+UPLOAD_BYTES = 16 * GIB
+"""A dataset or a head, as sent."""
+DECOMPRESSED_BYTES = 32 * GIB
+"""A dataset or a head, once unpacked."""
+JSON_BYTES = 128 * MIB
+"""One JSON document of arrays, which is parsed whole. JSON Lines is streamed."""
+TABLE_BYTES = 64 * MIB
+"""Classes, counts, a hierarchy or costs, as sent and once unpacked."""
+TABLE_CELLS = 5_000_000
+"""Cells of such a table, or values of such a JSON document."""
+LINE_BYTES = 4 * MIB
+"""One line of a text file."""
+HEAD_VALUES = 1 << 27
+"""Weights of a head."""
+PARTS = 16
+"""Files in one upload."""
+
+ROWS = 10_000_000
+CLASSES = 100_000
+FEATURES = 65_536
+CLASS_NAME_LENGTH = 500
+JSON_DEPTH = 256
+HIERARCHY_DEPTH = 100
+QUEUED_JOBS = 1_000
+
+
+def within(found: int, limit: int, unit: str, subject: str, remedy: str) -> None:
+    """Refuse `subject` if it has more than `limit` of `unit`."""
+    if found > limit:
+        raise TooLargeError(
+            code="too_large",
+            cause=f"There are at least {found:,} {unit} in {subject}; the limit is {limit:,}.",
+            remedy=remedy,
+        )
