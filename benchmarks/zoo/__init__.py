@@ -1,0 +1,1 @@
+"""Small classifiers, trained here, and their outputs on shifted inputs."""
