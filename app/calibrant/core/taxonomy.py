@@ -1,19 +1,21 @@
-"""From a user's parent-child edges, which may form any acyclic graph, to a tree over the classes."""
+"""Hierarchies over a model's classes, from edges that form any acyclic graph or from clusters."""
 
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from calibrant.core.parts.hierarchy import ROOT, Distance, Tree
-from calibrant.errors import InputError, TooLargeError
+from calibrant import limits
+from calibrant.core.arrays import Vector
+from calibrant.core.parts.hierarchy import ROOT, Distance, Latent, Tree
+from calibrant.errors import InputError
 
 Edge = tuple[str | None, str]
 """A parent and its child. A parent of None only says that the child exists."""
 
 
 def build_tree(
-    edges: Iterable[Edge], classes: Sequence[str], by: Distance = "information", deepest: int = 100
+    edges: Iterable[Edge], classes: Sequence[str], by: Distance = "information"
 ) -> tuple[Tree, list[str]]:
     """The tree, and a warning for each way in which it differs from the edges.
 
@@ -36,11 +38,13 @@ def build_tree(
             above[name] = None
     groups = sorted(above, key=depths.__getitem__)
     kept = dict.fromkeys([*groups, *classes])
-    if (depth := max(depths[name] for name in classes)) > deepest:
-        raise TooLargeError(
-            code="hierarchy_too_deep",
-            cause=f"The hierarchy has {depth:,} levels below its root; the limit is {deepest}.",
-            remedy="Check that parents and children are not swapped, or merge some levels.",
+    depth = max(depths[name] for name in classes)
+    limits.within(depth, limits.HIERARCHY_DEPTH, "levels", "the hierarchy", "Merge some of them.")
+    if not groups and not set(classes).isdisjoint(parents.values()):
+        raise InputError(
+            code="hierarchy_upside_down",
+            cause="In this hierarchy the classes are parents, and none of them is a child.",
+            remedy="Put the broader node of each edge under `parent`.",
         )
 
     added = [ROOT] if sum(name not in parents for name in kept) > 1 else []
@@ -60,6 +64,20 @@ def build_tree(
         ],
     }
     return tree, [f"{note}: {some(names)}." for note, names in notes.items() if names]
+
+
+def build_latent(clusters: Vector, classes: Sequence[str], by: Distance = "depth") -> Latent:
+    """From each class's cluster [levels, K], coarsest first, without the root and the classes."""
+    names, levels = [ROOT], [np.zeros(len(classes), np.int64)]
+    for level in clusters:
+        _, first, members, sizes = np.unique(level, True, True, True)
+        levels.append(len(names) + members)
+        names += [
+            classes[one] if size == 1 else f"{classes[one]} and {size - 1} more"
+            for one, size in zip(first, sizes, strict=True)
+        ]
+    levels.append(len(names) + np.arange(len(classes)))
+    return Latent((*names, *classes), by, np.stack(levels))
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

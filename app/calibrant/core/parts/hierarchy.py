@@ -18,6 +18,9 @@ Distance: TypeAlias = Literal["information", "depth"]
 ROOT = "(any class)"
 """The name of a root that the user did not supply."""
 
+MOST_LATENT_CLASSES = 2048
+"""Levels that do not nest need a K x K table, which is 16 MB at this size."""
+
 
 @dataclass(frozen=True)
 class Hierarchy(ABC):

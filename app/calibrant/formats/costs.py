@@ -1,0 +1,159 @@
+"""Costs from a square table matched by class name, or from a list of pairs with a default."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.core.parts.costs import Costs
+from calibrant.core.taxonomy import some
+from calibrant.errors import InputError
+from calibrant.formats.documents import read_json
+from calibrant.formats.names import Names, heading, quoted
+from calibrant.formats.pricing import Entry, from_entries, from_matrix
+from calibrant.formats.source import Source
+from calibrant.formats.tables import Table, read_table, table_of
+
+_TRUE = ("true", "actual", "true_class", "true_label", "label")
+_PREDICTED = ("predicted", "prediction", "predicted_class", "predicted_label", "pred", "decision")
+_FIELDS = {"matrix", "entries", "costs", "classes", "actions", "default", "defaults"}
+_FIELDS |= {"kind", "warnings"}  # So that a reply can be sent back.
+_FORMS = (
+    'Send {"matrix": [[...]]} with a row for each true class, or {"default": 1, "entries": '
+    '[{"true": ..., "predicted": ..., "cost": ...}]}, or either as a CSV file.'
+)
+
+
+def read_costs(
+    source: Source, classes: Sequence[str], default: float | None = None
+) -> tuple[Costs, list[str]]:
+    """The costs over `classes`, and warnings. `default` is for mistakes that are not listed."""
+    if source.format == "json":
+        costs = _from_json(read_json(source), source.name, classes, default)
+    else:
+        table = read_table(source, (*_TRUE, *_PREDICTED, "cost", *classes))
+        costs = _from_table(table, classes, default)
+    return costs, _warnings(costs, classes)
+
+
+def _from_table(table: Table, classes: Sequence[str], default: float | None) -> Costs:
+    if _is_list(table, classes):
+        return from_entries(_entries(table), classes, default)
+    width, names = len(table.rows[0]), Names(classes)
+    if not table.header:
+        return from_matrix(table.numbers(range(width)), classes, classes, classes, default)
+    columns = [column for column in range(width) if table.header[column]]
+    if len(columns) == width == len(classes):  # The rows have no names, so follow the columns.
+        rows = table.header
+        return from_matrix(table.numbers(columns), rows, rows, classes, default)
+    named = [n for n in columns if _is_one_of(table.header[n], (*_TRUE, *_PREDICTED))]
+    first = next((n for n in named if names.find(table.header[n]) is None), 0)
+    columns = [column for column in columns if column != first]
+    down, across = [row[first] for row in table.rows], [table.header[n] for n in columns]
+    matrix = table.numbers(columns).reshape(len(down), len(across))
+    if _is_one_of(table.header[first], _PREDICTED):
+        return from_matrix(matrix.T, across, down, classes, default)
+    return from_matrix(matrix, down, across, classes, default)
+
+
+def _is_one_of(title: str, names: Sequence[str]) -> bool:
+    return heading(title) in map(heading, names)
+
+
+def _is_list(table: Table, classes: Sequence[str]) -> bool:
+    has_cost = any(_is_one_of(title, ["cost"]) for title in table.header)
+    return has_cost and (Names(classes).find("cost") is None or len(table.header) <= len(classes))
+
+
+def _entries(table: Table) -> list[Entry]:
+    true, predicted = table.require(*_TRUE), table.require(*_PREDICTED)
+    costs = table.numbers([table.require("cost")])[:, 0].tolist()
+    return [(row[true], row[predicted], cost) for row, cost in zip(table.rows, costs, strict=True)]
+
+
+def _from_json(document: Any, subject: str, classes: Sequence[str], default: float | None) -> Costs:
+    fields: dict[str, Any] = {}
+    if isinstance(document, dict) and Names(classes).find(next(iter(document), "")) is None:
+        fields = {key: value for key, value in document.items() if value is not None}
+        if odd := sorted(fields.keys() - _FIELDS):
+            raise _unreadable(f"The key {quoted(odd[0])} is no class and no part of a cost table.")
+        if not fields.keys() - {"kind", "classes", "warnings"}:
+            raise _unreadable(f"There are no costs in {subject}.")
+        document = fields.get("matrix", fields.get("entries", fields.get("costs", [])))
+    if default is None and "default" in fields:
+        default = _number(fields["default"])
+    actions = _names(fields, "actions") or []
+    defaults = _numbers_by_name(fields.get("defaults", {}))
+    if isinstance(fields.get("actions"), dict):
+        defaults |= _numbers_by_name(fields["actions"])
+
+    match document:
+        case dict():
+            entries = [
+                (true, predicted, cost)
+                for true, row in document.items()
+                for predicted, cost in _numbers_by_name(row).items()
+            ]
+        case [dict(), *_] if not _is_list(table := table_of(document, subject), classes):
+            return _from_table(table, classes, default)
+        case [dict(), *_]:
+            entries = _entries(table)
+        case [[str(), str(), _], *_] if all(_is_triple(entry) for entry in document):
+            entries = [(true, predicted, _number(cost)) for true, predicted, cost in document]
+        case []:
+            entries = []
+        case _:
+            rows, matrix = _names(fields, "classes") or classes, _matrix(document)
+            if actions and defaults.keys() >= set(actions) and matrix.shape[1] == len(rows):
+                flat = np.tile([defaults[action] for action in actions], (len(matrix), 1))
+                matrix = np.hstack([matrix, flat])
+            return from_matrix(matrix, rows, [*rows, *actions], classes, default)
+    return from_entries(entries, classes, default, actions, defaults)
+
+
+def _is_triple(entry: Any) -> bool:
+    return isinstance(entry, list) and [type(value) for value in entry[:-1]] == [str, str]
+
+
+def _matrix(rows: Any) -> Vector:
+    if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
+        raise _unreadable("The matrix is not a list of rows.")
+    if len(widths := sorted({len(row) for row in rows})) > 1:
+        raise _unreadable(f"The matrix has rows of {widths[0]} costs and of {widths[-1]}.")
+    return np.array([[np.nan if cost is None else _number(cost) for cost in row] for row in rows])
+
+
+def _names(fields: dict[str, Any], key: str) -> list[str] | None:
+    if key in fields and not isinstance(fields[key], list | dict):
+        raise _unreadable(f"`{key}` is not a list of names.")
+    return [str(name) for name in fields[key]] if key in fields else None
+
+
+def _numbers_by_name(value: Any) -> dict[str, float]:
+    if not isinstance(value, dict):
+        raise _unreadable(f"Found {quoted(str(value))} where costs by name were expected.")
+    return {name: _number(cost) for name, cost in value.items()}
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise _unreadable(f"The cost {quoted(str(value))} is not a number.")
+    return float(value) if not abs(value) > 1e300 else np.inf
+
+
+def _warnings(costs: Costs, classes: Sequence[str]) -> list[str]:
+    found = []
+    if costs.actions:
+        found.append(f"These are not classes, so are read as actions: {some(costs.actions)}.")
+    diagonal = np.arange(len(classes))
+    values, pairs = costs.mistakes()
+    if not values.any():
+        found.append("No mistake costs anything, so there is nothing to lower.")
+    elif costs.between(diagonal, diagonal).mean() > np.average(values, weights=pairs):
+        found.append("Right answers cost more than mistakes. Check that these are not rewards.")
+    return found
+
+
+def _unreadable(cause: str) -> InputError:
+    return InputError("bad_costs", cause, _FORMS)
