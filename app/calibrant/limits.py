@@ -22,6 +22,17 @@ HEAD_VALUES = 1 << 27
 PARTS = 16
 """Files in one upload."""
 
+PREDICT_BYTES = 256 * MIB
+"""One prediction request, as sent and once unpacked."""
+PREDICT_BYTES_IN_HAND = 512 * MIB
+"""All the large prediction requests and replies that one process holds at once."""
+PREDICT_ROWS = 1_000_000
+PREDICT_LOGITS = 1 << 28
+"""Rows times classes in one prediction request. Features can stand for many."""
+REPLY_VALUES = 1 << 24
+"""Numbers and names in the reply to one."""
+ROW_ID_LENGTH = 200
+
 ROWS = 10_000_000
 CLASSES = 100_000
 FEATURES = 65_536

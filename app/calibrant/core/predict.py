@@ -72,6 +72,12 @@ class Predictor:
             tuple(dict.fromkeys(names)),
         )
 
+    @property
+    def values_a_row(self) -> int:
+        """The most numbers and names that the answer for one row can hold."""
+        wide = sum(name in (*ALWAYS_OFFERED, "sets") for name in self.include)
+        return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
+
     def __call__(self, outputs: Outputs) -> Answers:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
         rows, arrays = len(outputs), {}
@@ -101,6 +107,16 @@ class Predictor:
             extra = self.adjuster.extras.get(name)
             arrays[name] = getattr(scored, name) if extra is None else extra.answer(scored)
         return arrays
+
+
+def rehearse(adjuster: Adjuster) -> Answers:
+    """Ask for everything about two made-up rows, so that parts build their tables now."""
+    head = adjuster.intake.head
+    outputs = Outputs(
+        logits=np.eye(2, len(adjuster.classes), dtype=np.float32),
+        features=np.eye(2, head.width, dtype=np.float32) if head else None,
+    )
+    return Predictor.asking(adjuster, 1, (*ALWAYS_OFFERED, *adjuster.extras))(outputs)
 
 
 def _ranked(scored: Scored, ranks: int) -> Vector:
