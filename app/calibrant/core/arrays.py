@@ -95,6 +95,13 @@ def row_sum(matrix: Array) -> Array:
     return namespace(matrix).sum(matrix, axis=1, keepdims=True)
 
 
+def running_max(matrix: Array) -> Array:
+    """The largest entry so far along each row, which the Array API has no name for."""
+    if isinstance(matrix, np.ndarray):
+        return np.maximum.accumulate(matrix, axis=1)
+    return matrix.cummax(dim=1).values
+
+
 def best_columns(matrix: Array) -> Array:
     """The first largest column of each row."""
     if str(matrix.device) == "cpu":  # numpy's argmax is vectorised; torch's is ten times slower.

@@ -26,6 +26,8 @@ class Evidence:
     """The held-out rows' scores."""
     weights: Vector
     """The held-out rows' weights under the problem's mix."""
+    warn: Callable[[str], None] = lambda warning: None
+    """Adds a warning to the version."""
 
 
 Builder: TypeAlias = Callable[[Evidence], Extra | None]

@@ -1,0 +1,121 @@
+"""A whole fit: the method, its out-of-fold figures, and the extras that rest on them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.checks import pose, suggestion
+from calibrant.core.diagnosis import AT_CHANCE, at_chance, cautions
+from calibrant.core.extras import BUILDERS
+from calibrant.core.extras.base import Evidence
+from calibrant.core.intervals import Interval
+from calibrant.core.labelled import Labelled
+from calibrant.core.methods import METHODS
+from calibrant.core.mix import observed_mix, row_weights
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.problem import Facts, Fit, Fitted, Fold, Method, Problem
+from calibrant.core.reports.figures import Figures, changes, figures
+from calibrant.core.request import FitRequest
+from calibrant.core.scoring import Scores
+from calibrant.core.validation import HeldOut, fit_fold, held_out_rows
+from calibrant.errors import InputError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Metrics(Figures):
+    """Figures on `rows` rows, each scored by a fit that never saw it, under the version's mix.
+
+    `raw` is the unadjusted model on the same rows. `change` is from raw, with paired 95% intervals.
+    """
+
+    rows: int
+    raw: Figures
+    change: dict[str, Interval]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """An adjuster, and the evidence for it."""
+
+    adjuster: Adjuster
+    problem: Problem
+    fitted: Fitted
+    metrics: Metrics
+    warnings: tuple[str, ...]
+    promotable: bool
+    held_out: HeldOut
+    scores: Scores
+    """The held-out rows' scores."""
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(
+            code="unknown_method",
+            cause=f"There is no method {name[:80]!r}.",
+            remedy=suggestion(name[:80], METHODS),
+        )
+    return METHODS[name]
+
+
+def fit(
+    data: Labelled,
+    facts: Facts,
+    request: FitRequest,
+    *,
+    train: Labelled | None = None,
+    trainers: Mapping[str, Fit] | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Outcome:
+    """Fit `request` on the labelled rows of `data`, on the backend that `data` names."""
+    data, method = data.known(), method_named(request.method)
+    has_features = data.outputs.features is not None
+    problem = replace(
+        pose(method, request, facts, rows=len(data), has_features=has_features),
+        train=None if train is None else train.known(),
+        trainers=trainers or {},
+        progress=lambda done: progress(0.7 * done),
+    )
+    fitted = method.fit(data, problem)
+    folds = fitted.folds or _cross_validate(method.fit, data, problem, progress)
+    progress(0.9)
+
+    held_out = HeldOut.of(folds, data, problem)
+    scores = held_out.scores()
+    raw = held_out.under(Adjuster(facts.classes, data.intake)).scores()
+    metrics = Metrics(
+        **asdict(figures(scores, facts, problem.mix)),
+        rows=len(scores.labels),
+        raw=figures(raw, facts, problem.mix),
+        change=changes(scores, raw, facts, problem.mix),
+    )
+
+    suspect = at_chance(data)
+    warnings = [AT_CHANCE] * suspect + [*cautions(data, facts.classes, raw), *fitted.warnings]
+    prior = observed_mix(data.class_sizes) if problem.mix is None else problem.mix
+    adjuster = replace(fitted.adjuster(facts, data.intake), prior=np.asarray(prior))
+    weights = row_weights(scores.labels, problem.mix)
+    evidence = Evidence(request, problem, data, adjuster, held_out, scores, weights, warnings.append)
+    extras = {name: extra for name, build in BUILDERS.items() if (extra := build(evidence))}
+    return Outcome(
+        adjuster=replace(adjuster, extras=extras),
+        problem=problem,
+        fitted=replace(fitted, folds=folds),
+        metrics=metrics,
+        warnings=tuple(warnings),
+        promotable=fitted.promotable and not suspect,
+        held_out=held_out,
+        scores=scores,
+    )
+
+
+def _cross_validate(
+    fit: Fit, data: Labelled, problem: Problem, progress: Callable[[float], None]
+) -> tuple[Fold, ...]:
+    splits, folds = held_out_rows(data.labels), []
+    for done, rows in enumerate(splits):
+        progress(0.7 + 0.2 * done / len(splits))
+        folds.append(fit_fold(fit, data, problem, rows))
+    return tuple(folds)

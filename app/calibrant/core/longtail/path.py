@@ -1,0 +1,99 @@
+"""Every row's winner for every γ ≥ 0, from one pass over the logits.
+
+Only a class that no rarer class outscores can ever win, and a row has a handful of those. As γ
+grows the row passes from one to the next, so any objective is a step function of γ.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.core.arrays import Array, Vector, host, like, namespace, running_max
+from calibrant.core.labelled import Labelled
+from calibrant.core.longtail.family import Contenders, Family
+from calibrant.core.parts.intake import masked
+
+
+@dataclass(frozen=True, slots=True)
+class Shortlist:
+    """The classes that can win each row, rarest first, and each row's mean logit."""
+
+    contenders: Contenders
+    means: Vector
+
+    @classmethod
+    def of(cls, data: Labelled, log_counts: Vector, family: Family) -> "Shortlist":
+        order = np.argsort(log_counts, kind="stable")
+        width = math.isqrt(len(order))
+        padded = np.pad(order, (0, -len(order) % width), mode="edge")
+        columns, found = data.backend.put(padded), []
+        for batch in data.batches():
+            xp = namespace(batch.logits)
+            scores, means = batch.logits, xp.mean(batch.logits, axis=1)
+            if family.tilt is not None:
+                scores = (scores - family.center * means[:, None]) * like(family.tilt, scores)
+            ranked = xp.take(masked(scores, batch.mask), columns, axis=1)
+            rows, places = _records(xp.reshape(ranked, (len(ranked), -1, width)))
+            classes = columns[places]
+            found.append((rows + batch.rows.start, classes, batch.logits[rows, classes], means))
+        rows, classes, logits, means = (host(xp.concat(part)) for part in zip(*found, strict=True))
+        return cls(Contenders(rows, classes, logits.astype(np.float64)), means)
+
+
+def _records(blocks: Array) -> tuple[Array, Array]:
+    """The row and place of each entry that beats all before it, given rows cut into blocks.
+
+    Few blocks hold a record, and their maxima say which.
+    """
+    xp = namespace(blocks)
+    tops = xp.max(blocks, axis=2)
+    before = _best_before(tops, like(np.full((len(tops), 1), -np.inf), tops))
+    rows, which = xp.nonzero(tops > before)
+    inside = blocks[rows, which]
+    block, offsets = xp.nonzero(inside > _best_before(inside, before[rows, which][:, None]))
+    return rows[block], which[block] * blocks.shape[2] + offsets
+
+
+def _best_before(values: Array, start: Array) -> Array:
+    return running_max(namespace(values).concat([start, values[:, :-1]], axis=1))
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """The winners at γ = 0, then each γ at which a row passes from one class to another."""
+
+    first: Vector
+    gammas: Vector
+    rows: Vector
+    before: Vector
+    after: Vector
+
+    @classmethod
+    def of(cls, shortlist: Shortlist, log_counts: Vector, family: Family) -> "Path":
+        found = shortlist.contenders
+        if family.center:
+            found = Contenders(found.rows, found.classes, found.logits - shortlist.means[found.rows])
+        while True:
+            gammas = _crossings(found, log_counts, family)
+            # A class that is overtaken before it would take over never wins.
+            passed = np.append(False, gammas) <= np.append(gammas, False)
+            passed &= np.append(False, ~np.isnan(gammas)) & np.append(~np.isnan(gammas), False)
+            if not passed.any():
+                break
+            found = found[np.flatnonzero(~passed)]
+
+        first = found.classes[np.append(np.isnan(gammas), True)]
+        at = np.flatnonzero(gammas < np.inf)
+        at = at[np.argsort(gammas[at])]
+        return cls(first, gammas[at], found.rows[at], found.classes[at + 1], found.classes[at])
+
+
+def _crossings(found: Contenders, log_counts: Vector, family: Family) -> Vector:
+    """The γ at which each contender overtakes the next; NaN where the next is in another row."""
+    rarer, commoner = found[:-1], found[1:]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gammas = family.lead(commoner, rarer) / np.abs(np.diff(log_counts[found.classes]))
+    gammas[np.isnan(gammas)] = np.inf
+    gammas[rarer.rows != commoner.rows] = np.nan
+    return np.maximum(gammas, 0)

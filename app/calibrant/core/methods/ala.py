@@ -1,0 +1,50 @@
+"""Additive logit adjustment (Menon et al., 2021): subtract γ·log n from each class's logit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.core.labelled import Labelled
+from calibrant.core.longtail.family import Contenders
+from calibrant.core.longtail.search import fit_families, log_counts
+from calibrant.core.methods.temperature import TEMPERATURE
+from calibrant.core.params import Flag, Number
+from calibrant.core.parts.affine import Affine
+from calibrant.core.problem import Fitted, Method, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Additive:
+    log_counts: Vector
+    center: bool = False
+    tilt: None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def typical(self, temperature: float) -> float:
+        return temperature  # Bayes' rule, once the logits are calibrated.
+
+    def step(self, gamma: float) -> Affine:
+        return Affine.of(shift=-gamma * self.log_counts)
+
+    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
+        return np.subtract(holder.logits, challenger.logits)
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    return fit_families([Additive(log_counts(problem))], data, problem)
+
+
+METHOD = Method(
+    name="ala",
+    summary="Subtracts γ times the log of each class's training count from its logit.",
+    objective="balanced_accuracy",
+    fit=fit,
+    needs=("counts",),
+    # `center` is taken so that one `params` serves all three methods; it cannot change a sum.
+    params={"gamma": Number(-1e6, 1e6), "center": Flag(), "temperature": TEMPERATURE},
+)

@@ -1,0 +1,52 @@
+"""Multiplicative logit adjustment (Hasegawa and Sato, 2024): multiply each logit by n^-γ."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.core.labelled import Labelled
+from calibrant.core.longtail.family import Contenders, log_factors
+from calibrant.core.longtail.search import centrings, fit_families, log_counts
+from calibrant.core.methods.temperature import TEMPERATURE
+from calibrant.core.params import Flag, Number
+from calibrant.core.parts.affine import Affine
+from calibrant.core.problem import Fitted, Method, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Multiplicative:
+    log_counts: Vector
+    center: bool
+    tilt: None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"center": self.center}
+
+    def typical(self, temperature: float) -> float:
+        return 0.15
+
+    def step(self, gamma: float) -> Affine:
+        scale = np.exp(log_factors(-gamma * self.log_counts))
+        return Affine.of(scale, anchor="mean" if self.center else "none")
+
+    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
+        return np.where(challenger.logits > 0, np.log(holder.logits / challenger.logits), np.inf)
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    logs = log_counts(problem)
+    families = [Multiplicative(logs, center) for center in centrings(data, problem)]
+    return fit_families(families, data, problem)
+
+
+METHOD = Method(
+    name="mla",
+    summary="Multiplies each class's logit by its training count to the power -γ.",
+    objective="balanced_accuracy",
+    fit=fit,
+    needs=("counts",),
+    params={"gamma": Number(-100, 100), "center": Flag(), "temperature": TEMPERATURE},
+)

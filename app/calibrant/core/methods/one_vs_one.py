@@ -1,0 +1,86 @@
+"""1vs1 (Hasegawa and Sato, 2024): the pairwise boundaries that MLA approximates."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.arrays import Vector, host
+from calibrant.core.labelled import Labelled
+from calibrant.core.longtail.family import Contenders, log_factors
+from calibrant.core.longtail.search import centrings, fit_families, log_counts
+from calibrant.core.methods import mla
+from calibrant.core.params import DatasetName, Flag
+from calibrant.core.parts.duels import Duels, mla_power, simplex_angle
+from calibrant.core.problem import Fitted, Method, Problem
+
+_NORM_ROWS = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Pairwise:
+    log_counts: Vector
+    center: bool
+    log_norms: Vector | None
+
+    @property
+    def tilt(self) -> Vector | None:
+        if self.log_norms is None:
+            return None
+        return np.exp(-mla_power(len(self.log_norms)) * self.log_norms)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"center": self.center, "norms": self.log_norms is not None}
+
+    def typical(self, temperature: float) -> float:
+        return 0.2
+
+    def step(self, gamma: float) -> Duels:
+        norms = 0 if self.log_norms is None else self.log_norms
+        return Duels(log_factors(gamma * self.log_counts + norms), self.center)
+
+    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
+        """Solve z_c·cos θ = z_d·cos(ρ − θ) for θ, the holder's share of the angle between them."""
+        rho, ours, theirs = simplex_angle(len(self.log_counts)), holder.logits, challenger.logits
+        theta = np.arctan2(ours - theirs * math.cos(rho), theirs * math.sin(rho))
+        lead = np.where((theta > 0) & (theta < rho), np.log(theta / (rho - theta)), np.inf)
+        if self.log_norms is not None:
+            lead -= self.log_norms[holder.classes] - self.log_norms[challenger.classes]
+        return lead
+
+
+def log_feature_norms(data: Labelled) -> Vector:
+    """The log norm of each class's mean feature, less their mean; 0 for a class without rows."""
+    data = data.sample(_NORM_ROWS)
+    sums = 0.0
+    for rows, outputs in data.chunks():
+        sums += class_sums(host(outputs.features), data.labels[rows], data.classes)
+    norms = np.linalg.norm(sums, axis=1) / np.maximum(data.class_sizes, 1)
+    logs, seen = np.zeros(data.classes), norms > 0
+    if seen.any():
+        logs[seen] = log_factors(np.log(norms[seen]))
+    return logs
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    """Norms are used when asked for or given a training set, and tried when γ is searched."""
+    source, params = problem.train or data, problem.params
+    if "norms" in params or problem.train is not None:
+        choices = [params.get("norms", True)]
+    else:
+        choices = [False, True] if source.outputs.features is not None and "gamma" not in params else [False]
+    norms = [log_feature_norms(source) if use else None for use in choices]
+    logs, centers = log_counts(problem), centrings(data, problem)
+    return fit_families([Pairwise(logs, c, n) for n in norms for c in centers], data, problem)
+
+
+METHOD = Method(
+    name="1vs1",
+    summary="Sets a boundary for every pair of classes from their counts, and takes a vote.",
+    objective="balanced_accuracy",
+    fit=fit,
+    needs=("counts", "multiclass"),
+    params={**mla.METHOD.params, "norms": Flag(), "train": DatasetName()},
+)

@@ -1,0 +1,1 @@
+"""Figures that describe an adjuster on labelled rows."""

@@ -1,0 +1,51 @@
+"""The headline figures of some scores, and the paired change between two sets of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from calibrant.core.arrays import Vector
+from calibrant.core.intervals import Interval, mean_interval
+from calibrant.core.mix import balanced, row_weights
+from calibrant.core.problem import Facts
+from calibrant.core.reports.calibration import ece
+from calibrant.core.scoring import Scores
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """`cost` and `lca` (the mean distance over all rows) are null without costs or a hierarchy."""
+
+    accuracy: float
+    balanced_accuracy: float
+    log_loss: float
+    brier: float
+    ece: float
+    cost: float | None = None
+    lca: float | None = None
+
+
+def figures(scores: Scores, facts: Facts, mix: Vector | None = None) -> Figures:
+    means = {name: float(weights @ values) for name, values, weights in _rows(scores, facts, mix)}
+    weights = row_weights(scores.labels, mix)
+    return Figures(**means, ece=ece(scores.confidence, scores.correct, weights))
+
+
+def changes(
+    after: Scores, before: Scores, facts: Facts, mix: Vector | None = None
+) -> dict[str, Interval]:
+    """After less before, on the same rows, for each figure that is a mean over rows."""
+    pairs = zip(_rows(after, facts, mix), _rows(before, facts, mix), strict=True)
+    return {name: mean_interval(new - old, weights) for (name, new, weights), (_, old, _) in pairs}
+
+
+def _rows(scores: Scores, facts: Facts, mix: Vector | None) -> Iterator[tuple[str, Vector, Vector]]:
+    weights = row_weights(scores.labels, mix)
+    correct = scores.correct.astype(float)
+    yield "accuracy", correct, weights
+    yield "balanced_accuracy", correct, row_weights(scores.labels, balanced(len(facts.classes)))
+    yield "log_loss", scores.log_loss, weights
+    yield "brier", scores.brier, weights
+    if facts.costs is not None:
+        yield "cost", scores.losses("cost", facts), weights
+    if facts.hierarchy is not None:
+        yield "lca", scores.losses("lca", facts), weights
