@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -97,7 +96,9 @@ def fit(
     prior = observed_mix(data.class_sizes) if problem.mix is None else problem.mix
     adjuster = replace(fitted.adjuster(facts, data.intake), prior=np.asarray(prior))
     weights = row_weights(scores.labels, problem.mix)
-    evidence = Evidence(request, problem, data, adjuster, held_out, scores, weights, warnings.append)
+    evidence = Evidence(
+        request, problem, data, adjuster, held_out, scores, weights, warnings.append
+    )
     extras = {name: extra for name, build in BUILDERS.items() if (extra := build(evidence))}
     return Outcome(
         adjuster=replace(adjuster, extras=extras),

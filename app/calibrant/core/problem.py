@@ -10,11 +10,15 @@ from calibrant.core.params import Param
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import folded
 from calibrant.core.parts.base import Penalty, Step
+from calibrant.core.parts.costs import Costs
 from calibrant.core.parts.head import Head
+from calibrant.core.parts.hierarchy import Hierarchy
 from calibrant.core.parts.intake import Intake
 
 Objective: TypeAlias = Literal["log_loss", "accuracy", "balanced_accuracy", "cost", "lca"]
-Need: TypeAlias = Literal["counts", "hierarchy", "costs", "features", "head", "binary", "multiclass"]
+Need: TypeAlias = Literal[
+    "counts", "hierarchy", "costs", "features", "head", "binary", "multiclass"
+]
 Fit: TypeAlias = Callable[[Labelled, "Problem"], "Fitted"]
 
 
@@ -24,8 +28,8 @@ class Facts:
 
     classes: tuple[str, ...]
     counts: Vector | None = None
-    hierarchy: Penalty | None = None
-    costs: Penalty | None = None
+    hierarchy: Hierarchy | None = None
+    costs: Costs | None = None
     head: Head | None = None
 
 

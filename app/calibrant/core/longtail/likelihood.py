@@ -5,12 +5,12 @@ import numpy as np
 from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.decisions import Search
 from calibrant.core.longtail.family import Family
-from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.mix import row_weights
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
 from calibrant.core.problem import Problem
 from calibrant.core.scoring import Scores
+from calibrant.core.temperature import fit_temperature
 
 _SAMPLE_SIZE = 1 << 21
 _FEWEST_ROWS = 500

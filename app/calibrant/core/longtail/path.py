@@ -73,7 +73,9 @@ class Path:
     def of(cls, shortlist: Shortlist, log_counts: Vector, family: Family) -> "Path":
         found = shortlist.contenders
         if family.center:
-            found = Contenders(found.rows, found.classes, found.logits - shortlist.means[found.rows])
+            found = Contenders(
+                found.rows, found.classes, found.logits - shortlist.means[found.rows]
+            )
         while True:
             gammas = _crossings(found, log_counts, family)
             # A class that is overtaken before it would take over never wins.

@@ -9,11 +9,11 @@ from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.decisions import DecisionSearch
 from calibrant.core.longtail.family import Family
 from calibrant.core.longtail.likelihood import LikelihoodSearch
-from calibrant.core.methods.temperature import temperature_for
 from calibrant.core.mix import row_weights
 from calibrant.core.parts.affine import Affine, anchored
 from calibrant.core.problem import Fitted, Problem
 from calibrant.core.scoring import as_figure
+from calibrant.core.temperature import temperature_for
 
 EVEN_COUNTS = "Every class has the same training count, so γ changes nothing."
 

@@ -9,10 +9,10 @@ from calibrant.core.arrays import Vector
 from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.family import Contenders
 from calibrant.core.longtail.search import fit_families, log_counts
-from calibrant.core.methods.temperature import TEMPERATURE
 from calibrant.core.params import Flag, Number
 from calibrant.core.parts.affine import Affine
 from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.temperature import TEMPERATURE
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.core.arrays import Vector, host
+from calibrant.core.arrays import Vector
 from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.family import Contenders, log_factors
 from calibrant.core.longtail.search import centrings, fit_families, log_counts
+from calibrant.core.means import class_means
 from calibrant.core.methods import mla
 from calibrant.core.params import DatasetName, Flag
 from calibrant.core.parts.duels import Duels, mla_power, simplex_angle
@@ -53,11 +54,7 @@ class Pairwise:
 
 def log_feature_norms(data: Labelled) -> Vector:
     """The log norm of each class's mean feature, less their mean; 0 for a class without rows."""
-    data = data.sample(_NORM_ROWS)
-    sums = 0.0
-    for rows, outputs in data.chunks():
-        sums += class_sums(host(outputs.features), data.labels[rows], data.classes)
-    norms = np.linalg.norm(sums, axis=1) / np.maximum(data.class_sizes, 1)
+    norms = np.linalg.norm(class_means(data.sample(_NORM_ROWS), "features"), axis=1)
     logs, seen = np.zeros(data.classes), norms > 0
     if seen.any():
         logs[seen] = log_factors(np.log(norms[seen]))
@@ -67,10 +64,11 @@ def log_feature_norms(data: Labelled) -> Vector:
 def fit(data: Labelled, problem: Problem) -> Fitted:
     """Norms are used when asked for or given a training set, and tried when γ is searched."""
     source, params = problem.train or data, problem.params
+    choices = [False]
     if "norms" in params or problem.train is not None:
         choices = [params.get("norms", True)]
-    else:
-        choices = [False, True] if source.outputs.features is not None and "gamma" not in params else [False]
+    elif data.outputs.features is not None and "gamma" not in params:
+        choices = [False, True]
     norms = [log_feature_norms(source) if use else None for use in choices]
     logs, centers = log_counts(problem), centrings(data, problem)
     return fit_families([Pairwise(logs, c, n) for n in norms for c in centers], data, problem)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +15,7 @@ from calibrant.core.arrays import (
     pick,
     row_sum,
 )
+from calibrant.core.lazy import lazy
 from calibrant.core.outputs import Outputs
 from calibrant.core.parts.affine import Affine, folded
 from calibrant.core.parts.base import Penalty, Step, stored
@@ -86,30 +86,30 @@ class Scored:
     """Logits after the steps; -inf where masked."""
     mask: Array | None
 
-    @cached_property
+    @lazy
     def likeliest(self) -> Array:
         return best_columns(self.logits)
 
-    @cached_property
+    @lazy
     def shifted(self) -> Array:
         """The logits less each row's largest."""
         return self.logits - pick(self.logits, self.likeliest)[:, None]
 
-    @cached_property
+    @lazy
     def odds(self) -> Array:
         """Each class's probability over that of the likeliest."""
         return masked(exp_shifted(self.shifted), self.mask, 0.0)
 
-    @cached_property
+    @lazy
     def total(self) -> Array:
         """The sum of each row's odds, as a column."""
         return row_sum(self.odds)
 
-    @cached_property
+    @lazy
     def probabilities(self) -> Array:
         return self.odds / self.total
 
-    @cached_property
+    @lazy
     def risks(self) -> Array:
         """The expected penalty of each decision under the adjuster's rule; inf where masked."""
         assert self.adjuster.rule is not None
@@ -118,7 +118,7 @@ class Scored:
             risks[:, : self.mask.shape[1]][self.mask] = float("inf")
         return risks
 
-    @cached_property
+    @lazy
     def decided(self) -> Array:
         """The index of each row's decision."""
         rule = self.adjuster.rule
@@ -132,7 +132,7 @@ class Scored:
             decided[open_rows] = best_columns(-rule.expected(self.probabilities[open_rows]))
         return decided
 
-    @cached_property
+    @lazy
     def confidence(self) -> Array:
         """The probability that the decision is the true class: 0 for an action that is no class."""
         is_class = self.decided < self.logits.shape[1]
