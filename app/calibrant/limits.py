@@ -11,6 +11,9 @@ DECOMPRESSED_BYTES = 32 * GIB
 """A dataset or a head, once unpacked."""
 JSON_BYTES = 128 * MIB
 """One JSON document of arrays, which is parsed whole. JSON Lines is streamed."""
+JSON_VALUES = 16_000_000
+BATCH_BYTES = 1 * GIB
+"""One compressed record batch of Arrow, which is unpacked whole."""
 TABLE_BYTES = 64 * MIB
 """Classes, counts, a hierarchy or costs, as sent and once unpacked."""
 TABLE_CELLS = 5_000_000
@@ -19,6 +22,8 @@ LINE_BYTES = 4 * MIB
 """One line of a text file."""
 HEAD_VALUES = 1 << 27
 """Weights of a head."""
+ARRAYS = 1_000
+"""Arrays in one file, wanted or not."""
 PARTS = 16
 """Files in one upload."""
 

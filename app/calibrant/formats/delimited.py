@@ -17,17 +17,31 @@ Score: TypeAlias = Callable[[list[str]], int]
 HEADER_WITHIN = 30
 """How many lines of titles and notes may stand above a header."""
 
+_TOP_CHARACTERS = 50_000
 
-def split(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+
+def top_lines(lines: Iterator[str]) -> list[str]:
+    """Take the lines that the header must be among: fewer if they are long, and no half row."""
+    top: list[str] = []
+    size = quotes = 0
+    for line in lines:
+        top.append(line)
+        size, quotes = size + len(line), quotes + line.count('"')
+        if size > _TOP_CHARACTERS or len(top) >= HEADER_WITHIN * (1 + quotes % 2):
+            break
+    return top
+
+
+def split(lines: Iterable[str], delimiter: str, name: str, skipped: int = 0) -> Iterator[Row]:
     """Every row, without the spaces around its cells or the empty cells at its end."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    start = 1
+    start = skipped + 1
     try:
         for cells in reader:
             if any(delimiter in cell.partition("\n")[2] for cell in cells if "\n" in cell):
                 raise csv.Error("a quoted cell runs on into the next row")
-            yield reader.line_num, trimmed(cells)
-            start = reader.line_num + 1
+            yield skipped + reader.line_num, trimmed(cells)
+            start = skipped + reader.line_num + 1
     except csv.Error as error:
         cause = f"Could not split line {start} of {name} into cells: {error}."
         raise InputError("bad_row", cause, "Look for a quote that is never closed.") from None

@@ -1,6 +1,7 @@
 """The last linear layer of a classifier."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.parts.head import Head
 from calibrant.core.values import LARGEST, as_float32
 from calibrant.errors import InputError
-from calibrant.formats.archives import FORMATS, Arrays, read_archive, read_single
+from calibrant.formats.archives import ARCHIVES, Arrays, read_archive, read_array
 from calibrant.formats.lazy import LazyArray
 from calibrant.formats.names import heading, listed
 from calibrant.formats.source import Source
@@ -35,10 +36,11 @@ def read_head(parts: Source | Mapping[str, Source], classes: int) -> Head:
 
 
 def _arrays(parts: Mapping[str, Source]) -> Arrays:
-    if "file" in parts and len(parts) == 1:
-        parts["file"].expect(*FORMATS)
-        return read_archive(parts["file"])
-    return {name: read_single(source, name) for name, source in parts.items()}
+    if set(parts) != {"file"}:
+        return {name: partial(read_array, source, name) for name, source in parts.items()}
+    if parts["file"].expect(*ARCHIVES, "npy") == "npy":
+        return {"weight": partial(read_array, parts["file"], "weight")}
+    return read_archive(parts["file"])
 
 
 def _named(arrays: Arrays, role: str) -> LazyArray | None:

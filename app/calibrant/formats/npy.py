@@ -72,8 +72,12 @@ def _lazy(source: Source, opener: Opener, size: int, subject: str) -> LazyArray:
     def blocks() -> Iterator[Vector]:
         with source.parsing(), opener() as file:
             file.read(header.size)
-            read = _read_columns if header.fortran and len(header.shape) > 1 else read_blocks
-            yield from read(file, header.shape, header.dtype)
+            if header.fortran and len(header.shape) > 1:
+                with tempfile.TemporaryFile(dir=source.scratch) as copy:
+                    shutil.copyfileobj(file, copy, BLOCK_BYTES)
+                    yield from _read_columns(copy, header.shape, header.dtype)
+            else:
+                yield from read_blocks(file, header.shape, header.dtype)
 
     return LazyArray(header.shape, header.dtype, blocks)
 
@@ -83,14 +87,12 @@ def _read_columns(
 ) -> Iterator[Vector]:
     """A Fortran-ordered array. Each block needs a piece of every column, so the file must seek."""
     width, item = math.prod(shape[1:]), dtype.itemsize
-    with tempfile.TemporaryFile(buffering=0) as copy:
-        shutil.copyfileobj(file, copy, BLOCK_BYTES)
-        for rows in row_slices(shape[0], width * item, 16 * BLOCK_BYTES):
-            block = np.empty((width, rows.stop - rows.start), dtype)
-            for number, column in enumerate(block):
-                copy.seek((number * shape[0] + rows.start) * item)
-                column[:] = np.frombuffer(copy.read(column.nbytes), dtype)
-            yield from LazyArray.of(block.T.reshape(-1, *shape[1:], order="F")).blocks()
+    for rows in row_slices(shape[0], width * item, 16 * BLOCK_BYTES):
+        block = np.empty((width, rows.stop - rows.start), dtype)
+        for number, column in enumerate(block):
+            file.seek((number * shape[0] + rows.start) * item)
+            column[:] = np.frombuffer(file.read(column.nbytes), dtype)
+        yield from LazyArray.of(block.T.reshape(-1, *shape[1:], order="F")).blocks()
 
 
 def _header(start: bytes, size: int, subject: str) -> _Header:

@@ -1,5 +1,6 @@
 """A file to read: where its bytes are, what to call it, and which format its name gives."""
 
+import errno
 import gzip
 import io
 import json
@@ -43,6 +44,8 @@ class Source:
     name: str
     suffixes: str | None = None
     """Such as ".csv.gz", for a request body, whose name has none."""
+    scratch: Path | None = None
+    """Where readers may put temporary files; None for the system's folder."""
 
     @classmethod
     def of(cls, path: "str | Path | Source") -> "Source":
@@ -105,6 +108,8 @@ class Source:
         except (CalibrantError, MemoryError):
             raise
         except Exception as error:
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise  # The disk is at fault, not the file.
             raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> InputError:

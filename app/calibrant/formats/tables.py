@@ -59,7 +59,7 @@ class Table:
             place += f", column {quoted(title) if title else column + 1}"
         return f"{place} of {self.name}"
 
-    def numbers(self, columns: Sequence[int], *, whole: bool = False) -> Vector:
+    def numbers(self, columns: Sequence[int], *, whole: bool = False, mark: Mark | None = None) -> Vector:
         """These columns as float64 [rows, columns], with NaN where a value is absent.
 
         Where `whole` numbers are expected, 1,234 and 1.234 both mean over a thousand.
@@ -71,7 +71,7 @@ class Table:
             return f"{quoted(text)} at {self.where(row, columns[column])}"
 
         distinct = list(dict.fromkeys(texts))
-        mark = decimal_mark(distinct) or self._assumed_mark(distinct, whole, locate)
+        mark = mark or decimal_mark(distinct) or self._assumed_mark(distinct, whole, locate)
         values = {text: parse_number(text, mark) for text in distinct}
         for text, value in values.items():
             if value is None:
@@ -117,7 +117,7 @@ def read_table(source: Source, headings: Iterable[str]) -> Table:
         case "xlsx":
             return _under_header(source.name, sheet_rows(source, score), score, None)
     lines = source.lines(limits.TABLE_BYTES)
-    top = list(islice(lines, delimited.HEADER_WITHIN))
+    top = delimited.top_lines(lines)
     delimiter = delimited.find_delimiter(source, top, score)
     rows = delimited.split(chain(top, lines), delimiter, source.name)
     return _under_header(source.name, rows, score, delimiter)
@@ -131,7 +131,7 @@ def table_of(records: Any, name: str) -> Table:
     keys = list(dict.fromkeys(key for record in records for key in record))
     _check_size(len(keys) * len(records), name)
     rows = [[_text(record.get(key)) for key in keys] for record in records]
-    return _table(name, [key.strip() for key in keys], list(enumerate(rows, 1)), None)
+    return filled(name, [key.strip() for key in keys], list(enumerate(rows, 1)), None)
 
 
 def _json_lines(source: Source) -> Iterator[Any]:
@@ -152,11 +152,12 @@ def _under_header(name: str, rows: Iterable[Row], score: Score, delimiter: str |
     top = list(islice(rest, delimited.HEADER_WITHIN))
     position = delimited.find_header([cells for _, cells in top], score)
     if position is None:
-        return _table(name, [], chain(top, rest), delimiter)
-    return _table(name, top[position][1], chain(top[position + 1 :], rest), delimiter)
+        return filled(name, [], chain(top, rest), delimiter)
+    return filled(name, top[position][1], chain(top[position + 1 :], rest), delimiter)
 
 
-def _table(name: str, header: list[str], rows: Iterable[Row], delimiter: str | None) -> Table:
+def filled(name: str, header: list[str], rows: Iterable[Row], delimiter: str | None) -> Table:
+    """The rows that are not blank, padded to one width."""
     table = Table(name, header, [], [], delimiter)
     width = len(header)
     for count, (line, cells) in enumerate(rows, 1):

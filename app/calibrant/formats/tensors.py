@@ -2,9 +2,9 @@
 
 import json
 import math
+import mmap
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -32,20 +32,19 @@ def from_bfloat16(bits: Vector) -> Vector:
 
 def read_safetensors(source: Source) -> dict[str, Callable[[], LazyArray]]:
     """The library checks the file. Its own reader would keep every page that it touches mapped."""
-    with source.parsing():
-        with source.path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
+    with source.parsing(), source.path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
         if size > min(limits.LINE_BYTES, source.path.stat().st_size):
             raise ValueError("it does not start with a valid header")
         with safetensors.safe_open(source.path, "numpy"):
-            start, entries = _layout(source.path)
+            start, entries = _layout(file)
     return {name: partial(_lazy, source, name, start, entry) for name, entry in entries.items()}
 
 
-def map_tensors(path: Path) -> dict[str, Vector]:
+def map_tensors(file: IO[bytes]) -> dict[str, Vector]:
     """A file that we wrote, mapped copy-on-write: torch wraps only writable memory in silence."""
-    start, entries = _layout(path)
-    data = np.asarray(np.memmap(path, mode="c"))[start:]
+    start, entries = _layout(file)
+    data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8, -1, start)
     return {
         name: data[slice(*entry["data_offsets"])]
         .view(_TYPES[entry["dtype"]])
@@ -68,12 +67,13 @@ def write_tensors(arrays: Mapping[str, LazyArray], file: IO[bytes]) -> None:
     for _, array in ordered:
         for block in array.blocks():
             file.write(np.ascontiguousarray(block, array.dtype).data.cast("B"))
+    file.flush()
 
 
-def _layout(path: Path) -> tuple[int, dict[str, Any]]:
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        entries = json.loads(file.read(size))
+def _layout(file: IO[bytes]) -> tuple[int, dict[str, Any]]:
+    file.seek(0)
+    size = int.from_bytes(file.read(8), "little")
+    entries = json.loads(file.read(size))
     entries.pop("__metadata__", None)
     return 8 + size, entries
 

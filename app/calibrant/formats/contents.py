@@ -1,0 +1,122 @@
+"""Finding a dataset's outputs and labels in one file, or in parts named after them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import simdjson
+
+from calibrant.core.outputs import Kind
+from calibrant.errors import InputError
+from calibrant.formats import archives
+from calibrant.formats.csv_frames import csv_frame, csv_labels
+from calibrant.formats.frames import Contents, Frame, gather
+from calibrant.formats.labels import RawLabels
+from calibrant.formats.layout import Layouts
+from calibrant.formats.names import listed
+from calibrant.formats.npy import read_npy
+from calibrant.formats.record_frames import json_lines, record_frame
+from calibrant.formats.roles import assign_roles, ignored, role_of, wanted
+from calibrant.formats.source import TEXT, Source
+
+FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
+
+
+def find_contents(
+    parts: Mapping[str, Source], classes: Sequence[str], kind: Kind | None, files: ExitStack
+) -> Contents:
+    """`kind` is that of outputs which have no name. Temporary files are closed with `files`."""
+    roles = assign_roles(parts)
+    if strays := [name for name in parts if name != "file" and name not in roles.values()]:
+        cause = f"A dataset has no part called {listed(strays)}."
+        remedy = "Send one `file`, or parts called logits, probabilities, features and labels."
+        raise InputError("unknown_part", cause, remedy)
+    found = _in_file(parts["file"], Layouts(classes, kind), files) if "file" in parts else Contents()
+    for role in wanted(roles, kind):
+        if role in found.outputs:
+            raise _twice(role)
+        found.outputs[role] = _in_part(parts[roles[role]], role, classes, files)
+    if "labels" in roles:
+        if found.labels is not None:
+            raise _twice("labels")
+        found.labels = _labels_in_part(parts[roles["labels"]])
+    return found
+
+
+def _twice(role: str) -> InputError:
+    cause = f"There are {role} both in `file` and in a part of their own."
+    return InputError("conflicting_outputs", cause, "Send them once.")
+
+
+def _in_file(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
+    unnamed = layouts.kind or "logits"
+    match source.expect(*FORMATS):
+        case "npy":
+            return Contents({unnamed: read_npy(source)})
+        case "npz" | "safetensors":
+            return _by_name(archives.read_archive(source), layouts.kind)
+        case "json":
+            document = archives.read_document(source)
+            if not isinstance(document, simdjson.Array):
+                fields = archives.json_fields(document, source.name)
+                return _by_name({n: partial(_json, v, n) for n, v in fields.items()}, layouts.kind)
+            if not len(document) or not isinstance(document[0], simdjson.Object):
+                return Contents({unnamed: archives.json_array(document, unnamed)})
+            return gather(record_frame(document, layouts), source, files)
+    return gather(_frame(source, layouts), source, files)
+
+
+def _frame(source: Source, layouts: Layouts) -> Frame:
+    if source.format in ("parquet", "arrow"):
+        from calibrant.formats.columnar import columnar_frame
+
+        return columnar_frame(source, layouts)
+    if source.format == "jsonl":
+        return record_frame(json_lines(source), layouts)
+    return csv_frame(source, layouts)
+
+
+def _by_name(arrays: Mapping[str, Callable[[], Any]], kind: Kind | None) -> Contents:
+    roles = assign_roles(arrays)
+    if not (kinds := wanted(roles, kind)):
+        raise InputError(
+            code="missing_outputs",
+            cause="There are no `logits`, `probabilities` or `features`"
+            + (f" among {listed(arrays)}." if arrays else "."),
+            remedy="Name the arrays, as in np.savez(path, logits=z, labels=y).",
+        )
+    return Contents(
+        {each: arrays[roles[each]]() for each in kinds},
+        arrays[roles["labels"]]() if "labels" in roles else None,
+        ignored((name for name in arrays if name not in roles.values()), "arrays"),
+    )
+
+
+def _json(value: Any, name: str) -> Any:
+    return json_labels(value) if role_of(name) == "labels" else archives.json_array(value, name)
+
+
+def json_labels(value: Any) -> RawLabels:
+    if not isinstance(value, simdjson.Array):
+        raise InputError("wrong_type", "`labels` is not a list.", "Send one label a row.")
+    return RawLabels(x.as_list() if isinstance(x, simdjson.Array) else x for x in value)
+
+
+def _in_part(source: Source, kind: Kind, classes: Sequence[str], files: ExitStack) -> Any:
+    if source.expect(*FORMATS) in ("npz", "safetensors"):
+        return archives.read_array(source, kind)
+    outputs = _in_file(source, Layouts(classes, kind), files).outputs
+    if kind not in outputs:
+        cause = f"{source.name} was sent as `{kind}`, but it holds {' and '.join(outputs)}."
+        raise InputError("missing_outputs", cause, "Send it as `file`.")
+    return outputs[kind]
+
+
+def _labels_in_part(source: Source) -> Any:
+    match source.expect(*FORMATS):
+        case "npy" | "npz" | "safetensors":
+            return archives.read_array(source, "labels")
+        case "json":
+            return json_labels(archives.read_document(source))
+    return csv_labels(source)

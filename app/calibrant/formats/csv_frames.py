@@ -1,0 +1,150 @@
+"""Datasets in CSV and TSV.
+
+Arrow parses a batch of lines at a time, off the interpreter's lock. A batch that it rejects is read
+again cell by cell, which either copes with it or names the line and column at fault.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.core.arrays import Vector
+from calibrant.core.values import as_float32
+from calibrant.errors import InputError
+from calibrant.formats import delimited
+from calibrant.formats.frames import Batch, Frame
+from calibrant.formats.labels import RawLabels
+from calibrant.formats.layout import Layout, Layouts
+from calibrant.formats.numbers import Mark, decimal_mark, parse_number
+from calibrant.formats.roles import role_of
+from calibrant.formats.source import Source
+from calibrant.formats.tables import filled, read_table
+
+_BATCH_CHARACTERS = 2 * limits.MIB
+_BATCH_LINES = 50_000
+
+
+def csv_frame(source: Source, layouts: Layouts) -> Frame:
+    lines = source.lines(limits.DECOMPRESSED_BYTES)
+    top = delimited.top_lines(lines)
+    delimiter = delimited.find_delimiter(source, top, layouts.score)
+    rows = list(islice(delimited.split(top, delimiter, source.name), delimited.HEADER_WITHIN))
+    position = delimited.find_header([cells for _, cells in rows], layouts.score)
+    if position is None:
+        position = next((number for number, (_, cells) in enumerate(rows) if cells), None)
+    if position is None:
+        return Frame(iter(()))
+    start, header = rows[position]
+    if _is_data(header, layouts):
+        layout = Layout({layouts.kind or "logits": list(range(len(header)))})
+        start, header = start - 1, [""] * len(header)
+    else:
+        layout = layouts.find(header)
+    parser = _Parser(source.name, header, delimiter, layout)
+    return Frame(parser.batches(chain(top[start:], lines), start), layout.warnings, is_text=True)
+
+
+def csv_labels(source: Source) -> RawLabels:
+    """A file of labels alone: one a line, or a table with a `label` column."""
+    table = read_table(source, ("label", "labels", "target", "y", "y_true"))
+    column = next((c for c, name in enumerate(table.header) if role_of(name) == "labels"), 0)
+    if not table.header and len(table.rows[0]) > 1:
+        table.require("label")
+    return RawLabels((cells[column] for cells in table.rows), is_text=table.delimiter is not None)
+
+
+def _is_data(cells: list[str], layouts: Layouts) -> bool:
+    """Whether a first row is numbers, as numpy writes them, and not class names or 0, 1, 2."""
+    return layouts.score(cells) < max(len(cells) - 1, 2) and all(
+        cell and (parse_number(cell, ".") is not None or parse_number(cell, ",") is not None)
+        for cell in cells
+    )
+
+
+@dataclass(slots=True)
+class _Parser:
+    name: str
+    header: list[str]
+    delimiter: str
+    layout: Layout
+    mark: Mark | None = None
+
+    def batches(self, lines: Iterable[str], start: int) -> Iterator[Batch]:
+        for batch in _batched(lines):
+            if any(line.strip(f" \r\n{self.delimiter}") for line in batch):
+                self.mark = self.mark or self._decimal_mark(batch, start)
+                yield self._quickly(batch) or self._carefully(batch, start)
+            start += len(batch)
+
+    def _decimal_mark(self, lines: list[str], start: int) -> Mark | None:
+        """Outputs are not written with thousands separators, so any comma is a decimal one."""
+        rows = islice(delimited.split(lines, self.delimiter, self.name, start), 20)
+        columns = list(chain(*self.layout.outputs.values()))[:500]
+        texts = [cells[c] for _, cells in rows for c in columns if c < len(cells)]
+        return decimal_mark(texts) or ("," if any("," in text for text in texts) else None)
+
+    def _quickly(self, lines: list[str]) -> Batch | None:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        from calibrant.formats.columnar import stacked
+
+        label = self.layout.labels
+        types = {str(c): pa.float32() for c in chain(*self.layout.outputs.values())}
+        types |= {} if label is None else {str(label): pa.string()}
+        data = "".join(lines).encode()
+        names = [str(column) for column in range(len(self.header))]
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(delimiter=self.delimiter),
+                csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[],
+                    decimal_point=self.mark or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        labels = [] if label is None else table[str(label)].to_pylist()
+        matrices = {
+            kind: stacked(table.select([str(column) for column in columns]))
+            for kind, columns in self.layout.outputs.items()
+        }
+        is_plain = len(table) == len(lines) and not any('"' in text for text in set(labels))
+        is_plain = is_plain and not any(np.isnan(matrix).any() for matrix in matrices.values())
+        return (matrices, labels) if is_plain else None
+
+    def _carefully(self, lines: list[str], start: int) -> Batch:
+        rows = delimited.split(lines, self.delimiter, self.name, start)
+        table = filled(self.name, self.header, rows, self.delimiter)
+
+        def numbers(columns: list[int]) -> Vector:
+            values = table.numbers(columns, mark=self.mark)
+            for row, column in np.argwhere(np.isnan(values))[:1]:
+                cause = f"There is NaN, or no value, at {table.where(row, columns[column])}."
+                raise InputError("not_finite", cause, "Fill it in, or drop the row.")
+            return as_float32(self.name, values)
+
+        label = self.layout.labels
+        matrices = {kind: numbers(columns) for kind, columns in self.layout.outputs.items()}
+        return matrices, [] if label is None else [cells[label] for cells in table.rows]
+
+
+def _batched(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Runs of lines that do not end inside quotes, unless a stray quote would make them endless."""
+    batch: list[str] = []
+    size = quotes = 0
+    for line in lines:
+        batch.append(line)
+        size += max(len(line), _BATCH_CHARACTERS // _BATCH_LINES)
+        quotes += line.count('"')
+        if size > _BATCH_CHARACTERS * (1 + quotes % 2):
+            yield batch
+            batch, size, quotes = [], 0, 0
+    yield batch
