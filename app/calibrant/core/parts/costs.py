@@ -30,6 +30,10 @@ class Costs(ABC):
     def expected(self, probabilities: Array) -> Array:
         """[N, K + actions]: the expected cost of each decision."""
 
+    def expected_of(self, decided: Array, probabilities: Array) -> Array:
+        """[N]: the expected cost of one decision a row."""
+        return pick(self.expected(probabilities), decided)
+
     @abstractmethod
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
         """[N]: true only where no decision can cost less than the likeliest class."""
@@ -69,9 +73,12 @@ class DenseCosts(Costs):
     def expected(self, probabilities: Array) -> Array:
         return probabilities @ like(self._single, probabilities)
 
+    def expected_of(self, decided: Array, probabilities: Array) -> Array:
+        columns = like(self._by_decision, probabilities)[decided]
+        return namespace(columns).einsum("nk,nk->n", probabilities, columns)
+
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
-        column = like(self._by_decision, probabilities)[likeliest]
-        risk = namespace(column).einsum("nk,nk->n", probabilities, column)
+        risk = self.expected_of(likeliest, probabilities)
         return risk < pick(probabilities, likeliest) * like(self._mildest, risk)[likeliest]
 
     def mistakes(self) -> tuple[Vector, Vector]:

@@ -98,6 +98,11 @@ class Hierarchy(ABC):
         """The same hierarchy under another distance."""
         return self if by in (None, self.by) else replace(self, by=by)
 
+    def lineage(self, classes: Array, probabilities: Array) -> tuple[Array, Array]:
+        """[L, N] twice: the nodes from the root down to one class a row, and their probabilities."""
+        nodes = beside(self.levels, probabilities)[:, classes]
+        return nodes, pick(self.masses(probabilities).T, nodes)
+
     def meet(self, true: Vector, decided: Vector) -> Vector:
         """The deepest node that holds both. An action that is no class is met only at the root."""
         is_class = decided < self.levels.shape[1]
@@ -180,10 +185,9 @@ class Tree(Hierarchy):
 
     def expected_from(self, true: Array, probabilities: Array) -> Array:
         xp = namespace(probabilities)
-        masses = self.masses(probabilities)
-        missed = 1 - pick(masses.T, beside(self.levels, masses)[:, true])
-        steps = like(np.diff(self.specificity[self.levels], axis=0, prepend=0), masses)
-        return xp.sum(steps[:, true] * xp.maximum(missed, like(0.0, missed)), axis=0)
+        nodes, masses = self.lineage(true, probabilities)
+        specificity = like(self.specificity, masses)[nodes]
+        return xp.sum(xp.diff(specificity, axis=0) * xp.abs(1 - masses[1:]), axis=0)
 
 
 @stored("latent")

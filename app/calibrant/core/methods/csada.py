@@ -1,0 +1,20 @@
+"""CSADA on the head. It needs autograd, so the fit itself is in `calibrant.training`."""
+
+from calibrant.core.params import DatasetName, Number
+from calibrant.core.problem import Method
+
+METHOD = Method(
+    name="csada",
+    summary="Retrain the head with adversaries aimed across the costliest boundaries.",
+    objective="cost",
+    fit=lambda data, problem: problem.trainers["csada"](data, problem),
+    needs=("costs", "features"),
+    params={
+        "lambda": Number(0, 1000),
+        "tau": Number(0, 100),
+        "epsilon": Number(0, 100),
+        "steps": Number(1, 100_000, whole=True),
+        "hidden": Number(0, 4096, whole=True),
+        "train": DatasetName(),
+    },
+)

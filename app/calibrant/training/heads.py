@@ -1,0 +1,102 @@
+"""A classifier's head as a torch module, and gradient descent on stored features."""
+
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calibrant.core.arrays import Vector, beside, host
+from calibrant.core.labelled import Labelled
+from calibrant.core.mix import row_weights
+from calibrant.core.parts.affine import anchored
+from calibrant.core.parts.head import Head
+
+Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
+
+BATCH = 128
+_SAMPLE = 4096
+_LOGIT_STEP = 0.2
+"""Adam moves each weight by about its learning rate, so this bounds a logit's change a step."""
+
+
+class TrainableHead(nn.Module):
+    """A linear head, beside a ReLU layer of `hidden` units whose output starts at 0.
+
+    It reads standardised features, so that learning rates and radii suit features of any scale.
+    """
+
+    centre: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor, centre: Tensor, spread: float, hidden: int):
+        super().__init__()
+        self.register_buffer("centre", centre)
+        self.spread = spread
+        self.weight, self.bias = nn.Parameter(weight * spread), nn.Parameter(bias + weight @ centre)
+        inward = torch.randn(hidden, len(centre), generator=torch.Generator().manual_seed(0))
+        self.inward = nn.Parameter(inward.to(weight) / len(centre) ** 0.5)
+        self.outward = nn.Parameter(weight.new_zeros(len(weight), hidden))
+
+    @classmethod
+    def start(cls, data: Labelled, stored: Head | None, hidden: int = 0) -> Self:
+        """The stored head, or else the one that best reproduces the logits. It uses no labels."""
+        sample = data.sample(_SAMPLE)
+        features = _features(sample, np.arange(len(sample)))
+        centre = features.mean(dim=0)
+        spread = float((features - centre).square().mean().sqrt()) or 1.0
+        if stored is not None and stored.hidden is None:
+            weight, bias = (torch.tensor(part).to(centre) for part in (stored.weight, stored.bias))
+            return cls(weight, bias, centre, spread, hidden)
+        inverse = torch.linalg.pinv(features - centre, rtol=1e-3)
+        weight, bias = centre.new_zeros(data.classes, len(centre)), centre.new_zeros(data.classes)
+        for batch in sample.batches():
+            logits = torch.as_tensor(anchored(batch.logits, "mean"))
+            weight.addmm_(logits.T, inverse[:, batch.rows].T)
+            bias += logits.sum(dim=0) / len(sample)
+        return cls(weight, bias - weight @ centre, centre, spread, hidden)
+
+    def forward(self, standardised: Tensor) -> Tensor:
+        logits = nn.functional.linear(standardised, self.weight, self.bias)
+        if len(self.inward):
+            logits = logits + (standardised @ self.inward.T).relu() @ self.outward.T
+        return logits
+
+    @torch.no_grad()
+    def export(self) -> Head:
+        """The same function of raw features, as numpy."""
+        if len(self.inward) == 0:
+            weight = self.weight / self.spread
+            return Head(host(weight), host(self.bias - weight @ self.centre))
+        identity = torch.eye(len(self.centre)).to(self.centre)  # x = relu(x) - relu(-x)
+        inward = torch.cat([identity, -identity, self.inward]) / self.spread
+        outward = torch.cat([self.weight, -self.weight, self.outward], dim=1)
+        inner = Head(host(inward), host(-inward @ self.centre))
+        return Head(host(outward), host(self.bias.clone()), inner)
+
+    def descend(self, loss: Loss, data: Labelled, mix: Vector | None, steps: int) -> Iterator[int]:
+        """Train in place on batches drawn with the class mix, yielding the count of steps taken."""
+        rate = _LOGIT_STEP / (len(self.centre) + len(self.inward))
+        weights = {"params": [self.weight, self.inward, self.outward]}
+        optimizer = torch.optim.Adam([weights, {"params": [self.bias], "lr": 0.01}], rate, fused=True)
+        chances = row_weights(data.labels, mix)
+        batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=chances)
+        for step, rows in enumerate(batches, 1):
+            data.tick()
+            inputs = (_features(data, rows) - self.centre) / self.spread
+            labels = torch.as_tensor(data.labels[rows], dtype=torch.int64, device=inputs.device)
+            with torch.enable_grad():
+                optimizer.zero_grad()
+                torch.autograd.backward(loss(self, inputs, labels))
+            optimizer.step()
+            yield step
+
+
+def cross_entropy(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(model(inputs), labels)
+
+
+def _features(data: Labelled, rows: Vector) -> Tensor:
+    features = data.outputs.arrays["features"]
+    chosen = features[beside(rows if data.index is None else data.index[rows], features)]
+    return torch.as_tensor(data.backend.floats(chosen))
