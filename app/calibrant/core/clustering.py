@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibrant.core.arrays import Vector, host
+from calibrant.core.arrays import Vector
 from calibrant.core.labelled import Labelled
+from calibrant.core.means import class_means
 from calibrant.core.parts.affine import anchored
+from calibrant.core.parts.head import Head
 from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, ROOT, Distance, Hierarchy
 from calibrant.core.taxonomy import Edge, build_latent, build_tree, some
 
@@ -45,22 +47,16 @@ def latent_hierarchy(
 
 
 def _directions(data: Labelled, from_features: bool, rng: np.random.Generator | None) -> Vector:
-    """Each class's mean as a unit vector; given `rng`, randomly projected to fewer dimensions."""
+    """Each class's mean as a unit vector. Logits are centred, so log-probabilities do as well."""
     if from_features:
-        chunks = ((rows, outputs.features) for rows, outputs in data.chunks())
-    else:  # Centred, so that log-probabilities give what their logits would.
-        chunks = ((batch.rows, anchored(batch.logits, "mean")) for batch in data.batches())
-    width = data.outputs.arrays["features"].shape[1] if from_features else data.classes
-    projection = None
-    if rng is not None and width > _PROJECTED_WIDTH:
-        projection = rng.standard_normal((width, _PROJECTED_WIDTH), np.float32)
-    sums = np.zeros((data.classes, width if projection is None else _PROJECTED_WIDTH))
-    for rows, values in chunks:
-        vectors = host(values) if projection is None else host(values) @ projection
-        seen = np.unique(data.labels[rows])
-        sums[seen] += (seen[:, None] == data.labels[rows]).astype(np.float32) @ vectors
-    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-    return np.asarray(sums / np.where(lengths > 0, lengths, 1), np.float32)
+        means = class_means(data, "features")
+    elif rng is None:
+        means = anchored(class_means(data, "logits"), "mean")
+    else:  # A random projection keeps the angles, and spares a K x K matrix.
+        axes = anchored(rng.standard_normal((_PROJECTED_WIDTH, data.classes), np.float32), "mean")
+        means = class_means(data.through(Head(axes, np.zeros(_PROJECTED_WIDTH))), "logits")
+    lengths = np.linalg.norm(means.astype(np.float64), axis=1, keepdims=True)
+    return np.asarray(means / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def k_means(

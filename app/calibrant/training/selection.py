@@ -10,13 +10,13 @@ import numpy as np
 from calibrant.core.arrays import Vector
 from calibrant.core.intervals import mean_interval
 from calibrant.core.labelled import Labelled
-from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.mix import observed_mix, row_weights
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
 from calibrant.core.parts.head import Head
 from calibrant.core.problem import Fitted, Fold, Problem
 from calibrant.core.scoring import Scores, as_figure
+from calibrant.core.temperature import fit_temperature
 from calibrant.core.validation import held_out_rows
 
 Params = Mapping[str, Any]

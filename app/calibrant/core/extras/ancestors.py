@@ -7,6 +7,7 @@ from calibrant.core.extras.base import Evidence
 from calibrant.core.parts.adjuster import Scored
 from calibrant.core.parts.ancestors import Ancestors, predicted_class
 from calibrant.core.scoring import measure
+from calibrant.core.thresholds import covering
 
 NAME = "ancestors"
 DEFAULT_TARGET = 0.95
@@ -25,9 +26,7 @@ def build(evidence: Evidence) -> Ancestors | None:
 
     target = evidence.request.target_accuracy or DEFAULT_TARGET
     claims = measure(evidence.held_out.parts, {NAME: worst_claim})[NAME]
-    order, weights = np.argsort(claims), evidence.weights
-    covered = np.cumsum(weights[order]) / (1 + weights @ weights)  # Allow for the row to come.
-    enough = claims[order][covered >= target]
-    # With too few rows to show the target, the calibrated probabilities are all there is to go on.
-    threshold = enough[0] if len(enough) else max(claims.max(), target)
+    threshold = -covering(-claims, evidence.weights, target)
+    if np.isinf(threshold):  # Too few rows to show the target, so trust the probabilities.
+        threshold = max(claims.max(), target)
     return Ancestors(hierarchy, float(max(threshold, min(target, 0.5))))

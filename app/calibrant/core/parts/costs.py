@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from calibrant.core.arrays import Array, Vector, like, namespace, pick
+from calibrant.core.lazy import lazy
 from calibrant.core.parts.base import stored
 from calibrant.core.sparse import Sparse, transposed
 
@@ -53,15 +53,15 @@ class DenseCosts(Costs):
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape[0], self.matrix.shape[1]
 
-    @cached_property
+    @lazy
     def _single(self) -> Vector:
         return self.matrix.astype(np.float32, copy=False)
 
-    @cached_property
+    @lazy
     def _by_decision(self) -> Vector:
         return np.ascontiguousarray(self._single.T)
 
-    @cached_property
+    @lazy
     def _mildest(self) -> Vector:
         """The least cost of any other decision than each true class."""
         others = ~np.eye(*self.shape, dtype=bool)
@@ -117,11 +117,11 @@ class SparseCosts(Costs):
     def shape(self) -> tuple[int, int]:
         return len(self.defaults) - len(self.actions), len(self.defaults)
 
-    @cached_property
+    @lazy
     def _places(self) -> Vector:
         return np.add(self.true * len(self.defaults), self.decided)
 
-    @cached_property
+    @lazy
     def _excess(self) -> Sparse:
         return Sparse.of(self.decided, self.true, self.values - self.defaults[self.decided])
 
@@ -139,7 +139,7 @@ class SparseCosts(Costs):
         risks += like(self.defaults, risks)[:, None]
         return risks.T
 
-    @cached_property
+    @lazy
     def _sure_above(self) -> Vector:
         """The probability past which each class is the cheapest decision, whatever the rest are."""
         classes, wrong = self.shape[0], self.true != self.decided

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
 from calibrant.core.arrays import Array, Vector, beside, like, namespace, pick
+from calibrant.core.lazy import lazy
 from calibrant.core.parts.base import stored
 from calibrant.core.parts.costs import DenseCosts
 from calibrant.core.sparse import Sparse, transposed
@@ -73,21 +73,21 @@ class Hierarchy(ABC):
         """The number of nodes that are not classes."""
         return len(self.names) - int(self.levels.shape[1])
 
-    @cached_property
+    @lazy
     def depths(self) -> Vector:
         depths = np.zeros(len(self.names), np.intp)
         for depth in reversed(range(len(self.levels))):
             depths[self.levels[depth]] = depth
         return depths
 
-    @cached_property
+    @lazy
     def sizes(self) -> Vector:
         """The number of classes under each node."""
         sizes = np.bincount(self.levels.ravel(), minlength=len(self.names))
         sizes[self.groups :] = 1
         return sizes
 
-    @cached_property
+    @lazy
     def specificity(self) -> Vector:
         """f of each node; 0 at the root."""
         return (
@@ -125,7 +125,7 @@ class Tree(Hierarchy):
     parents: Vector
     """The parent of each node; the root is its own."""
 
-    @cached_property
+    @lazy
     def levels(self) -> Vector:
         """A class that lies above the deepest level stands for itself on the levels below it."""
         classes = np.arange(self.parents.max() + 1, len(self.parents))
@@ -140,19 +140,19 @@ class Tree(Hierarchy):
     def farthest(self) -> float:
         return float(self.specificity.max() - self.specificity[self.sizes == self.sizes[0]].max())
 
-    @cached_property
+    @lazy
     def _tiers(self) -> list[slice]:
         """The groups at each depth below the root."""
         ends = np.cumsum(np.bincount(self.depths[: self.groups])).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
 
-    @cached_property
+    @lazy
     def _children(self) -> list[Sparse]:
         """Sums over children, deepest first."""
         tiers = (np.flatnonzero(self.depths == depth) for depth in range(self.depths.max(), 0, -1))
         return [Sparse.of(self.parents[nodes], nodes) for nodes in tiers]
 
-    @cached_property
+    @lazy
     def _gains(self) -> Vector:
         """What each node adds to its parent's specificity, as a column."""
         return (self.specificity - self.specificity[self.parents]).astype(np.float32)[:, None]
@@ -173,7 +173,7 @@ class Tree(Hierarchy):
             sums[tier] += sums[parents[tier]]
         return sums[self.groups :].T
 
-    @cached_property
+    @lazy
     def _sure_above(self) -> Vector:
         """One half, and more for a class that is less specific than others."""
         own, gains = self.specificity[self.groups :], self._gains[self.groups :, 0]
@@ -206,12 +206,12 @@ class Latent(Hierarchy):
     def farthest(self) -> float:
         return float(self._table.matrix.max())
 
-    @cached_property
+    @lazy
     def _table(self) -> DenseCosts:
         classes = np.arange(self.levels.shape[1])
         return DenseCosts((), self.between(classes[:, None], classes).astype(np.float32))
 
-    @cached_property
+    @lazy
     def _members(self) -> Sparse:
         above = self.levels[:-1]
         return Sparse.of(above.ravel(), np.tile(self.levels[-1], len(above)))
