@@ -15,7 +15,6 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
-from starlette.requests import ClientDisconnect
 
 from calibrant import limits
 from calibrant.errors import InputError, UnsupportedFormatError
@@ -91,7 +90,7 @@ class _Spool:
             raise _bad_form(f"has two parts called {field!r}")
         count = len(self.parts) + 1
         limits.within(count, limits.PARTS, "parts", "the form", "Send one file, or one an array.")
-        self.parts[field] = Source(self._folder / str(count), name, suffixes)
+        self.parts[field] = Source(self._folder / str(count), name, suffixes, self._folder)
         self._file = self._files.enter_context(self.parts[field].path.open("wb"))
 
 
@@ -149,7 +148,7 @@ def _check_size(size: int, limit: int) -> None:
 async def received(request: Request, limit: int) -> AsyncIterator[dict[str, Source]]:
     """The parts of the body by field name. A body that is not a form is the part `file`."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
-    folder = tempfile.TemporaryDirectory(prefix="calibrant-upload-")
+    folder = tempfile.TemporaryDirectory(dir=request.app.state.store.scratch)
     try:
         with ExitStack() as files:
             spool = _Spool(Path(folder.name), files)
@@ -157,10 +156,6 @@ async def received(request: Request, limit: int) -> AsyncIterator[dict[str, Sour
                 await _pump(request, _writer(request, spool), limit)
             except FormParserError:
                 raise _bad_form("is malformed") from None
-            except ClientDisconnect:
-                raise InputError(
-                    "cut_short", "The upload was cut short.", "Send it again."
-                ) from None
         if not spool.is_whole or not spool.parts:
             raise _bad_form("is cut short" if spool.parts else "is empty")
         yield spool.parts

@@ -1,0 +1,199 @@
+"""Store, open, list and delete a model's datasets."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from calibrant.core.arrays import Vector
+from calibrant.core.labelled import Labelled
+from calibrant.core.outputs import UNLABELLED, Kind, Outputs
+from calibrant.core.problem import Facts
+from calibrant.errors import ConflictError, InputError, NotFoundError
+from calibrant.formats.datasets import Written, convert_dataset, map_dataset, write_dataset
+from calibrant.formats.frames import Contents
+from calibrant.formats.labels import LabelsAre
+from calibrant.formats.lazy import LazyArray
+from calibrant.formats.source import Source
+from calibrant.services import audit, models
+from calibrant.services.job_status import refuse_if_needed
+from calibrant.services.names import NAME, check_name
+from calibrant.services.paging import Page, Paging, paged
+from calibrant.storage.blobs import disk_errors
+from calibrant.storage.store import Store
+from calibrant.storage.tables.base import now
+from calibrant.storage.tables.models import Dataset, Model
+
+
+class DatasetRecord(BaseModel):
+    name: str
+    rows: int
+    labelled_rows: int
+    classes_seen: int = Field(description="How many classes have a labelled row.")
+    kind: Kind = Field(description="The array that logits come from.")
+    features: int | None = Field(description="The number of features a row, if there are any.")
+    floor: float = Field(description="What a probability of 0 is raised to.")
+    bytes: int
+    checksum: str = Field(description="Equal for datasets with equal contents.")
+    warnings: list[str]
+    created_at: datetime
+
+
+def upload(
+    store: Store,
+    model: str,
+    name: str,
+    parts: Mapping[str, Source],
+    kind: Kind | None = None,
+    labels_are: LabelsAre | None = None,
+    *,
+    replace: bool = False,
+) -> DatasetRecord:
+    def write(facts: Facts, file: IO[bytes]) -> Written:
+        return convert_dataset(parts, facts, file, kind, labels_are)
+
+    return _store(store, model, name, write, replace)
+
+
+def add(
+    store: Store, model: str, name: str, outputs: Outputs, labels: Vector | None = None
+) -> DatasetRecord:
+    """Store arrays that are in memory. `labels` are column indices, or UNLABELLED."""
+    arrays = {kind: LazyArray.of(array) for kind, array in outputs.arrays.items()}
+    contents = Contents(arrays, None if labels is None else LazyArray.of(labels))
+
+    def write(facts: Facts, file: IO[bytes]) -> Written:
+        return write_dataset(contents, facts, file, "indices")
+
+    return _store(store, model, name, write, replace=False)
+
+
+def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = True) -> Labelled:
+    """Memory-mapped, with its unlabelled rows left in. Features go through the model's head."""
+    _, facts = _facts(store, model)
+    row = _row(store, model, name)
+    with store.blobs.path(row.blob).open("rb") as file:
+        data = map_dataset(file, row.record["floor"]).labelled(facts)
+    if need_logits and data.outputs.kind == "features":
+        _check_head(facts, model, name, row.record["features"])
+    return data
+
+
+def get(store: Store, model: str, name: str) -> DatasetRecord:
+    return _describe(_row(store, model, name))
+
+
+def stored_file(store: Store, model: str, name: str) -> Path:
+    return store.blobs.path(_row(store, model, name).blob)
+
+
+def listing(store: Store, model: str, paging: Paging) -> Page[DatasetRecord]:
+    with store.reading() as db:
+        query = sa.select(Dataset).where(Dataset.model_id == models.find(db, model).id)
+        return paged(db, query, Dataset.name, paging, _describe)
+
+
+def delete(store: Store, model: str, name: str) -> None:
+    """Versions that were fitted on it hold all that they need to predict."""
+    with models.editing(store, model) as (db, current):
+        row = find(db, current, name)
+        refuse_if_needed(db, current, name)
+        db.delete(row)
+        audit.record(db, "dataset.delete", model, dataset=name)
+
+
+def find(db: Session, model: Model, name: str) -> Dataset:
+    if NAME.fullmatch(name) and (row := db.get(Dataset, (model.id, name))):
+        return row
+    raise NotFoundError(
+        code="dataset_not_found",
+        cause=f"The model {model.name!r} has no dataset {name[:140]!r}.",
+        remedy="Check the name, or upload it.",
+    )
+
+
+def _row(store: Store, model: str, name: str) -> Dataset:
+    with store.reading() as db:
+        return find(db, models.find(db, model), name)
+
+
+def _facts(store: Store, name: str) -> tuple[Model, Facts]:
+    model, found = models.load_resources(store, name, "head")
+    return model, Facts(tuple(model.classes), head=found.get("head"))
+
+
+def _store(
+    store: Store, model: str, name: str, write: Callable[[Facts, IO[bytes]], Written], replace: bool
+) -> DatasetRecord:
+    check_name("dataset", name)
+    owner, facts = _facts(store, model)
+    with disk_errors(), tempfile.TemporaryDirectory(dir=store.scratch) as folder:
+        path = Path(folder, "dataset")
+        with path.open("wb") as file:
+            record = _record(write(facts, file)) | {"bytes": file.tell()}
+        with store.blobs.adding(path) as blob, models.editing(store, owner) as (db, current):
+            new = Dataset(model_id=current.id, name=name, record=record, blob=blob, created_at=now())
+            return _describe(_commit(store, db, current, new, replace))
+
+
+def _commit(store: Store, db: Session, model: Model, new: Dataset, replace: bool) -> Dataset:
+    """The row that stands. The same contents again change nothing, so a retry is safe."""
+    old = db.get(Dataset, (model.id, new.name))
+    if old is not None and _checksum(old) == _checksum(new):
+        store.release_blob(db, new.blob)
+        return old
+    if old is not None and not replace:
+        raise ConflictError(
+            code="dataset_exists",
+            cause=f"The model {model.name!r} has a dataset {new.name!r}, with other contents.",
+            remedy="Choose another name, or pass replace=true to discard the old one.",
+        )
+    if old is not None:
+        refuse_if_needed(db, model, new.name)
+    audit.record(db, "dataset.replace" if old else "dataset.create", model.name, dataset=new.name)
+    return db.merge(new)
+
+
+def _record(written: Written) -> dict[str, object]:
+    known = written.labels[written.labels != UNLABELLED]
+    return {
+        "rows": len(written.labels),
+        "labelled_rows": len(known),
+        "classes_seen": int(np.count_nonzero(np.bincount(known))),
+        "kind": next(iter(written.shapes)),
+        "features": written.shapes["features"][1] if "features" in written.shapes else None,
+        "floor": written.floor,
+        "warnings": written.warnings,
+    }
+
+
+def _checksum(row: Dataset) -> str:
+    return row.blob.partition("-")[2]
+
+
+def _describe(row: Dataset) -> DatasetRecord:
+    return DatasetRecord(
+        name=row.name, checksum=_checksum(row), created_at=row.created_at, **row.record
+    )
+
+
+def _check_head(facts: Facts, model: str, name: str, width: int) -> None:
+    if facts.head is None:
+        raise InputError(
+            code="missing_head",
+            cause=f"The dataset {name!r} has only features, and {model!r} has no head.",
+            remedy=f"PUT /v1/models/{model}/head first, or upload logits too.",
+        )
+    if facts.head.width != width:
+        raise InputError(
+            code="wrong_width",
+            cause=f"The dataset {name!r} has {width} features a row, but the head of {model!r} "
+            f"reads {facts.head.width}.",
+            remedy="Store the head that goes with these features.",
+        )
