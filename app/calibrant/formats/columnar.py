@@ -42,7 +42,9 @@ def columnar_frame(source: Source, layouts: Layouts) -> Frame:
     def read() -> Iterator[Batch]:
         start = 0
         with source.parsing():
-            for batch in file.batches([name for each in (*outputs.values(), label) for name in each]):
+            for batch in file.batches(
+                [name for each in (*outputs.values(), label) for name in each]
+            ):
                 if len(batch):
                     matrices = {k: _matrix(k, batch.select(v), start) for k, v in outputs.items()}
                     yield matrices, _values(batch[label[0]]) if label else []
@@ -112,7 +114,9 @@ def _arrow(source: Source, limit: int) -> _File:
     for size in unpacked_sizes(data):
         total += size
         remedy = "Write smaller batches: feather.write_feather(table, path, chunksize=1000)."
-        limits.within(size, limits.BATCH_BYTES, "unpacked bytes", f"a batch of {source.name}", remedy)
+        limits.within(
+            size, limits.BATCH_BYTES, "unpacked bytes", f"a batch of {source.name}", remedy
+        )
         limits.within(total, limit, "unpacked bytes", source.name, "Send less.")
     is_file = data[: len(MAGIC)].to_pybytes() == MAGIC
     reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
@@ -121,7 +125,9 @@ def _arrow(source: Source, limit: int) -> _File:
         for whole in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             batch = whole.select(names)
             limits.within(len(batch), limits.ROWS, "rows", source.name, "Send a sample of them.")
-            batch.validate(full=True)  # Arrow trusts the offsets in a file unless it is told not to.
+            batch.validate(
+                full=True
+            )  # Arrow trusts the offsets in a file unless it is told not to.
             rows = min(_BATCH_ROWS, 1 + len(batch) * 4 * _BATCH_VALUES // max(1, batch.nbytes))
             yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 

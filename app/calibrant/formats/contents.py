@@ -32,7 +32,9 @@ def find_contents(
         cause = f"A dataset has no part called {listed(strays)}."
         remedy = "Send one `file`, or parts called logits, probabilities, features and labels."
         raise InputError("unknown_part", cause, remedy)
-    found = _in_file(parts["file"], Layouts(classes, kind), files) if "file" in parts else Contents()
+    found = (
+        _in_file(parts["file"], Layouts(classes, kind), files) if "file" in parts else Contents()
+    )
     for role in wanted(roles, kind):
         if role in found.outputs:
             raise _twice(role)

@@ -89,7 +89,9 @@ def _matrix(
             raise ragged(kind, number, len(row), len(rows[0]))
         if not set(map(type, row)) <= {int, float}:
             column = next(c for c, value in enumerate(row) if type(value) not in (int, float))
-            place = f"in column {column} of `{kind}`" if is_list else f"under {quoted(keys[column])}"
+            place = (
+                f"in column {column} of `{kind}`" if is_list else f"under {quoted(keys[column])}"
+            )
             found = "NaN, or no value," if row[column] is None else "something other than a number"
             cause = f"{row_name(number)} has {found} {place}."
             raise InputError("not_finite", cause, "Send a number there, or drop the row.")

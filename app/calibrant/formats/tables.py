@@ -59,7 +59,9 @@ class Table:
             place += f", column {quoted(title) if title else column + 1}"
         return f"{place} of {self.name}"
 
-    def numbers(self, columns: Sequence[int], *, whole: bool = False, mark: Mark | None = None) -> Vector:
+    def numbers(
+        self, columns: Sequence[int], *, whole: bool = False, mark: Mark | None = None
+    ) -> Vector:
         """These columns as float64 [rows, columns], with NaN where a value is absent.
 
         Where `whole` numbers are expected, 1,234 and 1.234 both mean over a thousand.

@@ -138,7 +138,9 @@ def _store(
         with path.open("wb") as file:
             record = _record(write(facts, file)) | {"bytes": file.tell()}
         with store.blobs.adding(path) as blob, models.editing(store, owner) as (db, current):
-            new = Dataset(model_id=current.id, name=name, record=record, blob=blob, created_at=now())
+            new = Dataset(
+                model_id=current.id, name=name, record=record, blob=blob, created_at=now()
+            )
             return _describe(_commit(store, db, current, new, replace))
 
 

@@ -15,7 +15,7 @@ from calibrant.services.datasets import DatasetRecord
 from calibrant.services.names import check_name
 from calibrant.services.paging import Page
 
-router = APIRouter(prefix="/v1/models/{model}/datasets", tags=["Datasets"])
+router = APIRouter(prefix="/v1/models/{model}/datasets", tags=["datasets"])
 
 DatasetName = Annotated[str, Path(description="The dataset's name.", examples=["val"])]
 
