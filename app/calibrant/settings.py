@@ -1,10 +1,13 @@
 """Every setting of the service. Each is also a `CALIBRANT_*` variable."""
 
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from calibrant.errors import InputError
 
 GIB = 2**30
 
@@ -28,14 +31,24 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     max_requests: int = Field(256, ge=1)
-    drain_seconds: float = Field(20, ge=0)
+    drain_seconds: float = Field(8, ge=0)
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     max_queued_jobs: int = Field(1000, ge=1)
-    worker_timeout_seconds: float = Field(15, ge=1)
+    worker_timeout_seconds: float = Field(10, ge=1)
+
+    traffic_retention_days: float = Field(7, ge=0)
+    traffic_window_seconds: int = Field(3600, ge=1)
+    traffic_sample_rows: int = Field(10_000, ge=1)
+    traffic_sample_mb: float = Field(8, gt=0)
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach the server."""
+        return is_loopback(self.host)
 
     @field_validator("data_dir")
     @classmethod
@@ -46,3 +59,23 @@ class Settings(BaseSettings):
     @classmethod
     def _comma_separated(cls, hosts: object) -> object:
         return hosts.lower().replace(",", " ").split() if isinstance(hosts, str) else hosts
+
+
+def read_settings(**given: Any) -> Settings:
+    """The environment's settings, overridden by those of `given` that are not None."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            code="bad_setting",
+            cause=f"CALIBRANT_{str(first['loc'][0]).upper()} is not valid: {first['msg']}.",
+            remedy="Correct the variable, or the option of the same name.",
+        ) from None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

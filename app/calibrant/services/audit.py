@@ -8,15 +8,13 @@ import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy.orm import Session
 
+from calibrant.logs import request_id
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.store import Store
 from calibrant.storage.tables.access import AuditEntry
 
 actor: ContextVar[str] = ContextVar("actor", default="local")
 """The name of the key behind the current request or job."""
-
-request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
-"""The id of the current request or job."""
 
 
 class AuditRecord(BaseModel):

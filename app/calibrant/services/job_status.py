@@ -23,6 +23,10 @@ STATUS = sa.func.coalesce(
 ACTIVE = Job.outcome.is_(None) & workflows.c.status.in_(("ENQUEUED", "PENDING"))
 
 
+def held_by(worker_id: object) -> sa.ColumnElement[bool]:
+    return ACTIVE & (workflows.c.status == "PENDING") & (workflows.c.executor_id == worker_id)
+
+
 def select_jobs(*columns: Any) -> sa.Select[Any]:
     """A query over jobs that may use `STATUS`, `ACTIVE` and the columns of `workflows`."""
     joined = sa.outerjoin(Job, workflows, workflows.c.workflow_uuid == Job.id)

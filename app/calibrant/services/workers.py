@@ -7,9 +7,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from calibrant.services.job_status import ACTIVE, select_jobs
+from calibrant.services.job_status import held_by, select_jobs
 from calibrant.services.paging import Page, Paging, paged
-from calibrant.storage.database import clock
+from calibrant.storage import queue
+from calibrant.storage.database import clock, database_errors
 from calibrant.storage.queue import workflows
 from calibrant.storage.store import Store
 from calibrant.storage.tables.jobs import Heartbeat, Job
@@ -27,13 +28,13 @@ def alive(db: Session) -> sa.ColumnElement[bool]:
     return Heartbeat.expires > clock(db)
 
 
-def beat(store: Store, worker_id: str, device: str, pid: int | None = None) -> None:
+def beat(store: Store, worker_id: str, device: str) -> None:
     with store.writing() as db:
         db.merge(
             Heartbeat(
                 worker_id=worker_id,
                 host=socket.gethostname(),
-                pid=pid or os.getpid(),
+                pid=os.getpid(),
                 device=device,
                 expires=db.scalar(sa.select(clock(db) + store.settings.worker_timeout_seconds)),
             )
@@ -43,6 +44,15 @@ def beat(store: Store, worker_id: str, device: str, pid: int | None = None) -> N
 def sign_off(store: Store, worker_id: str) -> None:
     with store.writing() as db:
         db.execute(sa.delete(Heartbeat).where(Heartbeat.worker_id == worker_id))
+
+
+def hand_back(store: Store, worker_id: str) -> None:
+    """Queue a worker's unfinished jobs again, as if they had never run."""
+    with store.reading() as db:
+        held = db.scalars(select_jobs(Job.id).where(held_by(worker_id))).all()
+    with database_errors():
+        for job_id in held:
+            queue.client(store.writer).resume_workflow(job_id, queue_name=queue.QUEUE)
 
 
 def dead_with_jobs(store: Store) -> list[str]:
@@ -55,9 +65,7 @@ def dead_with_jobs(store: Store) -> list[str]:
 
 
 def listing(store: Store, paging: Paging) -> Page[WorkerRecord]:
-    running = select_jobs(sa.func.min(Job.id)).where(
-        ACTIVE, workflows.c.status == "PENDING", workflows.c.executor_id == Heartbeat.worker_id
-    )
+    running = select_jobs(sa.func.min(Job.id)).where(held_by(Heartbeat.worker_id))
     with store.reading() as db:
         query = sa.select(Heartbeat, running.scalar_subquery()).where(alive(db))
         return paged(db, query, Heartbeat.worker_id, paging, _describe)

@@ -1,0 +1,99 @@
+"""Put the API together: the edge, then the guard, then the routes."""
+
+import pkgutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.routing import APIRoute, iter_route_contexts
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from calibrant import __version__
+from calibrant.api import routes
+from calibrant.api.access import authorise, is_open, needs
+from calibrant.api.background import repeating
+from calibrant.api.edge import Edge
+from calibrant.api.errors import handle_errors
+from calibrant.api.guard import REFRESH_SECONDS, Guard, Keyring
+from calibrant.api.openapi import complete
+from calibrant.storage.store import Store
+
+FORM = "application/x-www-form-urlencoded"
+
+JSON_BYTES = 4 * 2**20
+"""The limit on a body that is parsed whole into a schema. Uploads and predictions have theirs."""
+
+
+def create_app(store: Store) -> ASGIApp:
+    keyring = Keyring(store)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        state: dict[str, Any] = {}
+        async with repeating(keyring.refresh, REFRESH_SECONDS), AsyncExitStack() as stack:
+            for begin in _exported("lifespan"):
+                state.update(await stack.enter_async_context(begin(store)) or {})
+            yield state
+
+    api = create_api(lifespan)
+    api.state.store = store
+    app: ASGIApp = _untyped_bodies_as_json(api)
+    for wrap in _exported("middleware"):
+        app = wrap(app, store)
+    open_paths = [route.path_regex for route in iter_route_contexts(api.routes) if is_open(route)]
+    return Edge(Guard(app, store.settings, keyring, open_paths), store.settings.max_requests)
+
+
+def create_api(lifespan: Any = None) -> FastAPI:
+    """The routes alone. They can be listed and described without a store."""
+    api = FastAPI(
+        title="Calibrant",
+        summary="Make a deployed classifier better without retraining it.",
+        version=__version__,
+        lifespan=lifespan,
+        dependencies=[Depends(authorise)],
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    handle_errors(api)
+    for router in _exported("router"):
+        _limit_parsed_bodies(router)
+        api.include_router(router)
+
+    @api.get("/openapi.json", include_in_schema=False, openapi_extra=needs("any"))
+    def document() -> dict[str, Any]:
+        return complete(api.openapi())
+
+    return api
+
+
+def _exported(name: str) -> list[Any]:
+    modules: list[ModuleType] = [
+        import_module(module.name)
+        for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
+    ]
+    return [getattr(module, name) for module in modules if hasattr(module, name)]
+
+
+def _limit_parsed_bodies(router: APIRouter) -> None:
+    for route in router.routes:
+        if isinstance(route, APIRoute) and route.body_field and route.max_body_size is None:
+            route.max_body_size = JSON_BYTES
+
+
+def _untyped_bodies_as_json(app: ASGIApp) -> ASGIApp:
+    """`curl -d '{...}'` calls its body a form. No route takes one, and the guard stops pages."""
+
+    async def relabel(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            headers = MutableHeaders(scope=scope)
+            if headers.get("content-type", FORM) == FORM:
+                headers["content-type"] = "application/json"
+        await app(scope, receive, send)
+
+    return relabel

@@ -1,0 +1,1 @@
+"""Start the API and the workers as processes, and keep them running."""

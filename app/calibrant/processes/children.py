@@ -1,0 +1,85 @@
+"""Child processes that are restarted when they die, and that never outlive their parent."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from pkgutil import resolve_name
+
+from calibrant.errors import CalibrantError
+from calibrant.logs import configure_logging
+from calibrant.settings import Settings
+
+log = logging.getLogger(__name__)
+
+STEADY_SECONDS = 10
+"""A child that dies sooner than this waits longer, each time, before it is restarted."""
+
+
+class Child:
+    """Runs `target`, given as `module:function` so that the parent need not import it."""
+
+    def __init__(self, name: str, target: str, settings: Settings, *arguments: object) -> None:
+        self._name = name
+        self._arguments = (target, settings, *arguments)
+        self._patience = settings.drain_seconds + 5
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()
+        self._process = self._start()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    def stop(self) -> None:
+        """Ask it to finish what it has in hand, and not to come back."""
+        with self._lock:
+            if not self._stopping.is_set():
+                self._stopping.set()
+                self._process.terminate()
+
+    def join(self) -> None:
+        self.stop()
+        self._keeper.join(self._patience)
+        self._process.kill()
+        self._keeper.join()
+
+    def _start(self) -> multiprocessing.process.BaseProcess:
+        process = multiprocessing.get_context("spawn").Process(target=_run, args=self._arguments)
+        process.start()
+        return process
+
+    def _keep(self) -> None:
+        pause = 0.0
+        while True:
+            started = time.monotonic()
+            self._process.join()
+            steady = time.monotonic() - started > STEADY_SECONDS
+            pause = 0.1 if steady else min(max(2 * pause, 0.1), STEADY_SECONDS)
+            if self._stopping.wait(pause):
+                return
+            log.error("The %s ended with status %s; restarting it", self._name, self._process.exitcode)
+            with self._lock:
+                if self._stopping.is_set():
+                    return
+                self._process = self._start()
+
+
+def _run(target: str, settings: Settings, *arguments: object) -> None:
+    # Ctrl-C reaches the whole group; the parent decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    configure_logging(settings)
+    try:
+        resolve_name(target)(settings, *arguments)
+    except Exception as error:
+        log.error("%s", error, exc_info=not isinstance(error, CalibrantError))
+        os._exit(1)
+
+
+def _die_with_parent() -> None:
+    """The parent holds one end of a pipe, which the kernel closes however the parent ends."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

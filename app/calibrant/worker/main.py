@@ -1,0 +1,107 @@
+"""A worker: DBOS hands it jobs, and threads beside that keep the queue honest."""
+
+import logging
+import os
+import pkgutil
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+
+from dbos import DBOS, DBOSPortableJSONSerializer
+
+from calibrant.errors import UnavailableError
+from calibrant.services import workers
+from calibrant.settings import Settings
+from calibrant.storage import queue
+from calibrant.storage.store import Store
+from calibrant.worker import jobs
+from calibrant.worker.pulse import Pulse
+from calibrant.worker.runner import Runner
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 0.2
+
+
+def work(settings: Settings, worker_id: str) -> None:
+    """Run jobs until SIGTERM. A process that reuses a dead one's id takes over its job at once."""
+    if os.name == "posix":
+        os.nice(5)  # Predictions on the same machine come before fits.
+    store = Store(settings)
+    pulse = Pulse(store, worker_id)
+    _repeat(pulse.beat, pulse.interval)
+    pulse.device = _device(settings.device)
+    kinds = {
+        module.name: import_module(f"{jobs.__name__}.{module.name}").run
+        for module in pkgutil.iter_modules(jobs.__path__)
+    }
+    runner = Runner(store, worker_id, pulse.device, kinds)
+
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    pulse.beat()
+    _launch(store, runner)
+    _repeat(runner.report, REPORT_SECONDS)
+    _repeat(pulse.rescue, pulse.interval, until=stop)
+    log.info("Worker %s is ready, on %s", worker_id, pulse.device)
+    stop.wait()
+    _drain(store, runner, pulse)
+
+
+def _device(asked: str) -> str:
+    if asked == "cpu":
+        return asked
+    from calibrant.training.devices import resolve_device
+
+    return resolve_device(asked)
+
+
+def _launch(store: Store, runner: Runner) -> None:
+    DBOS(
+        config={
+            "name": queue.APPLICATION,
+            "application_version": queue.APPLICATION_VERSION,
+            "executor_id": runner.worker_id,
+            "system_database_url": store.engine.url.render_as_string(hide_password=False),
+            "sys_db_pool_size": 5,
+            "serializer": DBOSPortableJSONSerializer(),
+            "run_migrations": False,
+            "enable_otlp": False,
+            "log_level": "WARNING",
+        }
+    )
+
+    @DBOS.workflow(name=queue.WORKFLOW, max_recovery_attempts=queue.MOST_RUNS - 1)
+    def run_job(job_id: str) -> None:
+        runner.run(job_id)
+
+    DBOS.launch()
+    DBOS.register_queue(queue.QUEUE, worker_concurrency=1, polling_interval_sec=0.1)
+
+
+def _drain(store: Store, runner: Runner, pulse: Pulse) -> None:
+    """Let the current job finish if it is quick; otherwise queue it again, with no run used up."""
+    DBOS.destroy(workflow_completion_timeout_sec=int(store.settings.drain_seconds))
+    with suppress(UnavailableError):
+        workers.hand_back(store, runner.worker_id)
+        pulse.stop()
+    log.info("Worker %s has stopped", runner.worker_id)
+    store.close()
+    os._exit(0)  # An unfinished job's thread would otherwise keep the process, and its GPU.
+
+
+def _repeat(work: Callable[[], object], seconds: float, until: threading.Event | None = None) -> None:
+    def loop() -> None:
+        while not (until and until.is_set()):
+            try:
+                work()
+            except UnavailableError as error:
+                log.debug("Background work is waiting: %s", error)
+            except Exception:
+                log.exception("Background work failed")
+            time.sleep(seconds)
+
+    threading.Thread(target=loop, daemon=True).start()

@@ -1,0 +1,126 @@
+"""Run one job at a time, and keep its row up to date."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from calibrant.errors import CalibrantError, UnavailableError
+from calibrant.logs import request_id
+from calibrant.services import audit
+from calibrant.services.job_status import held_by, select_jobs
+from calibrant.storage.queue import workflows
+from calibrant.storage.store import Store
+from calibrant.storage.tables.base import now
+from calibrant.storage.tables.jobs import Job
+from calibrant.storage.tables.models import Model
+from calibrant.worker.running import RunningJob, Stopped
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+STORAGE_TRIES = 30
+
+UNEXPECTED = CalibrantError(
+    code="internal_error",
+    cause="The job failed in a way that the worker did not expect.",
+    remedy="The worker's log has the details, under this job's id.",
+)
+
+
+class Runner:
+    def __init__(
+        self,
+        store: Store,
+        worker_id: str,
+        device: str,
+        kinds: Mapping[str, Callable[[RunningJob], None]],
+    ) -> None:
+        self.store = store
+        self.worker_id = worker_id
+        self.device = device
+        self.kinds = kinds
+        self.current: RunningJob | None = None
+        # DBOS may start the next job while a cancelled one has yet to notice.
+        self._turn = threading.Lock()
+
+    def run(self, job_id: str) -> None:
+        """Take a job to its end. An outage of a store is waited out, and uses up no run."""
+        request_id.set(job_id)
+        storage_tries = 0
+        with self._turn:
+            while True:
+                try:
+                    try:
+                        return self._attempt(job_id)
+                    except Exception as error:
+                        code = error.code if isinstance(error, UnavailableError) else None
+                        storage_tries += code == "storage_unavailable"
+                        if code == "database_unavailable" or (
+                            code == "storage_unavailable" and storage_tries < STORAGE_TRIES
+                        ):
+                            raise
+                        return self._fail(job_id, error)
+                except UnavailableError as error:
+                    log.warning("The job is waiting: %s", error.cause)
+                    time.sleep(RETRY_SECONDS)
+
+    def report(self) -> None:
+        """Store the current job's progress, and stop it if it is no longer this worker's."""
+        if (job := self.current) is None:
+            return
+        with self.store.reading() as db:
+            ours = self._ours(job.id, Job.progress).where(workflows.c.recovery_attempts == job.run)
+            stored = db.scalar(ours)
+        if stored is None:
+            job.stopped = True
+        elif job.done > stored:
+            self._update(job.id, progress=job.done)
+
+    def _attempt(self, job_id: str) -> None:
+        with self.store.reading() as db:
+            ours = self._ours(job_id, Job, Model, workflows.c.recovery_attempts)
+            found = db.execute(ours.join(Model, Model.id == Job.model_id)).first()
+        if found is None:
+            return
+        row, model, run = found
+        audit.actor.set(row.actor)
+        self._update(job_id, started_at=now(), progress=0.0)
+        log.info("Run %d of a %s job for %s began", run, row.kind, model.name)
+        self.current = RunningJob(self.store, job_id, model, row.request, self.device, run)
+        try:
+            self.kinds[row.kind](self.current)
+            log.info("The job succeeded")
+        except Stopped:
+            log.info("The job was cancelled, or passed to another worker")
+        finally:
+            self.current = None
+
+    def _fail(self, job_id: str, error: Exception) -> None:
+        if _is_out_of_memory(error):
+            # As if the kernel had killed it: a fresh process, or a larger worker, gets a turn.
+            log.error("The job ran out of memory, so this worker restarts", exc_info=error)
+            os._exit(1)
+        known = error if isinstance(error, CalibrantError) else UNEXPECTED
+        log.error("The job failed: %s", error, exc_info=error if known is UNEXPECTED else None)
+        problem = {"code": known.code, "detail": str(known)}
+        self._update(job_id, outcome="failed", error=problem, finished_at=now())
+
+    def _ours(self, job_id: str, *columns: object) -> sa.Select[Any]:
+        return select_jobs(*columns).where(Job.id == job_id, held_by(self.worker_id))
+
+    def _update(self, job_id: str, **values: object) -> None:
+        with self.store.writing() as db:
+            db.execute(sa.update(Job).where(Job.id == job_id, Job.outcome.is_(None)).values(values))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Torch raises a RuntimeError, in different words for each device."""
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    )
