@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from calibrant import limits
 from calibrant.errors import InputError
-
-GIB = 2**30
 
 
 class Settings(BaseSettings):
@@ -22,7 +21,7 @@ class Settings(BaseSettings):
     data_dir: Path = Path("calibrant-data")
     database_url: SecretStr | None = None
     storage_url: str | None = None
-    blob_cache_bytes: int = Field(20 * GIB, ge=0)
+    blob_cache_bytes: int = Field(20 * limits.GIB, ge=0)
     orphan_seconds: float = Field(3600, ge=60)
 
     host: str = "127.0.0.1"
@@ -34,7 +33,7 @@ class Settings(BaseSettings):
     drain_seconds: float = Field(8, ge=0)
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    max_queued_jobs: int = Field(1000, ge=1)
+    max_queued_jobs: int = Field(limits.QUEUED_JOBS, ge=1)
     worker_timeout_seconds: float = Field(10, ge=1)
 
     traffic_retention_days: float = Field(7, ge=0)

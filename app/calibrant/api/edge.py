@@ -49,7 +49,11 @@ class Edge:
             await send(message)
 
         lane = (
-            "predictions" if path.endswith(PREDICTIONS) else "probes" if path in PROBES else "requests"
+            "predictions"
+            if path.endswith(PREDICTIONS)
+            else "probes"
+            if path in PROBES
+            else "requests"
         )
         self.in_hand[lane] += 1
         try:

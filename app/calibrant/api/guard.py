@@ -48,7 +48,11 @@ class Guard:
     """Leaves the caller in `scope["caller"]`: None, on an open route, if there is no valid key."""
 
     def __init__(
-        self, app: ASGIApp, settings: Settings, keyring: Keyring, open_paths: Sequence[re.Pattern[str]]
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        keyring: Keyring,
+        open_paths: Sequence[re.Pattern[str]],
     ) -> None:
         self.app = app
         self.settings = settings

@@ -58,7 +58,9 @@ class Child:
             pause = 0.1 if steady else min(max(2 * pause, 0.1), STEADY_SECONDS)
             if self._stopping.wait(pause):
                 return
-            log.error("The %s ended with status %s; restarting it", self._name, self._process.exitcode)
+            log.error(
+                "The %s ended with status %s; restarting it", self._name, self._process.exitcode
+            )
             with self._lock:
                 if self._stopping.is_set():
                     return

@@ -114,13 +114,16 @@ def cancel(store: Store, job_id: str) -> JobRecord:
     with store.writing() as db:
         job = db.get(Job, job_id, with_for_update=True)
         record = _record(db, job_id)
-        if job is not None and record.status in ("queued", "running"):
-            job.outcome, job.finished_at = "cancelled", now()
-            audit.record(db, "job.cancel", record.model, job=job_id)
-            record = _record(db, job_id)
-    with database_errors():
-        queue.client(store.writer).cancel_workflow(job_id)
-    return record
+        if job is None or record.status not in ("queued", "running"):
+            return record
+        job.outcome, job.finished_at = "cancelled", now()
+        audit.record(db, "job.cancel", record.model, job=job_id)
+        cancelled = _record(db, job_id)
+    # A running job keeps its worker's place in DBOS until it has noticed, and stopped.
+    if record.status == "queued":
+        with database_errors():
+            queue.client(store.writer).cancel_workflow(job_id)
+    return cancelled
 
 
 def delete(store: Store, job_id: str) -> None:

@@ -93,7 +93,9 @@ def _drain(store: Store, runner: Runner, pulse: Pulse) -> None:
     os._exit(0)  # An unfinished job's thread would otherwise keep the process, and its GPU.
 
 
-def _repeat(work: Callable[[], object], seconds: float, until: threading.Event | None = None) -> None:
+def _repeat(
+    work: Callable[[], object], seconds: float, until: threading.Event | None = None
+) -> None:
     def loop() -> None:
         while not (until and until.is_set()):
             try:

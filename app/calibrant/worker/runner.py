@@ -45,7 +45,7 @@ class Runner:
         self.device = device
         self.kinds = kinds
         self.current: RunningJob | None = None
-        # DBOS may start the next job while a cancelled one has yet to notice.
+        # DBOS may start the next job while one that has passed elsewhere has yet to notice.
         self._turn = threading.Lock()
 
     def run(self, job_id: str) -> None:

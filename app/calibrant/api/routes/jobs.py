@@ -16,7 +16,9 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 READ = needs("read", any_model=True)
 WRITE = needs("write", any_model=True)
 
-JobId = Annotated[str, Path(description="The `id` of the job.", examples=["06640f0e841cecc2d6701849"])]
+JobId = Annotated[
+    str, Path(description="The `id` of the job.", examples=["06640f0e841cecc2d6701849"])
+]
 
 
 @router.get("", summary="List jobs, the newest first", openapi_extra=READ)
@@ -47,7 +49,9 @@ def cancel_job(store: StoreDep, caller: CallerDep, job: JobId) -> JobRecord:
     return jobs.cancel(store, job)
 
 
-@router.delete("/{job}", summary="Delete a job that has ended", status_code=204, openapi_extra=WRITE)
+@router.delete(
+    "/{job}", summary="Delete a job that has ended", status_code=204, openapi_extra=WRITE
+)
 def delete_job(store: StoreDep, caller: CallerDep, job: JobId) -> None:
     """A version that it made stays; a file that it made goes."""
     caller.require("write", jobs.get(store, job).model)

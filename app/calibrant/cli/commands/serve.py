@@ -34,7 +34,9 @@ def serve(
     from calibrant.processes.serve import serve
     from calibrant.settings import read_settings
 
-    settings = read_settings(host=host, port=port, data_dir=data_dir, workers=workers, device=device)
+    settings = read_settings(
+        host=host, port=port, data_dir=data_dir, workers=workers, device=device
+    )
     serve(settings, worker=worker)
 
 

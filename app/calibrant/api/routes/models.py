@@ -1,0 +1,84 @@
+"""Models and their training counts."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from calibrant.api.access import needs
+from calibrant.api.dependencies import CallerDep, ModelName, PagingDep, StoreDep
+from calibrant.api.uploads import UploadedFile, upload_body
+from calibrant.core.parts.counts import Counts
+from calibrant.formats.classes import read_classes, read_counts
+from calibrant.services import models, registry
+from calibrant.services.paging import Page
+from calibrant.services.registry import ModelRecord, ModelSummary
+
+router = APIRouter(prefix="/v1/models", tags=["models"])
+
+
+class ModelBody(BaseModel):
+    classes: list[str] = Field(min_length=2, description="In the order of the model's outputs.")
+    counts: list[int] | None = Field(None, description="Training examples of each class.")
+
+
+class CountsBody(BaseModel):
+    counts: list[int] | dict[str, int] = Field(description="In class order, or by class name.")
+
+
+class CountsRecord(BaseModel):
+    classes: list[str]
+    counts: list[int]
+
+
+@router.get("", summary="List models", openapi_extra=needs("read", any_model=True))
+def list_models(store: StoreDep, caller: CallerDep, paging: PagingDep) -> Page[ModelSummary]:
+    return registry.listing(store, paging, caller.models)
+
+
+@router.put(
+    "/{model}",
+    summary="Register a model",
+    openapi_extra=upload_body(
+        ModelBody, {"classes": ["cat", "dog", "bird"], "counts": [900, 90, 10]}
+    ),
+)
+def put_model(store: StoreDep, model: ModelName, source: UploadedFile) -> ModelRecord:
+    """Sent again with the same classes it keeps everything, and replaces the counts if it has any.
+    Other classes are refused once the model holds more than counts.
+    """
+    registry.register(store, model, *read_classes(source))
+    return registry.describe(store, model)
+
+
+@router.get("/{model}", summary="Get a model")
+def get_model(store: StoreDep, model: ModelName) -> ModelRecord:
+    return registry.describe(store, model)
+
+
+@router.delete("/{model}", summary="Delete a model and everything under it", status_code=204)
+def delete_model(store: StoreDep, model: ModelName) -> None:
+    """Refused while one of its jobs is queued or running."""
+    registry.delete(store, model)
+
+
+@router.put(
+    "/{model}/counts",
+    summary="Store the training counts",
+    openapi_extra=upload_body(CountsBody, {"counts": [900, 90, 10]}),
+)
+def put_counts(store: StoreDep, model: ModelName, source: UploadedFile) -> CountsRecord:
+    """Versions keep the counts that they were fitted with."""
+    row = models.get(store, model)
+    counts = read_counts(source, row.classes)
+    models.put_resource(store, row, "counts", Counts(counts))
+    return CountsRecord(classes=row.classes, counts=counts.tolist())
+
+
+@router.get("/{model}/counts", summary="Get the training counts")
+def get_counts(store: StoreDep, model: ModelName) -> CountsRecord:
+    counts = models.get_resource(store, model, "counts")
+    return CountsRecord(classes=models.get(store, model).classes, counts=counts.values.tolist())
+
+
+@router.delete("/{model}/counts", summary="Delete the training counts", status_code=204)
+def delete_counts(store: StoreDep, model: ModelName) -> None:
+    models.delete_resource(store, model, "counts")

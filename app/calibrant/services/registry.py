@@ -1,0 +1,133 @@
+"""Register, describe, list and delete models."""
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from calibrant.core.arrays import Vector
+from calibrant.core.parts.counts import Counts
+from calibrant.errors import ConflictError
+from calibrant.formats import parts
+from calibrant.services import audit, models
+from calibrant.services.job_status import refuse_if_needed
+from calibrant.services.names import check_name
+from calibrant.services.paging import Page, Paging, paged
+from calibrant.storage.store import Store
+from calibrant.storage.tables.base import blob_columns
+from calibrant.storage.tables.models import Dataset, Model, Resource, Version
+
+
+class ModelSummary(BaseModel):
+    name: str
+    class_count: int
+    live_version: int = Field(description="The version that answers; 0 is the raw model.")
+    resources: list[str] = Field(description="Which of counts, hierarchy, costs and head it has.")
+    dataset_count: int
+    version_count: int = Field(description="Not counting version 0.")
+    created_at: datetime
+
+
+class ModelRecord(ModelSummary):
+    classes: list[str]
+    counts: list[int] | None
+
+
+def register(
+    store: Store, name: str, classes: Sequence[str], counts: Vector | None = None
+) -> Model:
+    """Create a model, or confirm it. Its classes may change only while nothing rests on them."""
+    check_name("model", name)
+    adding = nullcontext() if counts is None else store.blobs.adding(parts.dump(Counts(counts)))
+    with adding as blob:
+        try:
+            return _register(store, name, list(classes), blob)
+        except sa.exc.IntegrityError:  # Another request created it first.
+            return _register(store, name, list(classes), blob)
+
+
+def describe(store: Store, name: str) -> ModelRecord:
+    model, found = models.load_resources(store, name, "counts")
+    counts = found["counts"].values.tolist() if found else None
+    with store.reading() as db:
+        return ModelRecord(**dict(_summary(db, model)), classes=model.classes, counts=counts)
+
+
+def listing(store: Store, paging: Paging, names: Collection[str] | None) -> Page[ModelSummary]:
+    """The named models, or all, by name."""
+    query = sa.select(Model) if names is None else sa.select(Model).where(Model.name.in_(names))
+    with store.reading() as db:
+        return paged(db, query, Model.name, paging, lambda model: _summary(db, model))
+
+
+def delete(store: Store, name: str) -> None:
+    """Delete a model and everything under it."""
+    with models.editing(store, name) as (db, model):
+        summary = _summary(db, model)
+        _remove(store, db, model)
+        audit.record(
+            db, "model.delete", name, datasets=summary.dataset_count, versions=summary.version_count
+        )
+
+
+def _register(store: Store, name: str, classes: list[str], counts: str | None) -> Model:
+    with store.writing() as db:
+        model = db.scalar(sa.select(Model).where(Model.name == name).with_for_update())
+        if model is None or model.classes != classes:
+            audit.record(db, "model.replace" if model else "model.create", name)
+            if model is not None:
+                _refuse_if_built_on(_summary(db, model), model.classes, classes)
+                _remove(store, db, model)
+            db.add(model := Model(name=name, classes=classes))
+            db.flush()
+        if counts is not None:
+            models.set_resource(db, model, "counts", counts)
+        models.announce(store, db, model)
+    return model
+
+
+def _refuse_if_built_on(model: ModelSummary, old: list[str], new: list[str]) -> None:
+    held = [kind for kind in model.resources if kind != "counts"]
+    held += ["datasets"] * bool(model.dataset_count) + ["versions"] * bool(model.version_count)
+    if not held:
+        return
+    if len(old) == len(new):
+        at = next(i for i in range(len(old)) if old[i] != new[i])
+        difference = f"class {at} is {old[at]!r}, not {new[at]!r}"
+    else:
+        difference = f"it has {len(old)} classes, not {len(new)}"
+    raise ConflictError(
+        code="classes_in_use",
+        cause=f"The model {model.name!r} exists with other classes ({difference}), which are used "
+        f"by its {', '.join(held)}.",
+        remedy="Register the new classes under another name, or delete the model first.",
+    )
+
+
+def _remove(store: Store, db: Session, model: Model) -> None:
+    refuse_if_needed(db, model)
+    for column in blob_columns():
+        owned = column.table.c.model_id == model.id
+        for key in filter(None, db.scalars(sa.select(column).where(owned))):
+            store.release_blob(db, key)
+    db.delete(model)
+    db.flush()
+
+
+def _summary(db: Session, model: Model) -> ModelSummary:
+    def count(table: Any) -> int:
+        return db.scalar(sa.select(sa.func.count()).where(table.model_id == model.id)) or 0
+
+    return ModelSummary(
+        name=model.name,
+        class_count=len(model.classes),
+        live_version=model.live_version,
+        resources=sorted(db.scalars(sa.select(Resource.kind).where(Resource.model_id == model.id))),
+        dataset_count=count(Dataset),
+        version_count=count(Version),
+        created_at=model.created_at,
+    )
