@@ -14,6 +14,7 @@ from calibrant.core.labelled import Labelled
 from calibrant.core.methods import METHODS
 from calibrant.core.mix import observed_mix, row_weights
 from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.intake import Intake
 from calibrant.core.problem import Facts, Fit, Fitted, Fold, Method, Problem
 from calibrant.core.reports.figures import Figures, changes, figures
 from calibrant.core.request import FitRequest
@@ -32,6 +33,7 @@ class Metrics(Figures):
     rows: int
     raw: Figures
     change: dict[str, Interval]
+    out_of_fold: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,8 @@ class Outcome:
     """An adjuster, and the evidence for it."""
 
     adjuster: Adjuster
+    request: FitRequest
+    device: str
     problem: Problem
     fitted: Fitted
     metrics: Metrics
@@ -47,6 +51,25 @@ class Outcome:
     held_out: HeldOut
     scores: Scores
     """The held-out rows' scores."""
+
+    def record(self) -> dict[str, Any]:
+        """What a version says of itself, as JSON."""
+        request, details = self.request, dict(self.fitted.details)
+        prior = request.prior or ("validation" if self.problem.mix is None else "balanced")
+        return {
+            "method": request.method,
+            "objective": self.problem.objective,
+            "params": dict(self.fitted.params),
+            "metrics": asdict(self.metrics),
+            "warnings": list(self.warnings),
+            "device": self.device,
+            "prior": prior if isinstance(prior, str) else "explicit",
+            "coverage": request.coverage,
+            "target_accuracy": request.target_accuracy,
+            "curve": details.pop("curve", None),
+            "leaderboard": details.pop("leaderboard", None),
+            "details": details,
+        }
 
 
 def method_named(name: str) -> Method:
@@ -83,7 +106,7 @@ def fit(
 
     held_out = HeldOut.of(folds, data, problem)
     scores = held_out.scores()
-    raw = held_out.under(Adjuster(facts.classes, data.intake)).scores()
+    raw = held_out.under(Adjuster(facts.classes, Intake(head=data.intake.head))).scores()
     metrics = Metrics(
         **asdict(figures(scores, facts, problem.mix)),
         rows=len(scores.labels),
@@ -102,6 +125,8 @@ def fit(
     extras = {name: extra for name, build in BUILDERS.items() if (extra := build(evidence))}
     return Outcome(
         adjuster=replace(adjuster, extras=extras),
+        request=request,
+        device=str(data.backend.device),
         problem=problem,
         fitted=replace(fitted, folds=folds),
         metrics=metrics,

@@ -37,3 +37,9 @@ def wilson(hits: Vector, trials: Vector) -> tuple[Vector, Vector]:
     spread = hits * (trials - hits) / np.maximum(trials, 1) + Z95**2 / 4
     half = Z95 * np.sqrt(spread) / (trials + Z95**2)
     return np.maximum(middle - half, 0), np.minimum(middle + half, 1)
+
+
+def proportion(flags: Vector) -> Interval:
+    """The share of `flags` that are set, with Wilson's interval."""
+    low, high = wilson(flags.sum(keepdims=True), np.array([len(flags)]))
+    return Interval(float(flags.mean()), float(low[0]), float(high[0]))

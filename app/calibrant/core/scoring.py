@@ -32,9 +32,11 @@ def measure(
 
 
 def _brier(scored: Scored, labels: Array) -> Array:
+    """Squared error summed over the classes; halved for two classes, as is the custom."""
     xp = namespace(labels)
     squares = xp.einsum("nk,nk->n", scored.odds, scored.odds) / scored.total[:, 0] ** 2
-    return squares - 2 * xp.exp(scored.log_probability(labels)) + 1
+    error = squares - 2 * xp.exp(scored.log_probability(labels)) + 1
+    return error / 2 if scored.odds.shape[1] == 2 else error
 
 
 _BASICS: dict[str, Measure] = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from calibrant.core.arrays import Vector
-from calibrant.core.intervals import Interval, mean_interval
+from calibrant.core.intervals import Interval, mean_interval, proportion
 from calibrant.core.mix import balanced, row_weights
 from calibrant.core.problem import Facts
 from calibrant.core.reports.calibration import ece
@@ -30,6 +30,16 @@ def figures(scores: Scores, facts: Facts, mix: Vector | None = None) -> Figures:
     return Figures(**means, ece=ece(scores.confidence, scores.correct, weights))
 
 
+def intervals(scores: Scores, facts: Facts) -> dict[str, Interval]:
+    """A 95% interval for each figure that is a mean over rows."""
+    found = {name: mean_interval(values, weights) for name, values, weights in _rows(scores, facts)}
+    recall = found["balanced_accuracy"]
+    return found | {
+        "accuracy": proportion(scores.correct),
+        "balanced_accuracy": Interval(recall.estimate, max(recall.low, 0), min(recall.high, 1)),
+    }
+
+
 def changes(
     after: Scores, before: Scores, facts: Facts, mix: Vector | None = None
 ) -> dict[str, Interval]:
@@ -38,7 +48,9 @@ def changes(
     return {name: mean_interval(new - old, weights) for (name, new, weights), (_, old, _) in pairs}
 
 
-def _rows(scores: Scores, facts: Facts, mix: Vector | None) -> Iterator[tuple[str, Vector, Vector]]:
+def _rows(
+    scores: Scores, facts: Facts, mix: Vector | None = None
+) -> Iterator[tuple[str, Vector, Vector]]:
     weights = row_weights(scores.labels, mix)
     correct = scores.correct.astype(float)
     yield "accuracy", correct, weights

@@ -1,0 +1,77 @@
+"""The report of an adjuster on labelled rows, from one pass over them."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from calibrant.core.arrays import Array, pick
+from calibrant.core.intervals import Interval
+from calibrant.core.labelled import Labelled
+from calibrant.core.mix import row_weights
+from calibrant.core.parts.adjuster import Adjuster, Scored
+from calibrant.core.problem import Facts
+from calibrant.core.reports import calibration, classes, sets
+from calibrant.core.reports.figures import figures, intervals
+from calibrant.core.scoring import Scores
+
+TOP_K = (2, 3, 5, 10)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    rows: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    top_k_accuracy: dict[str, float]
+    log_loss: float
+    brier: float
+    ece: float
+    adaptive_ece: float
+    classwise_ece: float
+    intervals: dict[str, Interval]
+    reliability: list[calibration.ReliabilityBin]
+    groups: dict[str, classes.GroupFigures | None]
+    per_class: list[classes.ClassFigures]
+    most_confused: list[classes.Confusion]
+    sets: sets.SetFigures | None
+    abstention: sets.AbstentionFigures | None
+
+
+def report(adjuster: Adjuster, data: Labelled, facts: Facts) -> Report:
+    """`data` is on numpy, and all its rows are labelled."""
+    gaps = calibration.ClasswiseGaps(data.classes)
+    more = {"rank": _rank, "gaps": gaps, **sets.set_measures(adjuster)}
+    scores = Scores.of([(adjuster, data)], more)
+    headline, per_class = figures(scores, facts), classes.by_class(scores, facts)
+    confidence, correct, ranks = scores.confidence, scores.correct, scores.more["rank"]
+    return Report(
+        rows=len(data),
+        accuracy=headline.accuracy,
+        balanced_accuracy=headline.balanced_accuracy,
+        macro_f1=fmean(entry.f1 for entry in per_class if entry.f1 is not None),
+        top_k_accuracy={str(k): float(np.mean(ranks < k)) for k in TOP_K if k < data.classes},
+        log_loss=headline.log_loss,
+        brier=headline.brier,
+        ece=headline.ece,
+        adaptive_ece=calibration.adaptive_ece(confidence, correct, row_weights(data.labels, None)),
+        classwise_ece=gaps.ece,
+        intervals=intervals(scores, facts),
+        reliability=calibration.reliability(confidence, correct),
+        groups=classes.by_group(scores, facts),
+        per_class=per_class,
+        most_confused=classes.most_confused(scores, facts.classes),
+        sets=sets.set_figures(adjuster, scores),
+        abstention=sets.abstention_figures(adjuster, scores),
+    )
+
+
+def _rank(scored: Scored, labels: Array) -> Array:
+    """How many classes are likelier than the true one. Later ones win ties, as in scikit-learn."""
+    ranks, missed = np.zeros(len(labels), np.intp), np.flatnonzero(scored.likeliest != labels)
+    logits, labels = scored.logits[missed], labels[missed]
+    true = pick(logits, labels)[:, None]
+    later = np.arange(logits.shape[1], dtype=np.int32) > labels[:, None].astype(np.int32)
+    ranks[missed] = np.count_nonzero((logits > true) | ((logits == true) & later), axis=1)
+    return ranks
