@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     max_requests: int = Field(256, ge=1)
+    version_cache_bytes: int = Field(limits.GIB, ge=0)
     drain_seconds: float = Field(8, ge=0)
 
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

@@ -87,7 +87,12 @@ def submit(
 
 def get(store: Store, job_id: str) -> JobRecord:
     with store.reading() as db:
-        return _record(db, job_id)
+        record = _record(db, job_id)
+    if record.status == "succeeded":
+        # Whoever sees this and predicts at once must get the version that the worker promoted.
+        for watcher in store.watchers:
+            watcher(record.model)
+    return record
 
 
 def output_blob(store: Store, job_id: str) -> str | None:

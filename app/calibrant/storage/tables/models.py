@@ -15,6 +15,8 @@ class Model(Base):
     name: Mapped[str] = mapped_column(unique=True)
     classes: Mapped[list[str]]
     live_version: Mapped[int] = mapped_column(default=0)
+    previous_version: Mapped[int | None]
+    """What a rollback returns to."""
     last_version: Mapped[int] = mapped_column(default=0)
     """The highest number given out, so that a deleted version's number is not given again."""
     revision: Mapped[int] = mapped_column(default=0)
@@ -50,6 +52,8 @@ class Version(Base):
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     record: Mapped[dict[str, Any]]
     blob: Mapped[BlobKey]
+    held_out: Mapped[BlobKey | None]
+    """Row-by-row out-of-fold scores, which the promotion guard compares."""
     job_id: Mapped[str | None] = mapped_column(unique=True)
     """Unique, so a job that runs twice cannot make two versions."""
     created_at: Mapped[CreatedAt]
