@@ -9,6 +9,7 @@ from calibrant.core.arrays import Vector, row_slices
 from calibrant.core.mix import NamedMix, read_mix
 from calibrant.core.outputs import Outputs
 from calibrant.core.parts.adjuster import Adjuster, Scored
+from calibrant.core.values import checked_outputs
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
@@ -77,6 +78,11 @@ class Predictor:
         """The most numbers and names that the answer for one row can hold."""
         wide = sum(name in (*ALWAYS_OFFERED, "sets") for name in self.include)
         return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
+
+    def checked(self, arrays: Mapping[str, Vector]) -> Outputs:
+        """A caller's arrays as outputs, or a refusal that names what is wrong with them."""
+        head = self.adjuster.intake.head
+        return checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
 
     def __call__(self, outputs: Outputs) -> Answers:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""

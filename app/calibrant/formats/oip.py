@@ -14,7 +14,8 @@ import simdjson
 from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import KINDS
-from calibrant.core.predict import Answers
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.predict import Answers, Predictor, rehearse
 from calibrant.errors import InputError
 from calibrant.formats.answers import as_arrays
 from calibrant.formats.json_slices import JsonRequest
@@ -23,6 +24,9 @@ from calibrant.formats.predict_request import SEND_LESS, Rows, array_ids, json_i
 from calibrant.formats.tensors import from_bfloat16
 
 T = TypeVar("T")
+
+CHOSEN = ("labels", "indices", "confidences")
+RANKED = tuple(f"top_k_{name}" for name in CHOSEN)
 
 _NUMBERS = {"FP16": "<f2", "BF16": "<u2", "FP32": "<f4", "FP64": "<f8"} | {
     f"{sign}INT{8 * size}": f"<{kind}{size}"
@@ -44,6 +48,18 @@ class Inference:
     """The outputs that were named, and whether each is wanted in binary."""
     binary: bool
     """Whether outputs are wanted in binary when none is named."""
+
+    def predictor(self, adjuster: Adjuster) -> Predictor:
+        """Naming an output is enough to have it worked out."""
+        ranked = [name for name in self.outputs if name in RANKED]
+        if ranked and self.top_k is None:
+            cause = f"The output `{ranked[0]}` was asked for without a `top_k`."
+            raise InputError("bad_top_k", cause, 'Add "parameters": {"top_k": 5}.')
+        more = [name for name in self.outputs if name not in CHOSEN + RANKED]
+        predictor = Predictor.asking(adjuster, self.top_k, (self.include, *more), self.rows.prior)
+        if unknown := set(more) - set(predictor.include):
+            raise _malformed(f"asks for an output called {unknown.pop()[:40]!r}")
+        return predictor
 
 
 def read_request(body: bytes, header_length: int | None) -> Inference:
@@ -73,7 +89,11 @@ def write_reply(
     outputs, tensors = [], []
     for name, binary in (request.outputs or dict.fromkeys(arrays, request.binary)).items():
         array = arrays[name]
-        output: dict[str, Any] = {"name": name, "datatype": datatype(array), "shape": array.shape}
+        output: dict[str, Any] = {
+            "name": name,
+            "datatype": _datatype_of(array),
+            "shape": array.shape,
+        }
         if binary:
             tensors.append(_to_bytes(array))
             output["parameters"] = {"binary_data_size": len(tensors[-1])}
@@ -85,7 +105,21 @@ def write_reply(
     return b"".join([header, *tensors]), len(header) if tensors else None
 
 
-def datatype(array: Vector) -> str:
+def signature(adjuster: Adjuster) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The input and output tensors of a version, as its metadata lists them."""
+    widths = dict.fromkeys(() if adjuster.intake.retrained else KINDS[:2], len(adjuster.classes))
+    if head := adjuster.intake.head:
+        widths["features"] = head.width
+    inputs = [{"name": name, "datatype": "FP32", "shape": [-1, n]} for name, n in widths.items()]
+    outputs = [
+        {"name": name, "datatype": _datatype_of(array), "shape": [-1, *array.shape[1:]]}
+        for name, array in as_arrays(rehearse(adjuster)).items()
+        if name not in RANKED
+    ]
+    return inputs, outputs
+
+
+def _datatype_of(array: Vector) -> str:
     kind, bits = array.dtype.kind, 8 * array.dtype.itemsize
     return {"O": "BYTES", "b": "BOOL", "f": f"FP{bits}", "i": f"INT{bits}"}[kind]
 
@@ -112,7 +146,11 @@ def _read_inputs(
         if name != "ids":
             arrays[name] = _shaped(_from_bytes(content, kind, name), shape, name)
         else:
-            ids = _strings(content) if kind == "BYTES" else array_ids(_from_bytes(content, kind, name))
+            ids = (
+                _strings(content)
+                if kind == "BYTES"
+                else array_ids(_from_bytes(content, kind, name))
+            )
     if len(raw):
         raise _malformed(f"ends with {len(raw)} binary bytes that belong to no input")
     return arrays, ids

@@ -1,0 +1,147 @@
+"""The two ways of asking for a prediction: Calibrant's own, and the Open Inference Protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, Protocol, TypeAlias, cast
+from urllib.parse import parse_qsl
+
+from calibrant.core.mix import NamedMix
+from calibrant.core.outputs import KINDS, Kind
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.predict import Answers, Predictor
+from calibrant.errors import InputError, UnsupportedFormatError
+from calibrant.formats import oip, predict_reply, predict_request
+from calibrant.formats.predict_request import Rows
+from calibrant.services.version_cache import Loaded
+
+Headers: TypeAlias = Mapping[bytes, bytes]
+Reply: TypeAlias = tuple[bytes, tuple[tuple[bytes, bytes], ...]]
+
+JSON, NPY, NPZ = b"application/json", b"application/x-npy", b"application/x-npz"
+HEADER_LENGTH = b"inference-header-content-length"
+
+_ALSO_JSON = (b"", b"application/x-www-form-urlencoded")  # What `curl -d` calls everything.
+
+
+class Dialect(Protocol):
+    """One request. `read` comes before `write`."""
+
+    @property
+    def version(self) -> int | None: ...
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether a small body may unpack to a large one."""
+
+    def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]: ...
+
+    def write(self, loaded: Loaded, answers: Answers) -> Reply: ...
+
+
+class Native:
+    __slots__ = ("_media_type", "_query", "_wants_npz", "is_packed", "version")
+
+    def __init__(self, query_string: bytes, headers: Headers) -> None:
+        self._query = _query(query_string)
+        self._media_type = _media_type(headers.get(b"content-type", b""))
+        self._wants_npz = NPZ in headers.get(b"accept", b"")
+        self.version = self._query.version
+        self.is_packed = self._media_type == NPZ
+
+    def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]:
+        query = self._query
+        if self._media_type == JSON:
+            rows = predict_request.from_json(body)
+        elif self._media_type == NPY:
+            rows = predict_request.from_npy(body, query.input)
+        else:
+            rows = predict_request.from_npz(body)
+        if rows.prior is not None and query.prior is not None:
+            cause = "There is a `prior` in both the query and the body."
+            raise InputError("bad_prior", cause, "Give one of them.")
+        prior = query.prior if rows.prior is None else rows.prior
+        return rows, Predictor.asking(adjuster, query.top_k, query.include, prior)
+
+    def write(self, loaded: Loaded, answers: Answers) -> Reply:
+        if self._wants_npz:
+            return predict_reply.to_npz(loaded.number, answers), ((b"content-type", NPZ),)
+        return predict_reply.to_json(loaded.number, answers), ((b"content-type", JSON),)
+
+
+@dataclass(slots=True)
+class OpenInference:
+    version: int | None
+    header_length: int | None
+    is_packed: bool = False
+    _request: oip.Inference | None = None
+
+    @classmethod
+    def of(cls, version: str | None, headers: Headers) -> "OpenInference":
+        length = headers.get(HEADER_LENGTH)
+        return cls(
+            None if version is None else whole_number("version", version),
+            None
+            if length is None
+            else whole_number(HEADER_LENGTH.decode(), length.decode("latin-1")),
+        )
+
+    def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]:
+        request = self._request = oip.read_request(body, self.header_length)
+        return request.rows, request.predictor(adjuster)
+
+    def write(self, loaded: Loaded, answers: Answers) -> Reply:
+        assert self._request is not None
+        body, length = oip.write_reply(self._request, loaded.model, loaded.number, answers)
+        if length is None:
+            return body, ((b"content-type", JSON),)
+        return body, (
+            (b"content-type", b"application/octet-stream"),
+            (HEADER_LENGTH, b"%d" % length),
+        )
+
+
+class _Query(NamedTuple):
+    version: int | None
+    top_k: int | None
+    include: tuple[str, ...]
+    prior: NamedMix | None
+    input: Kind
+
+
+@lru_cache(maxsize=128)
+def _query(query_string: bytes) -> _Query:
+    """A parameter that is left empty counts as left out."""
+    pairs = parse_qsl(query_string.decode("latin-1"))
+    given = dict(pairs)
+    if (kind := given.get("input", "logits")) not in KINDS:
+        cause = f"`input` is {kind[:40]!r}."
+        raise InputError("invalid_request", cause, f"Use one of {', '.join(KINDS)}.")
+    return _Query(
+        whole_number("version", given["version"]) if "version" in given else None,
+        whole_number("top_k", given["top_k"]) if "top_k" in given else None,
+        tuple(value for name, value in pairs if name == "include"),
+        predict_request.text_prior(given["prior"]) if "prior" in given else None,
+        cast(Kind, kind),
+    )
+
+
+@lru_cache(maxsize=32)
+def _media_type(content_type: bytes) -> bytes:
+    media_type = content_type.partition(b";")[0].strip().lower()
+    if media_type in _ALSO_JSON:
+        return JSON
+    if media_type in (JSON, NPY, NPZ):
+        return media_type
+    raise UnsupportedFormatError(
+        code="unsupported_format",
+        cause=f"A prediction's body cannot be of type {media_type[:60].decode('latin-1')!r}.",
+        remedy="Send application/json, application/x-npy or application/x-npz, as in: "
+        "curl -H 'Content-Type: application/x-npy' --data-binary @logits.npy",
+    )
+
+
+def whole_number(name: str, text: str) -> int:
+    if text.isascii() and text.isdigit() and len(text) <= 18:
+        return int(text)
+    raise InputError("invalid_request", f"`{name}` is {text[:40]!r}.", "Give a whole number.")
