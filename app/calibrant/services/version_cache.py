@@ -12,10 +12,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.intake import Intake
 from calibrant.core.predict import rehearse
-from calibrant.errors import CalibrantError, ConflictError, NotFoundError, UnavailableError
+from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.formats import parts
-from calibrant.services import models, versions
+from calibrant.services import models
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Model, Resource, Version
 
@@ -95,7 +96,7 @@ class VersionCache:
                 if model not in self._listings:
                     return
             self._relist(model)
-        except CalibrantError:
+        except Exception:  # The change is committed, so its request must not fail here.
             self._listings.pop(model, None)
 
     def _follow(self, stop: threading.Event) -> None:
@@ -150,7 +151,7 @@ class VersionCache:
             if number:
                 adjuster = parts.parse(self._store.blobs.read(key), Adjuster)
             else:
-                adjuster = versions.load_adjuster(self._store, model, 0)
+                adjuster = _raw(self._store, model)
                 if _read_listing(self._store, model).keys[0] != key:
                     raise ConflictError("changed_meanwhile", "The raw model has just changed.")
             rehearse(adjuster)
@@ -169,6 +170,11 @@ class VersionCache:
                 return
             self._loaded.pop(key, None)
             excess -= loaded.size
+
+
+def _raw(store: Store, name: str) -> Adjuster:
+    model, found = models.load_resources(store, name, "head")
+    return Adjuster(tuple(model.classes), Intake(head=found.get("head")))
 
 
 def _read_listing(store: Store, name: str) -> _Listing:

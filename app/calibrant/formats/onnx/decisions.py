@@ -86,7 +86,9 @@ def _abstention(extra: Abstention, rows: Decided) -> Output:
 
 @answer.register
 def _expected_cost(extra: ExpectedCost, rows: Decided) -> Output:
-    return Output(risks(extra.costs, rows.probabilities).pick(rows.decided).op("Relu").flat(), FLOAT)
+    return Output(
+        risks(extra.costs, rows.probabilities).pick(rows.decided).op("Relu").flat(), FLOAT
+    )
 
 
 @answer.register

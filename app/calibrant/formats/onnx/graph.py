@@ -120,7 +120,9 @@ class Value:
         shape = self.op("Shape", end=1).op("Concat", [len(row)], axis=0)
         return self.graph.op("Expand", row, shape)
 
-    def sparse_product(self, sources: Vector, targets: Vector, values: Any, start: Vector) -> "Value":
+    def sparse_product(
+        self, sources: Vector, targets: Vector, values: Any, start: Vector
+    ) -> "Value":
         """`start`, plus `values` times the `sources` columns, added into the `targets` columns."""
         terms = self.columns(sources) * values
         places = self.per_row(targets)

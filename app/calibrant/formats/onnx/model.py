@@ -40,7 +40,9 @@ def appended(
     adjuster: Adjuster, classifier: ModelProto, output: str | None = None, kind: Kind | None = None
 ) -> ModelProto:
     """A copy of `classifier` that also answers as the version does, from its tensor `output`."""
-    opset = max((o.version for o in classifier.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    opset = max(
+        (o.version for o in classifier.opset_import if o.domain in ("", "ai.onnx")), default=0
+    )
     if opset < OLDEST_OPSET:
         cause = f"The model uses opset {opset}, and {OLDEST_OPSET} or later is needed."
         remedy = f"Convert it first: onnx.version_converter.convert_version(model, {OPSET})."
@@ -90,7 +92,9 @@ def _decide(adjuster: Adjuster, given: Value, kind: Kind) -> Decided:
     classes = len(adjuster.classes)
     raw = _logits(adjuster.intake, given, kind, classes)
     mask = raw <= MASKED_BELOW
-    raw = mask.where(mask.where(0.0, raw).reduce("Sum") / mask.op("Not").cast(FLOAT).reduce("Sum"), raw)
+    raw = mask.where(
+        mask.where(0.0, raw).reduce("Sum") / mask.op("Not").cast(FLOAT).reduce("Sum"), raw
+    )
     logits = raw
     for step in adjuster.steps:
         logits = apply(step, logits)

@@ -62,7 +62,9 @@ def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) 
     classes = len(log_strengths)
     half = simplex_angle(classes) / 2
 
-    def play(playing: Value, missed: Value, holder: Value, fewest: Value) -> tuple[Value, list[Value]]:
+    def play(
+        playing: Value, missed: Value, holder: Value, fewest: Value
+    ) -> tuple[Value, list[Value]]:
         tilt = ((playing.look_up(log_strengths) - log_strengths) * 0.5).op("Tanh") * half
         ours = (tilt + half).op("Cos") * logits.pick(playing)
         theirs = (tilt - half).op("Cos") * logits
@@ -72,14 +74,21 @@ def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) 
         better = (count < fewest) | (count.equals(fewest) & wins_tie)
         holder, fewest = better.where(playing, holder), better.where(count, fewest)
 
-        missed = playing.equals(np.arange(classes)).where(classes + 1, missed + (ours >= theirs).cast(INT))
+        missed = playing.equals(np.arange(classes)).where(
+            classes + 1, missed + (ours >= theirs).cast(INT)
+        )
         hope = missed.reduce("Min")
         unsettled = (hope <= fewest) & (logits.op("Abs").reduce("Max") > 0.0)
         again = unsettled.cast(INT).op("ReduceMax", keepdims=0).cast(BOOL)
         playing = missed.equals(hope).where(scores, -np.inf).argmax()
         return again, [playing, missed, holder, fewest]
 
-    start = [guess, guess.per_row(np.ones(classes, int)), guess, guess.per_row(np.array([classes + 1]))]
+    start = [
+        guess,
+        guess.per_row(np.ones(classes, int)),
+        guess,
+        guess.per_row(np.array([classes + 1])),
+    ]
     return logits.graph.loop(classes, start, play)[2]
 
 
