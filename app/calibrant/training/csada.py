@@ -143,7 +143,7 @@ class CsadaLoss(nn.Module):
     def _one_pair(self, true: Vector) -> tuple[Vector, Vector, Vector]:
         """Drawn among the classes in the batch, and weighted by their total share.
 
-        The expectation is that of a draw among all pairs, and no batch is wasted on an absent class.
+        The expectation is that of a draw among all pairs, and no draw goes to an absent class.
         """
         present = np.unique(true)
         running = self.shares(present).cumsum()

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.core.arrays import Array, Vector, like, namespace, pick
 from calibrant.core.lazy import lazy
-from calibrant.core.parts.base import stored
+from calibrant.core.parts.base import Penalty, stored
 from calibrant.core.sparse import Sparse, transposed
 
 
@@ -29,6 +29,21 @@ class Costs(ABC):
     @abstractmethod
     def expected(self, probabilities: Array) -> Array:
         """[N, K + actions]: the expected cost of each decision."""
+
+    def charged(self, true: Vector, decided: Vector, rule: Penalty | None) -> Vector:
+        """`between`, for the decisions of a version whose `rule` may date from other costs.
+
+        Actions are matched by name. One that these costs lack costs what the rule says.
+        """
+        classes = self.shape[0]
+        charges = self.between(true, decided * (decided < classes))
+        for index, action in enumerate(rule.actions if rule else (), classes):
+            rows = decided == index
+            if action in self.actions:
+                charges[rows] = self.between(true[rows], np.array(classes + self.actions.index(action)))
+            elif rule:
+                charges[rows] = rule.between(true[rows], decided[rows])
+        return charges
 
     def expected_of(self, decided: Array, probabilities: Array) -> Array:
         """[N]: the expected cost of one decision a row."""

@@ -99,7 +99,7 @@ class Hierarchy(ABC):
         return self if by in (None, self.by) else replace(self, by=by)
 
     def lineage(self, classes: Array, probabilities: Array) -> tuple[Array, Array]:
-        """[L, N] twice: the nodes from the root down to one class a row, and their probabilities."""
+        """[L, N] twice: the nodes from the root to one class a row, and their probabilities."""
         nodes = beside(self.levels, probabilities)[:, classes]
         return nodes, pick(self.masses(probabilities).T, nodes)
 
