@@ -21,8 +21,8 @@ class TrafficWindow(Base):
     confidence_sum: Mapped[float]
     decisions: Mapped[bytes]
     """How often each decision was made, as little-endian int64."""
-    cutoff: Mapped[float]
-    """The sample is the rows whose draw is below this. It only ever falls."""
+    load: Mapped[float]
+    """How many full samples the rows would fill. Those with a draw below 1 / load are kept."""
     estimate: Mapped[dict[str, Any] | None]
     """The last estimate, with what it was made from."""
     accuracy: Mapped[float | None]
@@ -44,7 +44,7 @@ class TrafficRow(Base):
     version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     opens: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     draw: Mapped[float] = mapped_column(primary_key=True)
-    """Uniform from 0 to 1, so the lowest draws of all processes together are a fair sample."""
+    """Uniform from 0 to 1, so the low draws of all processes together are a fair sample."""
     row_id: Mapped[str | None]
     decided: Mapped[int]
     kind: Mapped[str]
