@@ -57,11 +57,11 @@ def pose(
             )
         objective = "accuracy"
 
-    _require(f"The method {method.name!r}", method.needs, facts, has_features)
-    _require(f"The objective {objective!r}", _OBJECTIVE_NEEDS.get(objective, ()), facts, True)
+    require(f"The method {method.name!r}", method.needs, facts, has_features)
+    require(f"The objective {objective!r}", _OBJECTIVE_NEEDS.get(objective, ()), facts)
     _check_params(method, request)
     if request.params.get("norms") and "train" not in request.params:
-        _require("`params.norms`", ["features"], facts, has_features)
+        require("`params.norms`", ["features"], facts, has_features)
     if rows < FEWEST_ROWS:
         raise InputError(
             code="missing_labels",
@@ -96,7 +96,8 @@ def _unmet(needs: Iterable[Need], facts: Facts, has_features: bool) -> list[Need
     return [need for need in needs if not met[need]]
 
 
-def _require(who: str, needs: Iterable[Need], facts: Facts, has_features: bool) -> None:
+def require(who: str, needs: Iterable[Need], facts: Facts, has_features: bool = False) -> None:
+    """Refuse, naming the first of `needs` that is not met."""
     if unmet := _unmet(needs, facts, has_features):
         code, what, remedy = _LACKS[unmet[0]]
         raise InputError(code=code, cause=f"{who} needs {what}.", remedy=remedy)

@@ -1,6 +1,5 @@
 """Run a fit with torch, on a GPU where there is one."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from calibrant.core.fitting import Outcome, fit
 from calibrant.core.labelled import Labelled
 from calibrant.core.problem import Facts
 from calibrant.core.request import FitRequest
+from calibrant.training.devices import resolve_device
 from calibrant.training.trainers import TRAINERS
 
 _SHARE_OF_FREE_MEMORY = 0.5
@@ -38,13 +38,9 @@ def fit_on_device(
 
 def on_device(data: Labelled, device: str = "auto") -> Labelled:
     """`data` for torch. It moves to a GPU once if it fits there, and else a chunk at a time."""
-    if device == "auto":
-        device = "cuda:0" if torch.cuda.is_available() else "cpu"
+    device = resolve_device(device)
     backend = Backend(xp, torch.device(device))
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # torch warns of read-only arrays; none is written.
-        outputs = data.outputs.map(torch.as_tensor)
+    outputs = data.outputs.map(torch.as_tensor)
     size = sum(array.nbytes for array in outputs.arrays.values())
     if device != "cpu" and size < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:
         outputs = outputs.map(backend.put)

@@ -1,0 +1,52 @@
+"""Reports on labelled datasets, and the comparison of boundary angles."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.routes.datasets import DatasetName
+from calibrant.api.routes.versions import VersionQuery
+from calibrant.core.longtail.angles import Angles
+from calibrant.services import angles, reports
+from calibrant.services.reports import DatasetComparison, DatasetReport
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["reports"])
+
+
+@router.get("/datasets/{dataset}/report", summary="Report on a labelled dataset")
+def get_report(
+    store: StoreDep, model: ModelName, dataset: DatasetName, version: VersionQuery = None
+) -> DatasetReport:
+    return reports.of_version(store, model, dataset, version)
+
+
+@router.get("/datasets/{dataset}/compare", summary="Compare two versions on a labelled dataset")
+def get_comparison(
+    store: StoreDep,
+    model: ModelName,
+    dataset: DatasetName,
+    version: VersionQuery = None,
+    baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
+) -> DatasetComparison:
+    return reports.of_two_versions(store, model, dataset, version, baseline)
+
+
+@router.get("/boundary-angles", summary="Compare the boundary angles of ALA, MLA and 1vs1")
+def get_angles(
+    store: StoreDep,
+    model: ModelName,
+    ala: Annotated[float | None, Query(ge=-1e6, le=1e6, description="ALA's γ.")] = None,
+    mla: Annotated[float | None, Query(ge=-100, le=100, description="MLA's γ.")] = None,
+    one_vs_one: Annotated[
+        float | None, Query(alias="1vs1", ge=-100, le=100, description="The γ of 1vs1.")
+    ] = None,
+    logit_norm: Annotated[
+        float | None, Query(ge=1e-6, le=1e9, description="A feature's length times a weight's.")
+    ] = None,
+) -> Angles:
+    """What is left out comes from each method's newest version. Without one, γ is 1 for ALA and
+    0.5 for the others, and `logit_norm` is 10.
+    """
+    given = {"ala": ala, "mla": mla, "1vs1": one_vs_one, "logit_norm": logit_norm}
+    return angles.compare(store, model, given)

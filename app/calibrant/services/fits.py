@@ -1,0 +1,102 @@
+"""Check a fit and queue it; then, on the worker, keep what it made."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from calibrant.core import guard
+from calibrant.core.checks import pose
+from calibrant.core.fitting import Outcome, method_named
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.held_out import HeldOutRows
+from calibrant.core.request import FitRequest
+from calibrant.errors import InputError
+from calibrant.formats import parts
+from calibrant.services import datasets, jobs, live, models, versions
+from calibrant.services.datasets import DatasetRecord
+from calibrant.services.jobs import JobRecord
+from calibrant.storage.store import Store
+from calibrant.storage.tables.models import Model
+
+
+def submit(
+    store: Store,
+    model: str,
+    dataset: str,
+    request: FitRequest,
+    promote: bool = False,
+    idempotency_key: str | None = None,
+) -> JobRecord:
+    """Whatever can be known to fail is refused here, and nothing is stored."""
+    owner, facts = models.get(store, model), models.load_facts(store, model)
+    record = datasets.get(store, model, dataset)
+    method, has_features = method_named(request.method), record.features is not None
+    pose(method, request, facts, rows=record.labelled_rows, has_features=has_features)
+    if record.kind == "features":
+        datasets.open_dataset(store, model, dataset)  # Refuses a missing or mismatched head.
+
+    needed = [dataset]
+    if (train := request.params.get("train")) is not None:
+        _check_training_set(datasets.get(store, model, train))
+        needed.append(train)
+    body = {"dataset": dataset, **asdict(request), "promote": promote}
+    return jobs.submit(store, owner, "fit", body, datasets=needed, idempotency_key=idempotency_key)
+
+
+def keep(
+    store: Store,
+    model: Model,
+    dataset: DatasetRecord,
+    outcome: Outcome,
+    *,
+    promote: bool,
+    job_id: str,
+    succeed: Callable[[Session, dict[str, Any]], None],
+) -> None:
+    """Store the version, promote it if that is asked for and earned, and end the job, as one."""
+    record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
+    rows = guard.held_out_rows_of(outcome.adjuster, outcome.scores)
+    with (
+        store.blobs.adding(parts.dump(outcome.adjuster)) as blob,
+        store.blobs.adding(parts.dump(rows)) as held_out,
+    ):
+        while True:
+            rival = models.get(store, model.name).live_version
+            verdict = guard.Verdict(False, "Not promoted: the request did not ask for it.")
+            if promote:
+                verdict = guard.judge(outcome, _rival(store, model, rival, dataset))
+            with models.editing(store, model) as (db, current):
+                if promote and current.live_version != rival:
+                    continue  # Another went live meanwhile, and is the one to beat.
+                number = versions.add_version(
+                    db, current, outcome.adjuster, blob, record, job_id=job_id, held_out=held_out
+                )
+                if verdict.promoted:
+                    live.make_live(db, current, number)
+                result = {"version": number, "live": current.live_version, **asdict(verdict)}
+                succeed(db, result | {"warnings": list(outcome.warnings)})
+                return
+
+
+def _rival(
+    store: Store, model: Model, number: int, dataset: DatasetRecord
+) -> Adjuster | HeldOutRows:
+    """The live version, or its out-of-fold results if it was fitted on this very dataset."""
+    if number != 0:
+        with store.reading() as db:
+            row = versions.find(db, models.find(db, model.name), number)
+        if row.held_out and row.record["dataset_checksum"] == dataset.checksum:
+            return parts.parse(store.blobs.read(row.held_out), HeldOutRows)
+    return versions.load_adjuster(store, model.name, number)
+
+
+def _check_training_set(record: DatasetRecord) -> None:
+    if record.features is None or record.labelled_rows == 0:
+        lacks = "features" if record.features is None else "labels"
+        raise InputError(
+            code=f"missing_{lacks}",
+            cause=f"`params.train` names the dataset {record.name!r}, which has no {lacks}.",
+            remedy="Upload the training set's `features` and `labels`.",
+        )
