@@ -15,6 +15,10 @@ class Interval:
     low: float
     high: float
 
+    def within(self, least: float, most: float) -> "Interval":
+        """Without the values that the figure cannot take."""
+        return Interval(self.estimate, max(self.low, least), min(self.high, most))
+
 
 def mean_and_error(values: Vector, weights: Vector | None = None) -> tuple[float, float]:
     """The weighted mean and its standard error. Weights sum to 1."""

@@ -105,7 +105,7 @@ class Predictor:
         scored = self.adjuster.score(outputs.map(lambda array: np.asarray(array, np.float32)))
         arrays = {"indices": scored.decided, "confidences": scored.confidence}
         if self.top_k:
-            ranked = arrays["top_k_indices"] = _ranked(scored, self.top_k)
+            ranked = arrays["top_k_indices"] = ranked_decisions(scored, self.top_k)
             is_class = ranked < len(self.adjuster.classes)
             odds = np.take_along_axis(scored.odds, ranked * is_class, axis=1)
             arrays["top_k_confidences"] = is_class * odds / scored.total
@@ -125,7 +125,7 @@ def rehearse(adjuster: Adjuster) -> Answers:
     return Predictor.asking(adjuster, 1, (*ALWAYS_OFFERED, *adjuster.extras))(outputs)
 
 
-def _ranked(scored: Scored, ranks: int) -> Vector:
+def ranked_decisions(scored: Scored, ranks: int) -> Vector:
     """Each row's best decisions under the version's rule. Ties go to the earlier column."""
     merits = scored.logits if scored.adjuster.rule is None else -scored.risks
     if ranks > _FEW:

@@ -9,6 +9,7 @@ import numpy as np
 from calibrant.core.arrays import Array, Vector, host, namespace
 from calibrant.core.labelled import Labelled
 from calibrant.core.parts.adjuster import Adjuster, Scored
+from calibrant.core.parts.base import Penalty
 from calibrant.core.problem import Facts, Objective
 
 Measure: TypeAlias = Callable[[Scored, Array], Array]
@@ -58,6 +59,8 @@ class Scores:
     log_loss: Vector
     brier: Vector
     more: Mapping[str, Vector]
+    rule: Penalty | None = None
+    """What the decisions were made by, which names any actions among them."""
 
     @classmethod
     def of(
@@ -71,6 +74,7 @@ class Scores:
             log_loss=np.clip(found.pop("log_loss").astype(np.float64), 0, WORST_LOG_LOSS),
             brier=np.clip(found.pop("brier").astype(np.float64), 0, 2),
             more=found,
+            rule=parts[0][0].rule,
         )
 
     @property
@@ -81,6 +85,8 @@ class Scores:
         """What each row loses under `objective`; lower is better."""
         if objective == "log_loss":
             return self.log_loss
+        if objective == "cost" and facts.costs is not None:
+            return facts.costs.charged(self.labels, self.decided, self.rule)
         return decision_losses(self.labels, self.decided, objective, facts)
 
 

@@ -51,8 +51,9 @@ def cost_measures(costs: Costs | None, intake: Intake) -> dict[str, Measure]:
     """`intake` is the raw model's."""
 
     def raw_decision(scored: Scored, _: Array) -> Array:
-        own = scored.adjuster.intake.retrained or scored.outputs.kind != "logits"
-        return best_columns(masked(*(intake.read(scored.outputs) if own else (scored.raw, scored.mask))))
+        if scored.adjuster.intake.retrained or scored.outputs.kind == "features":
+            return best_columns(masked(*intake.read(scored.outputs)))
+        return best_columns(masked(scored.raw, scored.mask))
 
     return {} if costs is None else {"raw_decision": raw_decision}
 

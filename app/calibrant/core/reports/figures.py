@@ -33,10 +33,9 @@ def figures(scores: Scores, facts: Facts, mix: Vector | None = None) -> Figures:
 def intervals(scores: Scores, facts: Facts) -> dict[str, Interval]:
     """A 95% interval for each figure that is a mean over rows."""
     found = {name: mean_interval(values, weights) for name, values, weights in _rows(scores, facts)}
-    recall = found["balanced_accuracy"]
-    return found | {
+    return {name: interval.within(0, float("inf")) for name, interval in found.items()} | {
         "accuracy": proportion(scores.correct),
-        "balanced_accuracy": Interval(recall.estimate, max(recall.low, 0), min(recall.high, 1)),
+        "balanced_accuracy": found["balanced_accuracy"].within(0, 1),
     }
 
 

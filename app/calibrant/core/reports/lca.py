@@ -111,7 +111,9 @@ def lca_measures(hierarchy: Hierarchy | None, top_k: int) -> dict[str, Measure]:
     return {"lca_expected": expected, "lca_top_k": best}
 
 
-def lca_figures(hierarchy: Hierarchy | None, adjuster: Adjuster, scores: Scores) -> LcaFigures | None:
+def lca_figures(
+    hierarchy: Hierarchy | None, adjuster: Adjuster, scores: Scores
+) -> LcaFigures | None:
     """From scores that were taken with `lca_measures`."""
     if hierarchy is None:
         return None
@@ -173,7 +175,9 @@ def _levels(hierarchy: Hierarchy, labels: Vector, decided: Vector) -> list[Level
     is_class, found = decided < len(hierarchy.classes), []
     for depth, level in enumerate(hierarchy.levels[1:], 1):
         hits = proportion(is_class & (level[labels] == level[decided * is_class]))
-        found.append(LevelAccuracy(depth, len(np.unique(level)), hits.estimate, hits.low, hits.high))
+        found.append(
+            LevelAccuracy(depth, len(np.unique(level)), hits.estimate, hits.low, hits.high)
+        )
     return found
 
 

@@ -1,6 +1,6 @@
 """The report of an adjuster on labelled rows, from one pass over them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -10,8 +10,9 @@ from calibrant.core.intervals import Interval
 from calibrant.core.labelled import Labelled
 from calibrant.core.mix import row_weights
 from calibrant.core.parts.adjuster import Adjuster, Scored
+from calibrant.core.parts.hierarchy import Distance
 from calibrant.core.problem import Facts
-from calibrant.core.reports import calibration, classes, sets
+from calibrant.core.reports import calibration, classes, costs, lca, sets
 from calibrant.core.reports.figures import figures, intervals
 from calibrant.core.scoring import Scores
 
@@ -37,12 +38,28 @@ class Report:
     most_confused: list[classes.Confusion]
     sets: sets.SetFigures | None
     abstention: sets.AbstentionFigures | None
+    lca: lca.LcaFigures | None
+    cost: float | None
+    costs: costs.CostFigures | None
 
 
-def report(adjuster: Adjuster, data: Labelled, facts: Facts) -> Report:
-    """`data` is on numpy, and all its rows are labelled."""
+def report(
+    adjuster: Adjuster,
+    data: Labelled,
+    facts: Facts,
+    *,
+    by: Distance | None = None,
+    top_k: int = 5,
+    critical: float | None = None,
+) -> Report:
+    """`data` is on numpy, and all its rows are labelled.
+
+    `by` and `top_k` are for the `lca` section; mistakes that cost `critical` or more are counted.
+    """
+    facts = replace(facts, hierarchy=facts.hierarchy and facts.hierarchy.measured(by))
     gaps = calibration.ClasswiseGaps(data.classes)
     more = {"rank": _rank, "gaps": gaps, **sets.set_measures(adjuster)}
+    more |= lca.lca_measures(facts.hierarchy, top_k) | costs.cost_measures(facts.costs, data.intake)
     scores = Scores.of([(adjuster, data)], more)
     headline, per_class = figures(scores, facts), classes.by_class(scores, facts)
     confidence, correct, ranks = scores.confidence, scores.correct, scores.more["rank"]
@@ -64,6 +81,9 @@ def report(adjuster: Adjuster, data: Labelled, facts: Facts) -> Report:
         most_confused=classes.most_confused(scores, facts.classes),
         sets=sets.set_figures(adjuster, scores),
         abstention=sets.abstention_figures(adjuster, scores),
+        lca=lca.lca_figures(facts.hierarchy, adjuster, scores),
+        cost=headline.cost,
+        costs=costs.cost_figures(facts.costs, adjuster, scores, critical),
     )
 
 
