@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from calibrant.formats.tables import Table, read_table, table_of
 
 _NAME = ("name", "class_name", "class", "label", "category", "classes", "names", "labels")
 _COUNT = ("count", "counts", "train_count", "training_count", "n", "frequency", "support")
+_TOTAL = ("total", "totals", "grandtotal", "sum", "all")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _LARGEST_COUNT = 2**53
 
@@ -25,6 +27,7 @@ def read_classes(source: Source) -> tuple[tuple[str, ...], Vector | None]:
     """The classes in the order given, and their counts if there are any."""
     found = _read(source)
     if isinstance(found, Table):
+        found = _without_total(found, ())
         column = found.require(*_NAME)
         for row, cells in enumerate(found.rows):
             if not cells[column]:
@@ -46,7 +49,7 @@ def read_counts(source: Source, classes: Sequence[str]) -> Vector:
     """The count of each class: matched by name where names are given, and otherwise in order."""
     found = _read(source)
     if isinstance(found, Table):
-        return _table_counts(found, classes)
+        return _table_counts(_without_total(found, classes), classes)
     fields = _fields(found) if isinstance(found, dict) else {}
     if not isinstance(fields.get("counts"), list | dict):
         return checked_counts(found, classes)
@@ -134,6 +137,16 @@ def _check_count(count: Any, subject: str) -> None:
         cause=f"The count of {subject} is {'missing' if is_missing else f'{count!r:.40}'}.",
         remedy="Give the number of training examples: a whole number, 1 or more.",
     )
+
+
+def _without_total(table: Table, classes: Sequence[str]) -> Table:
+    """The table without a last row that is called a total, and is one."""
+    column, last = table.column(*_COUNT), table.rows[-1]
+    is_called_so = any(heading(cell).rstrip(":") in _TOTAL and cell not in classes for cell in last)
+    if column is None or len(table.rows) < 3 or not is_called_so:
+        return table
+    *counts, total = table.numbers([column], whole=True)[:, 0]
+    return replace(table, rows=table.rows[:-1]) if sum(counts) == total else table
 
 
 def _table_counts(table: Table, classes: Sequence[str]) -> Vector:

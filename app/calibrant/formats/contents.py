@@ -10,7 +10,7 @@ import simdjson
 from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
 from calibrant.formats import archives
-from calibrant.formats.csv_frames import csv_frame, csv_labels
+from calibrant.formats.csv_frames import csv_frame, table_labels
 from calibrant.formats.frames import Contents, Frame, gather
 from calibrant.formats.labels import RawLabels
 from calibrant.formats.layout import Layouts
@@ -121,4 +121,4 @@ def _labels_in_part(source: Source) -> Any:
             return archives.read_array(source, "labels")
         case "json":
             return json_labels(archives.read_document(source))
-    return csv_labels(source)
+    return table_labels(source)

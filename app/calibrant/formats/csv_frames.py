@@ -4,6 +4,7 @@ Arrow parses a batch of lines at a time, off the interpreter's lock. A batch tha
 again cell by cell, which either copes with it or names the line and column at fault.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,12 +20,13 @@ from calibrant.formats.frames import Batch, Frame
 from calibrant.formats.labels import RawLabels
 from calibrant.formats.layout import Layout, Layouts
 from calibrant.formats.numbers import Mark, decimal_mark, parse_number
-from calibrant.formats.roles import role_of
 from calibrant.formats.source import Source
-from calibrant.formats.tables import filled, read_table
+from calibrant.formats.tables import Table, filled, read_table
 
 _BATCH_CHARACTERS = 2 * limits.MIB
 _BATCH_LINES = 50_000
+_LABEL_HEADINGS = ("label", "labels", "y_true", "target", "y")
+_LIST = re.compile(r"\[[-+.,\w\s]*\]")
 
 
 def csv_frame(source: Source, layouts: Layouts) -> Frame:
@@ -32,36 +34,46 @@ def csv_frame(source: Source, layouts: Layouts) -> Frame:
     top = delimited.top_lines(lines)
     delimiter = delimited.find_delimiter(source, top, layouts.score)
     rows = list(islice(delimited.split(top, delimiter, source.name), delimited.HEADER_WITHIN))
-    position = delimited.find_header([cells for _, cells in rows], layouts.score)
-    if position is None:
-        position = next((number for number, (_, cells) in enumerate(rows) if cells), None)
-    if position is None:
+    if (position := _header_position([cells for _, cells in rows], layouts)) is None:
         return Frame(iter(()))
     start, header = rows[position]
-    if _is_data(header, layouts):
+    first = next((cells for _, cells in rows[position + 1 :] if cells), [])
+    lists = {column for column, cell in enumerate(first[: len(header)]) if _LIST.fullmatch(cell)}
+    if all(map(_is_number, header)) and layouts.score(header) < max(len(header) - 1, 2):
         layout = Layout({layouts.kind or "logits": list(range(len(header)))})
         start, header = start - 1, [""] * len(header)
     else:
-        layout = layouts.find(header)
-    parser = _Parser(source.name, header, delimiter, layout)
+        header[0] = header[0].removeprefix("# ")  # As numpy's savetxt writes it.
+        layout = layouts.find(header, lists)
+    parser = _Parser(source.name, header, delimiter, layout, lists)
     return Frame(parser.batches(chain(top[start:], lines), start), layout.warnings, is_text=True)
 
 
-def csv_labels(source: Source) -> RawLabels:
-    """A file of labels alone: one a line, or a table with a `label` column."""
-    table = read_table(source, ("label", "labels", "target", "y", "y_true"))
-    column = next((c for c, name in enumerate(table.header) if role_of(name) == "labels"), 0)
-    if not table.header and len(table.rows[0]) > 1:
-        table.require("label")
-    return RawLabels((cells[column] for cells in table.rows), is_text=table.delimiter is not None)
+def table_labels(source: Source) -> RawLabels:
+    """A file of labels alone: a `label` column, or one a line, where a blank line is no label."""
+    table = read_table(source, _LABEL_HEADINGS)
+    column = table.require(*_LABEL_HEADINGS) if len(table.rows[0]) > 1 else 0
+    by_line = dict(zip(table.lines, (cells[column] for cells in table.rows), strict=True))
+    is_one_a_line = len(table.rows[0]) == 1 or table.delimiter is None
+    lines = range(table.lines[0], table.lines[-1] + 1) if is_one_a_line else table.lines
+    return RawLabels(map(by_line.get, lines), is_text=True)
 
 
-def _is_data(cells: list[str], layouts: Layouts) -> bool:
-    """Whether a first row is numbers, as numpy writes them, and not class names or 0, 1, 2."""
-    return layouts.score(cells) < max(len(cells) - 1, 2) and all(
-        cell and (parse_number(cell, ".") is not None or parse_number(cell, ",") is not None)
-        for cell in cells
-    )
+def _header_position(rows: list[list[str]], layouts: Layouts) -> int | None:
+    """The header, or else the first row. It is not sought among the numbers beneath a full row."""
+    widest = 0
+    for position, cells in enumerate(rows):
+        if 0 < len(cells) <= widest and 2 * sum(map(_is_number, cells[:50])) > len(cells[:50]):
+            rows = rows[:position]
+            break
+        widest = max(widest, len(cells))
+    if (header := delimited.find_header(rows, layouts.score)) is not None:
+        return header
+    return next((position for position, cells in enumerate(rows) if cells), None)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(cell) and any(parse_number(cell, mark) is not None for mark in (".", ","))
 
 
 @dataclass(slots=True)
@@ -70,6 +82,8 @@ class _Parser:
     header: list[str]
     delimiter: str
     layout: Layout
+    lists: set[int]
+    """The columns whose cells are lists, as pandas writes them."""
     mark: Mark | None = None
 
     def batches(self, lines: Iterable[str], start: int) -> Iterator[Batch]:
@@ -83,6 +97,7 @@ class _Parser:
         """Outputs are not written with thousands separators, so any comma is a decimal one."""
         rows = islice(delimited.split(lines, self.delimiter, self.name, start), 20)
         columns = list(chain(*self.layout.outputs.values()))[:500]
+        columns = [column for column in columns if column not in self.lists]
         texts = [cells[c] for _, cells in rows for c in columns if c < len(cells)]
         return decimal_mark(texts) or ("," if any("," in text for text in texts) else None)
 
@@ -125,6 +140,8 @@ class _Parser:
         table = filled(self.name, self.header, rows, self.delimiter)
 
         def numbers(columns: list[int]) -> Vector:
+            if columns[0] in self.lists:
+                return as_float32(self.name, _unpacked(table, columns[0]))
             values = table.numbers(columns, mark=self.mark)
             for row, column in np.argwhere(np.isnan(values))[:1]:
                 cause = f"There is NaN, or no value, at {table.where(row, columns[column])}."
@@ -134,6 +151,20 @@ class _Parser:
         label = self.layout.labels
         matrices = {kind: numbers(columns) for kind, columns in self.layout.outputs.items()}
         return matrices, [] if label is None else [cells[label] for cells in table.rows]
+
+
+def _unpacked(table: Table, column: int) -> Vector:
+    rows: list[Vector] = []
+    for row, cells in enumerate(table.rows):
+        try:
+            rows.append(np.array(cells[column].strip("[]").replace(",", " ").split(), float))
+        except ValueError:
+            cause = f"The list at {table.where(row, column)} is not all numbers."
+            raise InputError("not_a_number", cause, "Write every one, without any '...'.") from None
+        if len(rows[-1]) != len(rows[0]):
+            cause = f"The list at {table.where(row, column)} has {len(rows[-1])} values."
+            raise InputError("wrong_width", cause, f"Give it {len(rows[0])}, as the others have.")
+    return np.stack(rows)
 
 
 def _batched(lines: Iterable[str]) -> Iterator[list[str]]:

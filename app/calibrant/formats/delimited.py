@@ -34,16 +34,22 @@ def top_lines(lines: Iterator[str]) -> list[str]:
 
 def split(lines: Iterable[str], delimiter: str, name: str, skipped: int = 0) -> Iterator[Row]:
     """Every row, without the spaces around its cells or the empty cells at its end."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    start = skipped + 1
+    consumed: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            consumed.append(line)
+            yield line
+
     try:
-        for cells in reader:
-            if any(delimiter in cell.partition("\n")[2] for cell in cells if "\n" in cell):
-                raise csv.Error("a quoted cell runs on into the next row")
-            yield skipped + reader.line_num, trimmed(cells)
-            start = skipped + reader.line_num + 1
+        for cells in csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True):
+            if len(consumed) > 1:  # Only strictness tells a cell of many lines from a stray quote.
+                next(csv.reader(consumed, delimiter=delimiter, skipinitialspace=True, strict=True))
+            skipped += len(consumed)
+            consumed.clear()
+            yield skipped, trimmed(cells)
     except csv.Error as error:
-        cause = f"Could not split line {start} of {name} into cells: {error}."
+        cause = f"Could not split line {skipped + 1} of {name} into cells: {error}."
         raise InputError("bad_row", cause, "Look for a quote that is never closed.") from None
 
 

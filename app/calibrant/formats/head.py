@@ -24,7 +24,9 @@ def read_head(parts: Source | Mapping[str, Source], classes: int) -> Head:
     if (weight := _named(arrays, "weight")) is None:
         cause = f"There is no `weight` among the arrays ({listed(arrays) or 'none'})."
         raise InputError("missing_weight", cause, "Send `weight` [classes, features] and `bias`.")
-    bias = _named(arrays, "bias")
+    if (bias := _named(arrays, "bias")) is None and len(arrays) > 1:
+        cause = f"There is no `bias` among the arrays ({listed(arrays)})."
+        raise InputError("unknown_array", cause, "Call it `bias`, or send `weight` alone.")
     _check_shapes(weight.shape, bias.shape if bias else weight.shape[:1], classes)
     limits.within(weight.shape[1], limits.FEATURES, "features", "the head", "Send a narrower one.")
     limits.within(weight.size, limits.HEAD_VALUES, "weights", "the head", "Send a smaller one.")

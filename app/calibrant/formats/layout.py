@@ -38,8 +38,9 @@ class _Group:
 
     @property
     def is_a_run(self) -> bool:
+        """Whether the numbers count from 0, or from 1 after a prefix, as R's V1, V2 do."""
         start = min(self.columns)
-        return start <= 1 and max(self.columns) - start == len(self.columns) - 1
+        return start <= bool(self.prefix) and max(self.columns) - start == len(self.columns) - 1
 
 
 class Layouts:
@@ -68,7 +69,7 @@ class Layouts:
             if role == "labels" or positions[name] in lists or is_binary_score:
                 found.setdefault(role, [positions[name]])
         if not wanted(found, None):
-            found[self.kind or "logits"] = [self._lone_column(header, lists, found)]
+            found |= self._lone_column(header, lists, found)
         read = {column for columns in found.values() for column in columns}
         return Layout(
             {kind: found[kind] for kind in wanted(found, self.kind)},
@@ -83,7 +84,9 @@ class Layouts:
         numbered = [
             group
             for group in self._by_number(header)
-            if group.is_a_run and (self._holds_features(group) or taken.isdisjoint(group.ordered))
+            if group.is_a_run
+            and (len(group.columns) > 1 or self._holds_features(group))
+            and (self._holds_features(group) or taken.isdisjoint(group.ordered))
         ]
         candidates: dict[Kind, list[_Group]] = defaultdict(list)
         for group in (*named, *numbered):
@@ -133,13 +136,16 @@ class Layouts:
 
     def _lone_column(
         self, header: Sequence[str], lists: Collection[int], found: dict[Role, list[int]]
-    ) -> int:
-        """The one list column, or a binary model's one score, whatever it is called."""
+    ) -> dict[Role, list[int]]:
+        """The one list column, whatever it is called, or a binary model's one score."""
         candidates = set(lists) - set(found.get("labels", ()))
         if len(self.classes) == 2 and not candidates:
-            candidates = {c for c, name in enumerate(header) if heading(name) in ("score", "z")}
+            for group in (*self._by_class(header), *self._by_number(header)):
+                if role_of(group.prefix) == "probabilities" and set(group.columns) == {1}:
+                    return {"probabilities": group.ordered}
+            candidates = {c for c, name in enumerate(header) if heading(name) == "score"}
         if len(candidates) == 1:
-            return candidates.pop()
+            return {self.kind or "logits": list(candidates)}
         nearest = max(self._by_class(header), key=lambda group: len(group.columns), default=None)
         present = nearest.columns if nearest else {}
         missing = (name for number, name in enumerate(self.classes) if number not in present)

@@ -1,0 +1,139 @@
+"""Which columns of a table are read, and how untidy it may be."""
+
+import numpy as np
+import pytest
+
+from calibrant.core.problem import Facts
+from calibrant.formats import csv_frames
+from calibrant.formats.datasets import read_dataset
+from tests.support.files import PETS, refused, saved
+
+LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, classes=PETS, **options):
+        return read_dataset(saved(tmp_path, "val.csv", text), Facts(tuple(classes)), **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Validation logits, run 7\n\ncat,dog,bird,label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird",
+        "cat,dog,bird,label\n\n2.5,-1.25,.5,cat\n,,,\n  \n-3,1.125,4,bird\n\n",
+        ' Cat , DOG ,bird , Label \n 2.5 , -1.25 , .5 , cat \n-3, 1.125, 4, "Bird"\n',
+        "label,bird,cat,dog\ncat,.5,2.5,-1.25\nbird,4,-3,1.125\n",
+        "id,logit_dog,logit_cat,logit_bird,y_true\n7,-1.25,2.5,.5,0\n9,1.125,-3,4,2\n",
+        "Unnamed: 0,sample_id,0,1,2,target\n0,a,2.5,-1.25,.5,0.0\n1,b,-3,1.125,4,2.0\n",
+        ",logit_0,logit_1,logit_2,label\n0,2.5,-1.25,.5,0\n1,-3,1.125,4,2\n",
+        "V1,V2,V3,label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
+        "z(cat),z(dog),z(bird),label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
+        "sep=;\ncat;dog;bird;label\n2,5;-1,25;0,5;cat\n-3;1,125;4;bird\n",
+        'cat,dog,bird,label\n"2,5","-1,25","0,5",cat\n-3,"1,125",4,bird\n',
+        "cat,dog,bird,label,\r2.5,−1.25,5E-1,cat,\r−3,+1.125,4,bird,\r",
+        'id,cat,dog,bird,label\n"one,\ntwo, three",2.5,-1.25,.5,cat\n\nx,-3,1.125,4,bird\n',
+        "# cat,dog,bird,label\n2.5,-1.25,.5,0\n-3,1.125,4,2\n",
+        'logits,label\n"[2.5, -1.25, 0.5]",cat\n"[-3.     1.125\n  4.   ]",bird\n',
+    ],
+)
+def test_an_ordinary_table_reads_as_a_clean_one(read, text):
+    found = read(text)
+    assert found.outputs.logits.tolist() == LOGITS
+    assert found.labels.tolist() == [0, 2]
+    assert not found.warnings
+
+
+def test_a_prefix_names_the_kind(read):
+    found = read("prob_bird,prob_cat,prob_dog\n.5,.25,.25\n0,1,0\n")
+    assert found.outputs.probabilities.tolist() == [[0.25, 0.25, 0.5], [1, 0, 0]]
+
+
+def test_logits_are_preferred_unless_probabilities_are_asked_for(read):
+    text = "p_cat,p_dog,p_bird,logit_cat,logit_dog,logit_bird\n.5,.25,.25,2.5,-1.25,.5\n"
+    assert read(text).outputs.logits.tolist() == LOGITS[:1]
+    assert read(text, kind="probabilities").outputs.arrays.keys() == {"probabilities"}
+
+
+def test_feature_columns_are_ordered_by_number(read):
+    order = [10, 2, 0, 1, 3, 4, 5, 6, 7, 8, 9]
+    header = ",".join(f"feature_{number}" for number in order)
+    found = read(f"cat,dog,bird,{header}\n1,2,3,{','.join(map(str, order))}\n")
+    assert found.outputs.features.tolist() == [list(range(11))]
+
+
+def test_names_that_look_like_other_things_stay_names(read):
+    found = read(
+        "null,1.0,NA,001,label\n1,2,3,4,NA\n1,2,3,4,001\n1,2,3,4,\n", ("NA", "null", "001", "1.0")
+    )
+    assert found.outputs.logits[0].tolist() == [3, 1, 4, 2]
+    assert found.labels.tolist() == [0, 2, -1]
+
+
+def test_accents_match_however_they_are_encoded(read):
+    found = read("猫,cafe\u0301,label\n1,2,CAFÉ\n", ("café", "猫"))
+    assert (found.outputs.logits.tolist(), found.labels.tolist()) == ([[2, 1]], [0])
+
+
+def test_classes_that_differ_only_in_case_are_kept_apart(read):
+    found = read("A,a,label\n1,2,A\n3,4,a\n", ("a", "A"))
+    assert (found.outputs.logits.tolist(), found.labels.tolist()) == ([[2, 1], [4, 3]], [1, 0])
+
+
+@pytest.mark.parametrize("column", ["logit", "score"])
+def test_one_column_is_enough_for_a_binary_model(read, column):
+    assert read(f"{column},label\n-2,no\n", ("no", "yes")).outputs.logits.tolist() == [[0, -2]]
+
+
+@pytest.mark.parametrize("column", ["probability", "prob_yes"])
+def test_one_probability_is_that_of_the_second_class(read, column):
+    found = read(f"{column},label\n.75,no\n", ("no", "yes"))
+    assert found.outputs.probabilities.tolist() == [[0.25, 0.75]]
+
+
+def test_columns_that_are_not_read_are_named(read):
+    found = read("id,text,cat,dog,bird,lable\n1,hello,1,2,3,cat\n")
+    assert found.warnings == ("These columns were not read: 'text', 'lable'.",)
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "words"),
+    [
+        ("cat,dgo,bird\n1,2,3\n", "missing_column", ["'dog'", "'dgo'"]),
+        ("cat,dgo,bird\n0,1,2\n3,4,5\n", "missing_column", ["'dog'"]),
+        ("cat,dog,bird,cat\n1,2,3,4\n", "ambiguous_column", ["'cat'"]),
+        ("cat,dog,bird,label,label\n1,2,3,0,1\n", "ambiguous_column", ["'label'"]),
+        ("a_cat,a_dog,a_bird,b_cat,b_dog,b_bird\n1,2,3,4,5,6\n", "ambiguous_column", ["'b_cat'"]),
+        ("logit_cat,logit_dog,logit_bird,logit_fox\n1,2,3,4\n", "wrong_width", ["'logit_fox'"]),
+        ("logit_0,logit_1,logit_2,logit_3\n1,2,3,4\n", "wrong_width", ["4 logits"]),
+        ("0.5,1.5,2.5,1\n", "wrong_width", ["4 logits"]),
+        ("cat,dog,bird\n1,2,3\n\n1,x,3\n", "not_a_number", ["'x' at line 4, column 'dog'"]),
+        ("cat,dog,bird\n1,2,3\n1,,3\n", "not_finite", ["line 3, column 'dog'"]),
+        ("cat,dog,bird\n1,2,3\n1,2,NaN\n", "not_finite", ["line 3, column 'bird'"]),
+        ("cat,dog,bird\n1,2,3\n1,2\n", "not_finite", ["line 3, column 'bird'"]),
+        ("cat,dog,bird\n1,5,2,5,3,5\n", "bad_row", ["Line 2", "6 cells"]),
+        ("cat;dog;bird\n1,5;2.5;3\n", "not_a_number", ["'2.5' at line 2"]),
+        ('id,cat,dog,bird\n"a,1,2,3\nb,1,2,3\n', "bad_row", ["line 2", "quote"]),
+        ('cat,dog,bird,id\n1,2,3,"a\n1,2,3,b\n', "bad_row", ["line 2", "quote"]),
+        ("cat,dog,bird,label\n1,2,3,caf\xe9\n".encode("latin-1"), "bad_encoding", ["UTF-8"]),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_place(read, text, code, words):
+    with refused(code, "val.csv", *words):
+        read(text)
+
+
+def test_lines_are_counted_across_batches(read, monkeypatch):
+    monkeypatch.setattr(csv_frames, "_BATCH_CHARACTERS", 40)
+    with refused("not_a_number", "line 103,"):
+        read("Title\ncat,dog,bird\n" + "1,2,3\n" * 100 + "1,2,?\n")
+
+
+def test_a_table_of_twenty_thousand_classes(read):
+    classes = [f"n{number:08}" for number in range(20_000)]
+    row = ",".join(map(str, range(20_000)))
+    found = read(f"{','.join(classes[::-1])},label\n{row},{classes[7]}\n", classes)
+    np.testing.assert_array_equal(found.outputs.logits[0], np.arange(20_000)[::-1])
+    assert found.labels.tolist() == [7]
