@@ -1,11 +1,27 @@
-"""What the API processes count. With several, each writes a file that any of them can read."""
+"""Prometheus metrics. With several API processes, each counts in a file that all can read."""
 
 import os
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
+
+from calibrant.errors import UnavailableError
+from calibrant.services.job_status import Status
+from calibrant.services.traffic.timeline import latest_estimates
+from calibrant.services.vitals import vitals
+from calibrant.storage.store import Store
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -34,8 +50,46 @@ def count_rows(model: str, version: int, rows: int) -> None:
     _rows_of(model, version).inc(rows)
 
 
-def counted() -> Collector:
-    """The figures of all this server's processes, those that have died included."""
+def exposition(store: Store) -> bytes:
+    """The counts of all this server's processes, dead ones included, then the shared state."""
+    counted: Collector = _registry
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-        return MultiProcessCollector(None)  # type: ignore[no-untyped-call]
-    return _registry
+        counted = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
+    return generate_latest(counted) + generate_latest(_SharedState(store))
+
+
+class _SharedState(Collector):
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def collect(self) -> list[Metric]:
+        try:
+            gauges = list(self._gauges())
+        except UnavailableError:
+            gauges = []
+        return [_gauge("database_up", "Whether the database answers.", bool(gauges)), *gauges]
+
+    def _gauges(self) -> Iterator[Metric]:
+        state = vitals(self.store)
+        jobs = [(status, state.jobs.get(status, 0)) for status in get_args(Status)]
+        yield _gauges("jobs", "Jobs on record.", ["status"], jobs)
+        yield _gauge("queue_wait_seconds", "Age of the oldest queued job.", state.longest_wait)
+        yield _gauge("workers", "Workers that are alive.", state.workers)
+        yield _gauges("live_version", "The live version.", ["model"], state.live_versions.items())
+        yield _gauges(
+            "estimated_accuracy",
+            "Estimated accuracy on the latest window of live traffic.",
+            ["model", "version"],
+            latest_estimates(self.store),
+        )
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return _gauges(name, meaning, [], [(value,)])
+
+
+def _gauges(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[Any, ...]]) -> Metric:
+    family = GaugeMetricFamily(f"calibrant_{name}", meaning, labels=labels)
+    for *names, value in rows:
+        family.add_metric(list(map(str, names)), float(value))
+    return family

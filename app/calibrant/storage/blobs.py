@@ -2,12 +2,11 @@
 
 import hashlib
 import logging
-import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import xxhash
 
@@ -18,14 +17,21 @@ from calibrant.storage.tables.base import new_id
 
 log = logging.getLogger(__name__)
 
-KEY = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}")
+
+class Ledger(Protocol):
+    """What the database knows about blobs."""
+
+    @property
+    def tag(self) -> str: ...
+
+    def uses_blob(self, key: str) -> bool: ...
 
 
 class Blobs:
-    def __init__(self, shelf: Shelf, scratch: Path, is_used: Callable[[str], bool]) -> None:
+    def __init__(self, shelf: Shelf, scratch: Path, ledger: Ledger) -> None:
         self.shelf = shelf
         self._scratch = scratch
-        self._is_used = is_used
+        self._ledger = ledger
 
     @contextmanager
     def adding(self, content: bytes | Path) -> Iterator[str]:
@@ -49,20 +55,18 @@ class Blobs:
             with disk_errors():
                 if not isinstance(content, Path):
                     source.write_bytes(content)
-                key = f"{new_id()}-{checksum(source)}"
+                key = f"{self._ledger.tag}-{new_id()}-{checksum(source)}"
                 self.shelf.put(source, key)
         finally:
             source.unlink(missing_ok=True)
         return key
 
-    def path(self, key: str) -> Path:
-        """A checked local file, to open or memory-map at once. It is read again if it changes."""
-        for afresh in (False, True):
+    def path(self, key: str, *, afresh: bool = False) -> Path:
+        """A local file to open or memory-map at once. It has just been read through and checked."""
+        for uncached in (afresh, True):
             with self._found(key):
-                path = self.shelf.fetch(key, afresh=afresh)
-                status = path.stat()
-                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
-                if key.endswith(_remembered_checksum(path, stamp)):
+                path = self.shelf.fetch(key, afresh=uncached)
+                if key.endswith(checksum(path)):
                     return path
         raise _damaged(key, "no longer matches its checksum")
 
@@ -74,6 +78,16 @@ class Blobs:
             if key.endswith(xxhash.xxh3_128_hexdigest(content)):
                 return content
         raise _damaged(key, "no longer matches its checksum")
+
+    def copy_from(self, other: "Blobs", key: str) -> None:
+        """Take a checked copy of another store's blob, under the same key."""
+        copy = self._scratch / new_id()
+        try:
+            with disk_errors():
+                shutil.copyfile(other.path(key), copy)
+                self.shelf.put(copy, key)
+        finally:
+            copy.unlink(missing_ok=True)
 
     def discard(self, key: str) -> None:
         """Delete a blob if that is possible now. Otherwise the sweeper will."""
@@ -88,7 +102,7 @@ class Blobs:
             with disk_errors():
                 yield
         except FileNotFoundError:
-            if self._is_used(key):
+            if self._ledger.uses_blob(key):
                 raise _damaged(key, "is missing") from None
             raise ConflictError(
                 code="changed_meanwhile",
@@ -100,11 +114,6 @@ class Blobs:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
-
-
-@lru_cache(maxsize=4096)
-def _remembered_checksum(path: Path, stamp: tuple[int, int, int]) -> str:
-    return checksum(path)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from calibrant.errors import InputError, UnavailableError
 from calibrant.settings import Settings
 
+DATABASE_FILE = "calibrant.db"
 DBOS_SCHEMA = "dbos"
 
 POSTGRES_OPTIONS = {
@@ -25,7 +26,7 @@ POSTGRES_OPTIONS = {
 
 def database_url(settings: Settings) -> sa.URL:
     if settings.database_url is None:
-        return sa.URL.create("sqlite", database=str(settings.data_dir / "calibrant.db"))
+        return sa.URL.create("sqlite", database=str(settings.data_dir / DATABASE_FILE))
     try:
         url = sa.make_url(settings.database_url.get_secret_value())
     except (sa.exc.ArgumentError, ValueError):

@@ -4,23 +4,73 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from filelock import FileLock
 
+import calibrant
+from alembic import command
+from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.settings import Settings
-from calibrant.storage.database import database_errors
+from calibrant.storage.database import database_errors, database_url
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import all_tables
+from calibrant.storage.tables.base import Moment, all_tables
+from calibrant.storage.tables.installation import Installation
 
 LOCK_ID = int.from_bytes(b"calibrnt")
+
+_PACKAGE = Path(calibrant.__file__).parent
+SCRIPTS = next(p for p in (_PACKAGE / "migrations", _PACKAGE.parents[1] / "alembic") if p.is_dir())
+"""Inside the package when installed from a wheel; otherwise at the top of the checkout."""
+
+
+def _is_ours(name: str | None, kind: str, parents: object) -> bool:
+    """On SQLite, DBOS's tables lie beside ours."""
+    return kind != "table" or name in all_tables().tables
+
+
+def _render(kind: str, item: object, context: object) -> str | bool:
+    """A migration must not import code that may change after it."""
+    return "sa.DateTime(timezone=True)" if isinstance(item, Moment) else False
+
+
+ALEMBIC_OPTIONS: dict[str, Any] = {
+    "version_table": "calibrant_schema",
+    "include_name": _is_ours,
+    "render_item": _render,
+}
 
 
 def open_store(settings: Settings) -> Store:
     """A store whose tables are ready."""
     store = Store(settings)
-    migrate(store)
+    try:
+        migrate(store)
+    except UnavailableError as error:
+        # This goes to the operator, not to a caller, so it can say what the driver said.
+        reason = str(getattr(error.__cause__, "orig", "")).partition("\n")[0]
+        remedy = "Check CALIBRANT_DATABASE_URL, and that the database is up."
+        raise UnavailableError(error.code, f"{error.cause[:-1]} ({reason}).", remedy) from error
     return store
+
+
+def open_existing(settings: Settings) -> Store:
+    """A store that this release has already migrated. Nothing is created or changed."""
+    url = database_url(settings)
+    if url.get_backend_name() != "sqlite" or Path(url.database or "").exists():
+        store = Store(settings)
+        with database_errors(), store.engine.connect() as connection:
+            if is_current(connection):
+                return store
+    raise NotFoundError(
+        code="no_database",
+        cause=f"There is no database of this release at {url.database}.",
+        remedy="Check --data-dir or CALIBRANT_DATABASE_URL, or run `calibrant migrate` first.",
+    )
 
 
 def migrate(store: Store) -> None:
@@ -28,8 +78,27 @@ def migrate(store: Store) -> None:
 
     with database_errors(), _alone(store):
         with store.writer.begin() as connection:
+            if not is_current(connection):
+                config = Config(attributes={"connection": connection})
+                config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+                command.upgrade(config, "head")
             all_tables().create_all(connection)
+            if connection.scalar(sa.select(Installation.tag)) is None:
+                connection.execute(sa.insert(Installation))
         DBOS.migrate(store.engine.url.render_as_string(hide_password=False))
+
+
+def is_current(connection: sa.Connection) -> bool:
+    """Whether the tables are this release's. A later release's are refused."""
+    found = MigrationContext.configure(connection, opts=ALEMBIC_OPTIONS).get_current_revision()
+    known = [script.revision for script in ScriptDirectory(SCRIPTS).walk_revisions()]
+    if found is not None and found not in known:
+        raise ConflictError(
+            code="newer_database",
+            cause=f"The database is at schema {found}, from a release after {calibrant.__version__}.",
+            remedy="Upgrade Calibrant, or restore a backup made by this release.",
+        )
+    return found == known[0]
 
 
 @contextmanager

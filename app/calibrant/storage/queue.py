@@ -22,6 +22,7 @@ workflows = sa.Table(
     "workflow_status",
     sa.MetaData(),
     sa.Column("workflow_uuid", sa.String),
+    sa.Column("name", sa.String),
     sa.Column("status", sa.String),
     sa.Column("executor_id", sa.String),
     sa.Column("recovery_attempts", sa.Integer),

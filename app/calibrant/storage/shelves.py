@@ -42,6 +42,7 @@ class Folder:
         partial = self.root / f"{name}.partial"
         try:
             shutil.move(source, partial)
+            os.utime(partial)
             _sync(partial)
             partial.replace(self.root / name)
         finally:
@@ -87,7 +88,7 @@ class Bucket:
         cached = self.cache / name
         if not afresh:
             with suppress(FileNotFoundError):
-                os.utime(cached, ns=(time.time_ns(), cached.stat().st_mtime_ns))
+                os.utime(cached)
                 return cached
         download = self.scratch / new_id()
         try:
@@ -117,9 +118,9 @@ class Bucket:
         os.utime(source)
         source.replace(self.cache / name)
         total = 0
-        for path, status in sorted(_files(self.cache), key=lambda file: -file[1].st_atime):
+        for path, status in sorted(_files(self.cache), key=lambda file: -file[1].st_mtime):
             total += status.st_size
-            if total > self.cache_bytes and status.st_atime < time.time() - RECENT_SECONDS:
+            if total > self.cache_bytes and status.st_mtime < time.time() - RECENT_SECONDS:
                 path.unlink(missing_ok=True)
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from calibrant.storage.database import connect, database_errors, database_url
 from calibrant.storage.scratch import Scratch, remove_abandoned
 from calibrant.storage.shelves import Bucket, Folder, Shelf
 from calibrant.storage.tables.base import blob_columns
+from calibrant.storage.tables.installation import Installation
 
 
 class Store:
@@ -28,7 +29,7 @@ class Store:
         self._scratch = Scratch(settings.data_dir / "scratch")
         self.scratch = self._scratch.path
         """Where to spool files. `blobs` can take them from here without a copy."""
-        self.blobs = Blobs(_shelf(settings, self.scratch), self.scratch, self._uses_blob)
+        self.blobs = Blobs(_shelf(settings, self.scratch), self.scratch, self)
         self.watchers: list[Callable[[str], None]] = []
         """Each is called with a model's name once this process has committed a change to it."""
 
@@ -53,6 +54,15 @@ class Store:
         self.engine.dispose()
         self._scratch.close()
 
+    @cached_property
+    def tag(self) -> str:
+        with self.reading() as db:
+            return db.scalars(sa.select(Installation.tag)).one()
+
+    def uses_blob(self, key: str) -> bool:
+        with self.reading() as db:
+            return any(db.scalar(sa.select(c).where(c == key)) for c in blob_columns())
+
     def release_blob(self, db: Session, key: str) -> None:
         after_commit(db, partial(self.blobs.discard, key))
 
@@ -66,14 +76,14 @@ class Store:
                     for key in filter(None, history.sum() if row in deleted else history.deleted):
                         self.release_blob(db, key)
 
-    def _uses_blob(self, key: str) -> bool:
-        with self.reading() as db:
-            return any(db.scalar(sa.select(c).where(c == key)) for c in blob_columns())
-
 
 def after_commit(db: Session, action: Callable[[], None]) -> None:
     """Run `action` if and when the `Store.writing` block of `db` commits."""
     db.info.setdefault("after_commit", []).append(action)
+
+
+def used_blobs(db: Session) -> set[str]:
+    return {key for column in blob_columns() for key in db.scalars(sa.select(column)) if key}
 
 
 def _shelf(settings: Settings, scratch: Path) -> Shelf:

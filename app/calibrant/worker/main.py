@@ -8,12 +8,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from dbos import DBOS, DBOSPortableJSONSerializer
 
 from calibrant.errors import UnavailableError
-from calibrant.services import workers
+from calibrant.services import upkeep, workers
 from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.store import Store
@@ -46,6 +47,7 @@ def work(settings: Settings, worker_id: str) -> None:
     _launch(store, runner)
     _repeat(runner.report, REPORT_SECONDS)
     _repeat(pulse.rescue, pulse.interval, until=stop)
+    _repeat(partial(upkeep.sweep, store), settings.orphan_seconds, until=stop)
     log.info("Worker %s is ready, on %s", worker_id, pulse.device)
     stop.wait()
     _drain(store, runner, pulse)

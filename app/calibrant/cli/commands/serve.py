@@ -1,16 +1,13 @@
 """Run the service."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from calibrant.cli.operating import DataDir
+
 app = typer.Typer()
 
-DataDir = Annotated[
-    Path | None,
-    typer.Option(help="Where the database and files are kept.", show_default="calibrant-data"),
-]
 Device = Annotated[
     str | None, typer.Option(help="Where fits run: auto, cpu or cuda:N.", show_default="auto")
 ]

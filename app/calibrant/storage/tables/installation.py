@@ -1,0 +1,13 @@
+"""What tells this database's blobs from those of another that shares its folder or bucket."""
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from calibrant.storage.tables.base import Base, new_id
+
+
+class Installation(Base):
+    """One row. Its tag begins the key of each blob written for this database."""
+
+    __tablename__ = "installation"
+
+    tag: Mapped[str] = mapped_column(primary_key=True, default=lambda: new_id()[:8])
