@@ -18,14 +18,15 @@ DataDir = Annotated[
 
 
 @contextmanager
-def existing_store(data_dir: Path | None) -> Iterator["Store"]:
-    """The store as it is. A mistyped folder must not pass for an empty service."""
+def opened(data_dir: Path | None, *, create: bool = False) -> Iterator["Store"]:
+    """The store. Unless `create` is set it must exist: a mistyped folder is no empty service."""
     from calibrant.services import audit
     from calibrant.settings import read_settings
-    from calibrant.storage.migrate import open_existing
+    from calibrant.storage.migrate import open_existing, open_store
 
     audit.actor.set(f"(shell: {_user()})")
-    with closing(open_existing(read_settings(data_dir=data_dir))) as store:
+    settings = read_settings(data_dir=data_dir)
+    with closing((open_store if create else open_existing)(settings)) as store:
         yield store
 
 

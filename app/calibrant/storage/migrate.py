@@ -81,7 +81,7 @@ def migrate(store: Store) -> None:
             if not is_current(connection):
                 config = Config(attributes={"connection": connection})
                 config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
-                command.upgrade(config, "head")
+                command.stamp(config, "head")
             all_tables().create_all(connection)
             if connection.scalar(sa.select(Installation.tag)) is None:
                 connection.execute(sa.insert(Installation))
@@ -95,7 +95,7 @@ def is_current(connection: sa.Connection) -> bool:
     if found is not None and found not in known:
         raise ConflictError(
             code="newer_database",
-            cause=f"The database is at schema {found}, from a release after {calibrant.__version__}.",
+            cause=f"The database is at schema {found}, which is from a later release.",
             remedy="Upgrade Calibrant, or restore a backup made by this release.",
         )
     return found == known[0]

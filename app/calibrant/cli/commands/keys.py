@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from calibrant.cli.operating import DataDir, existing_store
+from calibrant.cli.operating import DataDir, opened
 
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
 app = typer.Typer()
@@ -27,8 +27,9 @@ def create(
     """Print a new key, once. From the first key on, every request needs one."""
     from calibrant.services import keys
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir, create=True) as store:
         typer.echo(keys.create(store, name, scope, model or ()))
+        typer.echo(f"Added to {store.engine.url.database}. It cannot be shown again.", err=True)
 
 
 @keys.command("list")
@@ -43,7 +44,7 @@ def list_keys(
 
     from calibrant.services import keys
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir) as store:
         found = keys.listing(store)
     if as_json:
         typer.echo(orjson.dumps([key.model_dump() for key in found]))
@@ -60,6 +61,6 @@ def revoke(name: Name, data_dir: DataDir = None) -> None:
     """Stop a key working, on every replica, within two seconds."""
     from calibrant.services import keys
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir) as store:
         keys.revoke(store, name)
     typer.echo(f"Revoked {name}.")

@@ -1,12 +1,11 @@
 """Migrate, back up, restore, clean and verify what is stored."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from calibrant.cli.operating import DataDir, existing_store
+from calibrant.cli.operating import DataDir, opened
 from calibrant.errors import DamagedError
 
 app = typer.Typer()
@@ -15,11 +14,8 @@ app = typer.Typer()
 @app.command(rich_help_panel="Operate")
 def migrate(data_dir: DataDir = None) -> None:
     """Create or upgrade the database. `serve` and `worker` also do this."""
-    from calibrant.settings import read_settings
-    from calibrant.storage.migrate import open_store
-
-    open_store(read_settings(data_dir=data_dir)).close()
-    typer.echo("The database is up to date.")
+    with opened(data_dir, create=True):
+        typer.echo("The database is up to date.")
 
 
 @app.command(rich_help_panel="Operate")
@@ -30,7 +26,7 @@ def backup(
     """Copy everything, as of one moment, while the service runs."""
     from calibrant.services import backups
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir) as store:
         left_out = backups.backup(store, folder)
     typer.echo(f"Backed up to {folder}.")
     _fail_if_damaged(left_out, "and were left out")
@@ -43,10 +39,8 @@ def restore(
 ) -> None:
     """Fill an empty database and blob store from a backup."""
     from calibrant.services import backups
-    from calibrant.settings import read_settings
-    from calibrant.storage.migrate import open_store
 
-    with closing(open_store(read_settings(data_dir=data_dir))) as store:
+    with opened(data_dir, create=True) as store:
         left_out = backups.restore(folder, store)
     typer.echo(f"Restored from {folder}.")
     _fail_if_damaged(left_out, "and were left out")
@@ -57,7 +51,7 @@ def clean(data_dir: DataDir = None) -> None:
     """Delete the files that crashes left behind. Workers also do this, hourly."""
     from calibrant.services import upkeep
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir) as store:
         typer.echo(f"Orphaned blobs deleted: {len(upkeep.sweep(store))}.")
 
 
@@ -66,7 +60,7 @@ def verify(data_dir: DataDir = None) -> None:
     """Check every stored file against its checksum."""
     from calibrant.services import upkeep
 
-    with existing_store(data_dir) as store:
+    with opened(data_dir) as store:
         _fail_if_damaged(upkeep.damaged(store), "")
     typer.echo("Every stored file is whole.")
 
