@@ -32,7 +32,7 @@ def sweep(store: Store) -> list[str]:
     orphans = [
         key
         for key, written in shelved.items()
-        if key.startswith(f"{store.tag}-") and key not in used and written < written_before
+        if key.startswith(store.tag) and key not in used and written < written_before
     ]
     for key in orphans:
         store.blobs.shelf.delete(key)

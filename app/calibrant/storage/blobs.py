@@ -55,7 +55,7 @@ class Blobs:
             with disk_errors():
                 if not isinstance(content, Path):
                     source.write_bytes(content)
-                key = f"{self._ledger.tag}-{new_id()}-{checksum(source)}"
+                key = f"{self._ledger.tag}{new_id()}-{checksum(source)}"
                 self.shelf.put(source, key)
         finally:
             source.unlink(missing_ok=True)
