@@ -1,0 +1,127 @@
+"""Every way of writing a hierarchy gives the same distances, or a refusal that names the cause."""
+
+import json
+
+import numpy as np
+import pytest
+
+from calibrant.core.documents import hierarchy_document
+from calibrant.errors import InputError
+from calibrant.formats.hierarchy import read_hierarchy
+from calibrant.formats.source import Source
+from tests.support.penalties import random_latent, random_tree, table
+
+CLASSES = ("poodle", "cat", "beagle", "bus")
+EDGES = [["animal", "dog"], ["animal", "cat"], ["dog", "beagle"], ["dog", "poodle"], ["car", "bus"]]
+PATHS = ["animal/dog/beagle", "animal/dog/poodle", "animal/cat", "car/bus"]
+DEPTHS = [[0, 2, 1, 3], [1, 0, 1, 2], [1, 2, 0, 3], [2, 2, 2, 0]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, classes=CLASSES, by="depth"):
+        path = tmp_path / ("h.csv" if isinstance(content, str) else "h.json")
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+        return read_hierarchy(Source.of(path), classes, by)
+
+    return read
+
+
+def lines(*rows):
+    return "\n".join(row if isinstance(row, str) else ",".join(row) for row in rows)
+
+
+def node(name, *children):
+    return {"name": name, "children": list(children)}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines("parent,child", *EDGES),
+        lines("Our taxonomy", "", "Child,Parent", "animal,", *(edge[::-1] for edge in EDGES)),
+        lines("parent,child", *EDGES, *EDGES).replace("beagle", " Beagle "),
+        lines(*EDGES),
+        lines(*PATHS),
+        lines("path", *(f"/{path}/" for path in PATHS)),
+        lines("class,path", *(f"{path.split('/')[-1]},{path}" for path in PATHS)),
+        lines("name,path", *(path.rsplit("/", 1)[::-1] for path in PATHS)),
+        EDGES,
+        PATHS,
+        [path.split("/") for path in PATHS],
+        {"paths": PATHS},
+        {"edges": EDGES},
+        {"edges": [{"parent": parent, "child": child} for parent, child in EDGES]},
+        {child: parent for parent, child in EDGES},
+        {path.split("/")[-1]: path for path in PATHS},
+        {"animal": ["dog", "cat"], "dog": ["beagle", "poodle"], "car": ["bus"]},
+        {"animal": {"dog": ["beagle", "poodle"], "cat": {}}, "car": "bus"},
+        {"animal": [{"dog": {"beagle": None, "poodle": None}}, "cat"], "car": ["bus"]},
+        [
+            node("animal", node("dog", "beagle", node("poodle")), {"name": "cat"}),
+            node("car", "bus"),
+        ],
+    ],
+)
+def test_each_form_gives_the_same_tree(read, content):
+    tree, warnings = read(content)
+    assert (table(tree, 4).tolist(), warnings) == (DEPTHS, [])
+
+
+def test_leaves_that_are_not_classes_change_no_distance(read):
+    more, warnings = read([*PATHS, "animal/dog/pug", "plant/oak"], by=None)
+    np.testing.assert_array_equal(table(more, 4), table(read(PATHS, by=None)[0], 4))
+    assert "'pug'" in warnings[0]
+
+
+def test_a_class_at_an_inner_node_is_a_member_of_its_own_group(read):
+    tree, warnings = read(PATHS, ("dog", "beagle", "cat"), None)
+    assert table(tree, 3)[0] == pytest.approx([0, 1, np.log2(3)])
+    assert "'dog'" in warnings[-1]
+
+
+def test_of_several_parents_the_deepest_is_kept_then_the_first(read):
+    tree, warnings = read([["car", "beagle"], *EDGES, ["car", "cat"]])
+    assert table(tree, 4).tolist() == DEPTHS
+    assert "'beagle'" in warnings[0]
+
+
+def test_groups_of_one_name_stay_apart_and_classes_may_hold_slashes(read):
+    classes = ("T-shirt/top", "kilt", "clog", "bag")
+    tree, _ = read(
+        ["wear/other/T-shirt/top", "wear/other/kilt", "shoes/other/clog", "bag/bag"], classes
+    )
+    assert table(tree, 4)[0].tolist() == [0, 1, 3, 3]
+    assert table(read(PATHS, tuple(PATHS))[0], 4)[0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("make", [random_tree, random_latent])
+def test_a_reply_can_be_stored_again_for_another_order_of_the_classes(read, make):
+    hierarchy = make(np.random.default_rng(0), 12)
+    reply = {**hierarchy_document(hierarchy), "warnings": []}
+    again, _ = read(reply, hierarchy.classes[::-1], None)
+    np.testing.assert_array_equal(table(again, 12)[::-1, ::-1], table(hierarchy, 12))
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        ([*EDGES, ["beagle", "animal"]], "hierarchy_cycle", "'dog' > 'beagle'"),
+        ([*EDGES, ["cat", "cat"]], "hierarchy_cycle", "'cat' > 'cat'"),
+        (EDGES[:-1], "missing_class", "'bus'"),
+        ({}, "missing_class", "'poodle'"),
+        (lines(*(edge[::-1] for edge in EDGES)), "hierarchy_upside_down", "parents"),
+        ([*EDGES, ["0", "car"], *([f"{n + 1}", f"{n}"] for n in range(200))], "too_large", "100"),
+        ([*PATHS, "a/" * 200], "too_large", "100"),
+        ("a,b,c\nd,e,f", "bad_hierarchy", "3 columns"),
+        ("parent,kid\na,b", "missing_column", "`child`"),
+        ({"animal": [1.5]}, "bad_hierarchy", "1.5"),
+        (7, "bad_hierarchy", "single value"),
+        ({"classes": CLASSES, "clusters": [[0, 1]]}, "bad_hierarchy", "4 classes"),
+    ],
+)
+def test_refusals_name_the_cause(read, content, code, words):
+    with pytest.raises(InputError) as refused:
+        read(content)
+    assert refused.value.code == code
+    assert words in str(refused.value)
