@@ -1,6 +1,6 @@
 """Outputs and an adjuster in, answers out. Every way of predicting comes through here."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,11 +95,6 @@ class Predictor:
                     arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
                 arrays[name][run] = part
         return Answers(arrays, self.adjuster)
-
-    def stream(self, outputs: Outputs, size: int) -> Iterator[Answers]:
-        """The answers for about `size` logits at a time, for more than memory should hold."""
-        for run in row_slices(len(outputs), len(self.adjuster.classes), size):
-            yield self(outputs[run])
 
     def _answer(self, outputs: Outputs) -> dict[str, Vector]:
         scored = self.adjuster.score(outputs.map(lambda array: np.asarray(array, np.float32)))

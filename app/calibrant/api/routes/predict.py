@@ -21,7 +21,7 @@ from calibrant.storage.store import Store
 router = APIRouter(tags=["predict"])
 
 _THREADS = 2
-_BINARY = {"schema": {"type": "string", "format": "binary"}}
+BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
 class PredictRequest(BaseModel):
@@ -72,7 +72,7 @@ class Predictions(BaseModel):
     responses={
         200: {
             "description": "JSON, or npz for `Accept: application/x-npz`.",
-            "content": {"application/x-npz": _BINARY},
+            "content": {"application/x-npz": BINARY},
         }
     },
     openapi_extra=needs("predict")
@@ -84,8 +84,8 @@ class Predictions(BaseModel):
                     "schema": PredictRequest.model_json_schema(),
                     "example": {"logits": [[2.0, 0.5, -1.0], [0.1, 1.2, 1.1]]},
                 },
-                "application/x-npy": _BINARY,
-                "application/x-npz": _BINARY,
+                "application/x-npy": BINARY,
+                "application/x-npz": BINARY,
             },
         }
     },
