@@ -24,6 +24,8 @@ HEAD_VALUES = 1 << 27
 """Weights of a head."""
 ARRAYS = 1_000
 """Arrays in one file, wanted or not."""
+VERSION_BYTES = GIB
+"""An exported version that is imported."""
 PARTS = 16
 """Files in one upload."""
 

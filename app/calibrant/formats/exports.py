@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from calibrant import limits
 from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, Latent, Tree
 from calibrant.core.predict import INCLUDES, rehearse
 from calibrant.errors import InputError
 from calibrant.formats import parts
@@ -34,8 +36,24 @@ def _try_out(adjuster: Adjuster) -> None:
         raise ValueError("it has an extra that this release does not know")
     if adjuster.prior is not None and not np.isfinite(adjuster.prior.reshape(classes)).all():
         raise ValueError("its class mix is not finite")
+    for value in parts.contents(adjuster):
+        _check_bounded(value)
     answers = rehearse(adjuster)
     probabilities = answers.arrays["probabilities"]
     if probabilities.shape != (2, classes) or not np.isfinite(probabilities).all():
         raise ValueError("it does not give a probability for each class")
     as_document(answers)
+
+
+def _check_bounded(value: object) -> None:
+    """Refuse what could take unbounded time or memory to try out."""
+    if isinstance(value, np.ndarray) and value.ndim > 2:
+        raise ValueError(f"it has an array of shape {value.shape}")
+    if isinstance(value, Latent) and value.clusters.shape[1] > MOST_LATENT_CLASSES:
+        raise ValueError("its latent hierarchy has too many classes")
+    if isinstance(value, Tree):
+        nodes = value.parents
+        for _ in range(limits.HIERARCHY_DEPTH + 1):
+            nodes = value.parents[nodes]
+        if nodes.any():
+            raise ValueError("its hierarchy has a cycle, or is too deep")

@@ -10,7 +10,7 @@ import importlib
 import json
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar, overload
@@ -75,6 +75,23 @@ def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, An
     if not isinstance(part, expected):
         raise _foreign(f"holds a {type(part).__name__}, where a {expected.__name__} belongs")
     return part, metadata
+
+
+def contents(part: object) -> Iterator[object]:
+    """`part` and each thing inside it, once: what is stored, and what it has worked out since."""
+    waiting, seen = [part], set()
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen.add(id(value))
+        yield value
+        if isinstance(value, tuple | list):
+            waiting += value
+        elif isinstance(value, Mapping):
+            waiting += value.values()
+        elif is_dataclass(value):
+            waiting += [getattr(value, field.name) for field in fields(value)]
+            waiting += getattr(value, "__dict__", {}).values()
 
 
 def _describe(value: Any, path: str, tensors: dict[str, Vector]) -> Any:

@@ -74,6 +74,14 @@ def delete(store: Store, name: str) -> None:
         )
 
 
+def difference(old: Sequence[str], new: Sequence[str]) -> str:
+    """The first way in which a model's classes differ from others."""
+    if len(old) != len(new):
+        return f"it has {len(old)} classes, not {len(new)}"
+    at = next(i for i in range(len(old)) if old[i] != new[i])
+    return f"class {at} is {old[at]!r}, not {new[at]!r}"
+
+
 def _register(store: Store, name: str, classes: list[str], counts: str | None) -> Model:
     with store.writing() as db:
         model = db.scalar(sa.select(Model).where(Model.name == name).with_for_update())
@@ -95,15 +103,10 @@ def _refuse_if_built_on(model: ModelSummary, old: list[str], new: list[str]) -> 
     held += ["datasets"] * bool(model.dataset_count) + ["versions"] * bool(model.version_count)
     if not held:
         return
-    if len(old) == len(new):
-        at = next(i for i in range(len(old)) if old[i] != new[i])
-        difference = f"class {at} is {old[at]!r}, not {new[at]!r}"
-    else:
-        difference = f"it has {len(old)} classes, not {len(new)}"
     raise ConflictError(
         code="classes_in_use",
-        cause=f"The model {model.name!r} exists with other classes ({difference}), which are used "
-        f"by its {', '.join(held)}.",
+        cause=f"The model {model.name!r} exists with other classes ({difference(old, new)}), "
+        f"which are used by its {', '.join(held)}.",
         remedy="Register the new classes under another name, or delete the model first.",
     )
 

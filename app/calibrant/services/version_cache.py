@@ -6,17 +6,16 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import sqlalchemy as sa
 
 from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.intake import Intake
 from calibrant.core.predict import rehearse
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.formats import parts
-from calibrant.services import models
+from calibrant.services import models, versions
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Model, Resource, Version
 
@@ -140,22 +139,18 @@ class VersionCache:
 
     def _load(self, model: str, listing: _Listing, number: int) -> Loaded:
         if (key := listing.keys.get(number)) is None:
-            raise NotFoundError(
-                code="version_not_found",
-                cause=f"The model {model!r} has no version {number}.",
-                remedy=f"Leave the version out for the live one, which is {listing.live}.",
-            )
+            raise versions.no_version(model, number, listing.live)
         with _held(self._loading_lock):
             if loaded := self._loaded.get(key):
                 return loaded
             if number:
                 adjuster = parts.parse(self._store.blobs.read(key), Adjuster)
             else:
-                adjuster = _raw(self._store, model)
+                adjuster = versions.load_adjuster(self._store, model, 0)
                 if _read_listing(self._store, model).keys[0] != key:
                     raise ConflictError("changed_meanwhile", "The raw model has just changed.")
             rehearse(adjuster)
-            size = _footprint(adjuster, set())
+            size = _footprint(adjuster)
             loaded = Loaded(model, listing.model_id, number, adjuster, size, time.monotonic())
             self._make_room(size)
             self._loaded[key] = loaded
@@ -170,11 +165,6 @@ class VersionCache:
                 return
             self._loaded.pop(key, None)
             excess -= loaded.size
-
-
-def _raw(store: Store, name: str) -> Adjuster:
-    model, found = models.load_resources(store, name, "head")
-    return Adjuster(tuple(model.classes), Intake(head=found.get("head")))
 
 
 def _read_listing(store: Store, name: str) -> _Listing:
@@ -201,19 +191,9 @@ def _held(lock: threading.Lock) -> Iterator[None]:
         lock.release()
 
 
-def _footprint(value: object, seen: set[int]) -> int:
-    """About how many bytes `value` holds, with the tables that its parts have worked out."""
-    if id(value) in seen:
-        return 0
-    seen.add(id(value))
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    inner: list[object] = []
-    if isinstance(value, tuple | list):
-        inner += value
-    elif isinstance(value, Mapping):
-        inner += value.values()
-    elif is_dataclass(value):
-        inner += [getattr(value, field.name) for field in fields(value)]
-        inner += getattr(value, "__dict__", {}).values()
-    return sys.getsizeof(value) + sum(_footprint(item, seen) for item in inner)
+def _footprint(adjuster: Adjuster) -> int:
+    """About how many bytes it holds, with the tables that its parts have worked out."""
+    return sum(
+        value.nbytes if isinstance(value, np.ndarray) else sys.getsizeof(value)
+        for value in parts.contents(adjuster)
+    )

@@ -1,0 +1,72 @@
+"""Take a version out as a file, and bring one in."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import ValidationError
+
+from calibrant.core.outputs import Kind
+from calibrant.errors import ConflictError, InputError, NotFoundError
+from calibrant.formats import exports, parts
+from calibrant.formats.classes import checked_classes
+from calibrant.services import models, registry, versions
+from calibrant.services.names import check_name
+from calibrant.services.versions import VersionRecord
+from calibrant.storage.store import Store
+from calibrant.storage.tables.base import now
+from calibrant.storage.tables.models import Model
+
+ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
+
+
+
+def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kind | None) -> bytes:
+    adjuster = versions.load_adjuster(store, name, number)
+    if format == "onnx":
+        from calibrant.formats.onnx.model import standalone
+
+        return bytes(standalone(adjuster, kind).SerializeToString())
+    record = versions.get(store, name, number).model_dump(mode="json", exclude={"live"})
+    return parts.dump(adjuster, {"model": name, **record})
+
+
+def import_version(store: Store, name: str, data: bytes) -> VersionRecord:
+    """Add the version in a file to a model, which is made if need be. It does not go live."""
+    check_name("model", name)
+    adjuster, metadata = exports.read(data)
+    record = _record(metadata)
+    model = _model_for(store, name, adjuster.classes)
+    with (
+        store.blobs.adding(parts.dump(adjuster)) as blob,
+        models.editing(store, model) as (db, current),
+    ):
+        number = versions.add_version(db, current, adjuster, blob, record)
+    return versions.get(store, name, number)
+
+
+def _record(metadata: dict[str, Any]) -> dict[str, Any]:
+    ours = {"version": 0, "live": False, "created_at": now()}
+    try:
+        record = VersionRecord.model_validate({"method": "imported", **metadata, **ours})
+        record.model_dump_json()
+    except (ValidationError, ValueError) as error:
+        raise InputError(
+            code="damaged_file",
+            cause="The file's description of its version cannot be read.",
+            remedy="Export it again, and leave the file as it is.",
+        ) from error
+    return record.model_dump(mode="json", exclude=set(ours))
+
+
+def _model_for(store: Store, name: str, classes: tuple[str, ...]) -> Model:
+    try:
+        model = models.get(store, name)
+    except NotFoundError:
+        return registry.register(store, name, checked_classes(list(classes)))
+    if model.classes != list(classes):
+        raise ConflictError(
+            code="other_classes",
+            cause=f"The model {name!r} does not have the file's classes: "
+            f"{registry.difference(model.classes, classes)}.",
+            remedy="Import it under another name. Class order is column order, so it must agree.",
+        )
+    return model
