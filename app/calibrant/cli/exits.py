@@ -3,6 +3,7 @@
 from calibrant import errors
 
 FAILED = 1
+NOT_PROMOTED = 8
 
 _BY_ERROR: dict[type[errors.CalibrantError], int] = {
     errors.InputError: 3,

@@ -1,0 +1,155 @@
+"""Store, list and delete models and what they hold."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from calibrant.cli.options import DatasetName, ModelName, remote
+
+if TYPE_CHECKING:
+    from calibrant.client import Client
+
+app = typer.Typer()
+
+Resource = Literal["counts", "hierarchy", "costs", "head"]
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def register(
+    client: "Client",
+    model: ModelName,
+    classes: Annotated[Path, typer.Argument(help="A table of name,count in column order.")],
+) -> object:
+    """Register a model's classes and their training counts."""
+    return client.create_model(model, classes).info()
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def upload(
+    client: "Client",
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="npz, npy, pt, safetensors, Parquet, CSV or JSON.")],
+    name: Annotated[
+        str | None, typer.Option(help="The dataset's name.", show_default="the file's")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="Labels in a file of their own.")] = None,
+    features: Annotated[Path | None, typer.Option(help="Features in a file of their own.")] = None,
+    input: Annotated[
+        Literal["logits", "probabilities", "features"] | None,
+        typer.Option(help="What the file holds, if it does not say.", show_default="logits"),
+    ] = None,
+    labels_are: Annotated[
+        Literal["names", "indices"] | None, typer.Option(help="Needed if names are numbers.")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Discard one of this name.")] = False,
+) -> object:
+    """Upload a dataset of logits, probabilities or features."""
+    return client.model(model).upload(
+        name or Path(file.name.removesuffix(".gz")).stem,
+        file,
+        labels=labels,
+        features=features,
+        input=input,
+        labels_are=labels_are,
+        replace=replace,
+    )
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def put(
+    client: "Client",
+    model: ModelName,
+    resource: Resource,
+    file: Path,
+    by: Annotated[str | None, typer.Option(help="A hierarchy's: information or depth.")] = None,
+    default: Annotated[float | None, typer.Option(help="The cost of an unlisted mistake.")] = None,
+) -> object:
+    """Store a model's counts, hierarchy, costs or head."""
+    return getattr(client.model(model), resource).put(file, by=by, default=default)
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def get(client: "Client", model: ModelName, resource: Resource) -> object:
+    """Show a model's counts, hierarchy, costs or head."""
+    return getattr(client.model(model), resource).get()
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def cluster(
+    client: "Client",
+    model: ModelName,
+    dataset: DatasetName,
+    vectors: Annotated[str | None, typer.Option(help="Cluster features or logits.")] = None,
+    by: Annotated[str | None, typer.Option(help="The distance: information or depth.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Discard a stored one.")] = False,
+) -> object:
+    """Build a hierarchy by clustering the classes of a dataset."""
+    return client.model(model).hierarchy.build(dataset, vectors=vectors, by=by, replace=replace)
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def models(
+    client: "Client", model: Annotated[str | None, typer.Argument(help="Show this one.")] = None
+) -> object:
+    """List the models, or show one."""
+    return client.models() if model is None else client.model(model).info()
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def datasets(
+    client: "Client",
+    model: ModelName,
+    dataset: Annotated[str | None, typer.Argument(help="Show this one.")] = None,
+) -> object:
+    """List a model's datasets, or show one."""
+    handle = client.model(model)
+    return handle.datasets() if dataset is None else handle.dataset(dataset)
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def download(
+    client: "Client",
+    model: ModelName,
+    dataset: DatasetName,
+    out: Annotated[Path, typer.Option(help="A .safetensors file.")],
+) -> str:
+    """Save a stored dataset."""
+    return f"Wrote {client.model(model).download_dataset(dataset, out)}."
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def delete(
+    client: "Client",
+    model: ModelName,
+    what: Literal["model", "dataset", "version", "traffic", Resource],
+    name: Annotated[str | None, typer.Argument(help="Of the dataset or the version.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> str:
+    """Delete a model with all that it holds, or one thing under it."""
+    if (name is None) == (what in ("dataset", "version")):
+        raise typer.BadParameter("Name a dataset or a version, and nothing else.")
+    if what == "version" and not str(name).isdecimal():
+        raise typer.BadParameter("A version is a number.")
+    handle = client.model(model)
+    thing = f"the {what} {name} of {model}" if name else f"the {what} of {model}"
+    if what == "model":
+        thing = f"{model} with its datasets and versions"
+    if not yes:
+        typer.confirm(f"Delete {thing}?", abort=True, err=True)
+    if name is None:
+        (handle if what == "model" else getattr(handle, what)).delete()
+    elif what == "dataset":
+        handle.delete_dataset(name)
+    else:
+        handle.delete_version(int(name))
+    return f"Deleted {thing}."

@@ -1,0 +1,91 @@
+"""Predict, and move versions in and out of a server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from calibrant.cli.options import DatasetName, ModelName, Prior, Version, prior_of, remote
+
+if TYPE_CHECKING:
+    from calibrant.client import Client
+
+app = typer.Typer()
+
+TopK = Annotated[int | None, typer.Option(min=1, help="Rank this many classes a row.")]
+Include = Annotated[
+    list[str] | None,
+    typer.Option(help="Add probabilities, logits, sets, ancestors, expected_cost or ood_scores."),
+]
+Input = Literal["logits", "probabilities", "features"]
+
+
+@app.command(rich_help_panel="Predict")
+@remote
+def predict(
+    client: "Client",
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="Outputs, in any format that upload takes.")],
+    input: Annotated[
+        Input, typer.Option(help="What the file holds, if it does not say.")
+    ] = "logits",
+    version: Version = None,
+    top_k: TopK = None,
+    include: Include = None,
+    prior: Prior = None,
+    out: Annotated[Path | None, typer.Option(help="Save every row: .csv, .parquet, .npz.")] = None,
+) -> object:
+    """Adjust the outputs in a file."""
+    from calibrant.client.files import format_of
+
+    if out is not None:
+        format_of(out, "csv", "parquet", "npz")
+    handle = client.model(model)
+    asked: dict[str, Any] = {input: file, "version": version, "top_k": top_k}
+    found = handle.predict(**asked, include=include or (), prior=prior_of(prior))
+    if out is None:
+        return found
+    return f"Wrote {len(found):,} rows from version {found.version} to {found.save(out)}."
+
+
+@app.command(rich_help_panel="Predict")
+@remote
+def score(
+    client: "Client",
+    model: ModelName,
+    dataset: DatasetName,
+    out: Annotated[Path, typer.Option(help="A .csv, .parquet or .npz file.")],
+    version: Version = None,
+    top_k: TopK = None,
+    include: Include = None,
+    prior: Prior = None,
+) -> str:
+    """Predict for a stored dataset, on a worker."""
+    saved = client.model(model).score(
+        dataset, out, version=version, top_k=top_k, include=include or (), prior=prior_of(prior)
+    )
+    return f"Wrote {saved}."
+
+
+@app.command(rich_help_panel="Predict")
+@remote
+def export(
+    client: "Client",
+    model: ModelName,
+    out: Annotated[Path, typer.Option(help="A .safetensors or .onnx file.")],
+    version: Version = None,
+    input: Annotated[Input | None, typer.Option(help="What the ONNX graph is fed.")] = None,
+) -> str:
+    """Save a version, to apply it without a server."""
+    return f"Wrote {client.model(model).export(out, version, input=input)}."
+
+
+@app.command("import", rich_help_panel="Predict")
+@remote
+def import_version(
+    client: "Client",
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="An exported .safetensors file.")],
+) -> object:
+    """Add an exported version to a model."""
+    return client.model(model).import_version(file)

@@ -1,0 +1,91 @@
+"""A fit from files to a file, through the readers and the fitting code that the service uses."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from calibrant.client.files import replacing
+from calibrant.client.inputs import staged_arrays
+from calibrant.client.progress import progress_bar
+from calibrant.client.records import Record
+from calibrant.client.results.versions import fit_tables
+from calibrant.client.tables import Table, text
+from calibrant.core.labelled import Labelled
+from calibrant.core.outputs import Kind
+from calibrant.core.problem import Facts
+from calibrant.core.request import FitRequest
+from calibrant.formats import parts
+from calibrant.formats.classes import read_classes
+from calibrant.formats.costs import read_costs
+from calibrant.formats.datasets import read_dataset
+from calibrant.formats.head import read_head
+from calibrant.formats.hierarchy import read_hierarchy
+from calibrant.formats.labels import LabelsAre
+from calibrant.formats.source import Source
+from calibrant.local import LocalVersion
+
+
+class LocalFit(Record):
+    def tables(self) -> Iterator[Table]:
+        return fit_tables("Fitted", self, self.cautions())
+
+
+def read_facts(
+    classes: Path, hierarchy: Path | None, costs: Path | None, head: Path | None
+) -> Facts:
+    names, counts = read_classes(Source.of(classes))
+    found: dict[str, Any] = {}
+    for role, read, path in (
+        ("hierarchy", read_hierarchy, hierarchy),
+        ("costs", read_costs, costs),
+    ):
+        if path is not None:
+            found[role], warnings = read(Source.of(path), names, None)
+            _warn(warnings)
+    if head is not None:
+        with staged_arrays({"file": head}) as files:
+            found["head"] = read_head(Source.of(files["file"]), len(names))
+    return Facts(names, counts, **found)
+
+
+def read_labelled(
+    file: Path,
+    facts: Facts,
+    labels: Path | None = None,
+    kind: Kind | None = None,
+    labels_are: LabelsAre | None = None,
+) -> Labelled:
+    with staged_arrays({"file": file, "labels": labels}) as files:
+        dataset = read_dataset(files, facts, kind, labels_are)
+    _warn(dataset.warnings)
+    return dataset.labelled(facts)
+
+
+def fit(
+    data: Labelled, name: str, facts: Facts, asked: Mapping[str, Any], device: str, out: Path | None
+) -> LocalFit:
+    """Here the parameter `train` names a file, where on a server it names a dataset."""
+    from calibrant.training.run import fit_on_device
+
+    request, train = FitRequest(**asked), None
+    if "train" in request.params:
+        train = read_labelled(Path(str(request.params["train"])), facts)
+    with progress_bar(request.method) as progress:
+        outcome = fit_on_device(data, facts, request, device=device, train=train, progress=progress)
+    record = outcome.record() | {"dataset": name}
+    if out is not None:
+        if out.suffix.lower() == ".onnx":
+            content = LocalVersion(outcome.adjuster, record).to_onnx().SerializeToString()
+        else:
+            content = parts.dump(outcome.adjuster, record)
+        with replacing(out) as partial:
+            partial.write_bytes(content)
+        typer.echo(f"Wrote {out}.", err=True)
+    return LocalFit(record)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"Warning: {text(warning)}", err=True)

@@ -1,0 +1,241 @@
+"""One model on a server."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from calibrant.client import predictions, resources, results
+from calibrant.client.files import format_of
+from calibrant.client.inputs import Data, keyed, staged_arrays
+from calibrant.client.jobs import Job
+from calibrant.client.predictions import Predictions
+from calibrant.client.progress import progress_bar
+from calibrant.client.records import Records
+from calibrant.client.transport import Transport, segment
+from calibrant.errors import ConflictError
+
+log = logging.getLogger("calibrant")
+
+
+class FitOptions(TypedDict, total=False):
+    """The rest of the body of `POST /fits`."""
+
+    objective: str | None
+    params: Mapping[str, Any] | None
+    prior: Data
+    coverage: float | None
+    coverage_by: str | None
+    target_accuracy: float | None
+    promote: bool
+
+
+class Model:
+    """Where a `version` can be named, None means the live one and 0 the raw model."""
+
+    def __init__(self, transport: Transport, name: str) -> None:
+        self.name, self.path = name, f"/v1/models/{segment(name)}"
+        self._transport = transport
+        self.counts = resources.Resource(transport, f"{self.path}/counts")
+        self.costs = resources.Resource(transport, f"{self.path}/costs")
+        self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy")
+        self.head = resources.Head(transport, f"{self.path}/head")
+        self.traffic = resources.Traffic(transport, f"{self.path}/traffic")
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r})"
+
+    def info(self) -> results.ModelInfo:
+        return results.ModelInfo(self._get(""))
+
+    def delete(self) -> None:
+        """With its datasets and versions."""
+        self._transport.send("DELETE", self.path)
+
+    def upload(
+        self,
+        name: str,
+        data: Data = None,
+        *,
+        logits: Data = None,
+        probabilities: Data = None,
+        features: Data = None,
+        labels: Data = None,
+        input: str | None = None,
+        labels_are: str | None = None,
+        replace: bool = False,
+    ) -> results.Dataset:
+        """Store a dataset: a file, data frame or mapping as `data`, or arrays under their names.
+
+        `input` is the kind of any outputs in `data` that do not name theirs; by default logits.
+        """
+        arrays = {"logits": logits, "probabilities": probabilities, "features": features}
+        query = {"input": input, "labels_are": labels_are, "replace": replace}
+        with (
+            staged_arrays({"file": data, **arrays, "labels": labels}) as parts,
+            progress_bar(f"{self.name}: {name}", self._transport.shows_progress) as progress,
+        ):
+            path = self.path + _dataset(name)
+            stored = self._transport.upload("PUT", path, parts, query=query, progress=progress)
+        return results.Dataset(stored)
+
+    def datasets(self) -> Records[results.Dataset]:
+        return Records(map(results.Dataset, self._transport.listing(f"{self.path}/datasets")))
+
+    def dataset(self, name: str) -> results.Dataset:
+        return results.Dataset(self._get(_dataset(name)))
+
+    def download_dataset(self, name: str, path: str | os.PathLike[str]) -> Path:
+        format_of(path, "safetensors")
+        return self._transport.download(f"{self.path}{_dataset(name)}/arrays", path)
+
+    def delete_dataset(self, name: str) -> None:
+        self._transport.send("DELETE", self.path + _dataset(name))
+
+    def submit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> Job:
+        """Queue a fit, and return at once."""
+        prior = keyed(options.get("prior"))
+        fields = {"dataset": dataset, "method": method, **options, "prior": prior}
+        return Job.start(self._transport, f"{self.path}/fits", fields)
+
+    def fit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> results.Fit:
+        """Fit a version and wait for it. `promote=True` makes it live, if it is no worse."""
+        return _announced(self.fitted(self.submit(dataset, method, **options)))
+
+    def fitted(self, job: Job) -> results.Fit:
+        """Wait for a fit that was submitted. Ctrl-C cancels it."""
+        result = job.finish()["result"]
+        reason = result["reason"] if job["request"].get("promote") else None
+        version = self.version(result["version"])
+        return results.Fit({**version, "promoted": result["promoted"], "reason": reason})
+
+    def adapt(
+        self,
+        dataset: str,
+        *,
+        reference: str | None = None,
+        version: int | None = None,
+        promote: bool = False,
+    ) -> results.Fit:
+        """Fit a version for the class mix that is estimated on `dataset`, which needs no labels."""
+        path = f"{self.path}{_dataset(dataset)}/ood-estimate/adapt"
+        fields = {"reference": reference, "version": version, "promote": promote}
+        return _announced(self.fitted(Job.start(self._transport, path, fields)))
+
+    def versions(self) -> Records[results.Version]:
+        """The newest first, without their curves and leaderboards."""
+        return Records(map(results.Version, self._transport.listing(f"{self.path}/versions")))
+
+    def version(self, version: int | None = None) -> results.Version:
+        return results.Version(self._get(self._version(version)))
+
+    def delete_version(self, version: int) -> None:
+        self._transport.send("DELETE", self.path + self._version(version))
+
+    def live(self) -> results.Live:
+        return results.Live(self._get("/live"))
+
+    def promote(self, version: int) -> results.Live:
+        """Make it live, whatever its figures."""
+        path, fields = f"{self.path}/live", {"version": version}
+        return results.Live(self._transport.send_json("PUT", path, fields, repeatable=True))
+
+    def rollback(self) -> results.Live:
+        """Go back to the version that was live before this one."""
+        if (previous := self.live().previous) is None:
+            cause = f"{self.name!r} has no earlier live version to go back to."
+            raise ConflictError("no_previous_version", cause, "Promote one; 0 is the raw model.")
+        return self.promote(previous)
+
+    def export(
+        self, path: str | os.PathLike[str], version: int | None = None, *, input: str | None = None
+    ) -> Path:
+        """Save a version as `.safetensors`, for `calibrant.load`, or as `.onnx` fed `input`."""
+        query = {"format": format_of(path, "safetensors", "onnx"), "input": input}
+        return self._transport.download(
+            f"{self.path}{self._version(version)}/export", path, **query
+        )
+
+    def import_version(self, path: str | os.PathLike[str]) -> results.Version:
+        """Add an exported version, and register the model if it is new. It does not go live."""
+        with staged_arrays({"file": path}) as parts:
+            added = self._transport.upload("POST", f"{self.path}/versions/import", parts)
+        return results.Version(added)
+
+    def predict(
+        self,
+        logits: Data = None,
+        *,
+        probabilities: Data = None,
+        features: Data = None,
+        version: int | None = None,
+        top_k: int | None = None,
+        include: str | Iterable[str] = (),
+        prior: Data = None,
+        ids: Data = None,
+    ) -> Predictions:
+        """Adjust any number of rows. One version answers them all, even during a promotion."""
+        given = {"logits": logits, "probabilities": probabilities, "features": features}
+        asked = predictions.Asked(version, top_k, _names(include), prior, ids)
+        return predictions.predict(self._transport, self.path, given, asked)
+
+    def score(
+        self,
+        dataset: str,
+        path: str | os.PathLike[str],
+        *,
+        version: int | None = None,
+        top_k: int | None = None,
+        include: str | Iterable[str] = (),
+        prior: Data = None,
+    ) -> Path:
+        """Predict for a stored dataset on a worker, into a `.parquet`, `.csv` or `.npz` file."""
+        fields = {"format": format_of(path, "parquet", "csv", "npz"), "version": version}
+        asked = {**fields, "top_k": top_k, "include": _names(include), "prior": keyed(prior)}
+        job = Job.start(self._transport, f"{self.path}{_dataset(dataset)}/scores", asked).finish()
+        saved = self._transport.download(f"{job.path}/download", path)
+        job.delete()
+        return saved
+
+    def report(self, dataset: str, version: int | None = None, **options: Any) -> results.Report:
+        """Figures on a labelled dataset. `options` are the route's other query parameters."""
+        return results.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
+
+    def compare(
+        self, dataset: str, version: int | None = None, baseline: int = 0
+    ) -> results.Comparison:
+        path = f"{_dataset(dataset)}/compare"
+        return results.Comparison(self._get(path, version=version, baseline=baseline))
+
+    def estimate(
+        self, dataset: str, version: int | None = None, reference: str | None = None
+    ) -> results.Estimate:
+        """Accuracy on a dataset, without its labels."""
+        path = f"{_dataset(dataset)}/ood-estimate"
+        return results.Estimate(self._get(path, version=version, reference=reference))
+
+    def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> results.Angles:
+        """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another."""
+        return results.Angles(self._get("/boundary-angles", **(gammas or {})))
+
+    def _get(self, path: str, **query: Any) -> Any:
+        return self._transport.json("GET", self.path + path, query=query)
+
+    def _version(self, version: int | None) -> str:
+        return f"/versions/{self.live().version if version is None else int(version)}"
+
+
+def _announced(fit: results.Fit) -> results.Fit:
+    """A script that goes on to predict would otherwise not learn that its version is not live."""
+    if fit.reason and not fit.promoted:
+        log.warning("%s", fit.reason)
+    return fit
+
+
+def _dataset(name: str) -> str:
+    return f"/datasets/{segment(name)}"
+
+
+def _names(include: str | Iterable[str]) -> list[str]:
+    return [include] if isinstance(include, str) else list(include)

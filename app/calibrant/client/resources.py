@@ -1,0 +1,96 @@
+"""What a model has one of: counts, costs, a hierarchy, a head, and its live traffic."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from calibrant.client import results
+from calibrant.client.inputs import Data, staged_arrays, staged_table
+from calibrant.client.jobs import Job
+from calibrant.client.records import Record
+from calibrant.client.transport import Transport
+
+
+class Resource:
+    def __init__(self, transport: Transport, path: str) -> None:
+        self._transport, self._path = transport, path
+
+    def put(self, table: Data, **options: Any) -> Record:
+        """Store a file, a data frame or JSON. `options` are the route's query parameters."""
+        with staged_table(table, self._path.rpartition("/")[2]) as parts:
+            return Record(self._transport.upload("PUT", self._path, parts, query=options))
+
+    def get(self) -> Record:
+        return Record(self._transport.json("GET", self._path))
+
+    def delete(self) -> None:
+        self._transport.send("DELETE", self._path)
+
+
+class Head(Resource):
+    def put(self, table: Data, **options: Any) -> Record:
+        """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those."""
+        with staged_arrays({"file": table}) as parts:
+            return Record(self._transport.upload("PUT", self._path, parts, query=options))
+
+
+class Hierarchy(Resource):
+    def build(
+        self,
+        dataset: str,
+        *,
+        vectors: str | None = None,
+        by: str | None = None,
+        replace: bool = False,
+    ) -> Record:
+        """Cluster the classes by their mean features or logits, and store that hierarchy."""
+        fields = {"dataset": dataset, "vectors": vectors, "by": by, "replace": replace}
+        Job.start(self._transport, f"{self._path}/latent", fields).finish()
+        return self.get()
+
+
+class Traffic:
+    """What `predict` has served."""
+
+    def __init__(self, transport: Transport, path: str) -> None:
+        self._transport, self._path = transport, path
+
+    def get(
+        self,
+        *,
+        version: int | None = None,
+        reference: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+    ) -> results.Timeline:
+        """Estimated accuracy, class mix and drift, a time window at a time."""
+        query = {"version": version, "reference": reference, "limit": limit, **_span(since, until)}
+        return results.Timeline(self._transport.json("GET", self._path, query=query))
+
+    def label(self, ids: Data, labels: Data, *, labels_are: str | None = None) -> Record:
+        """Give the true classes of rows that were sent with `ids`."""
+        path, fields = f"{self._path}/labels", {"ids": ids, "labels": labels}
+        options: dict[str, Any] = {"query": {"labels_are": labels_are}, "repeatable": True}
+        return Record(self._transport.send_json("POST", path, fields, **options))
+
+    def save(
+        self,
+        name: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        labelled_only: bool = True,
+    ) -> results.Dataset:
+        """Keep the sampled rows as a dataset, to refit on."""
+        fields = {"name": name, "labelled_only": labelled_only, **_span(since, until)}
+        return results.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
+
+    def delete(self) -> None:
+        self._transport.send("DELETE", self._path)
+
+
+def _span(since: datetime | None, until: datetime | None) -> Mapping[str, str]:
+    """A time without a zone is local, as everywhere in Python."""
+    ends = {"since": since, "until": until}
+    return {name: end.astimezone().isoformat() for name, end in ends.items() if end}

@@ -1,0 +1,72 @@
+"""Versions, and the evidence that each carries."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from calibrant.client.records import Record, Records
+from calibrant.client.results.figures import TITLES, Figures, before_and_after, written
+from calibrant.client.tables import Table, text
+
+
+class Metrics(Figures):
+    """Out of fold. `change` holds a paired interval for each figure's change from `raw`."""
+
+    rows: int
+    raw: Figures
+    change: Record
+
+
+class Version(Record):
+    version: int
+    live: bool
+    method: str
+    objective: str | None
+    params: Record
+    metrics: Metrics | None
+    warnings: list[str]
+    device: str | None
+    dataset: str | None
+    prior: str | None
+    includes: list[str]
+    needs_features: bool
+    curve: Record | None
+    leaderboard: Records[Record] | None
+
+    def row(self) -> dict[str, Any]:
+        metrics = self["metrics"] or {}
+        return {
+            "version": self.version,
+            "live": "live" if self.live else "",
+            "method": self.method,
+            "dataset": self.dataset,
+            "accuracy": written("accuracy", metrics.get("accuracy")),
+            "balanced": written("accuracy", metrics.get("balanced_accuracy")),
+            "log loss": written("log_loss", metrics.get("log_loss")),
+            "ECE": written("ece", metrics.get("ece")),
+        }
+
+    def tables(self) -> Iterator[Table]:
+        name = f"Version {self.version}{' (live)' * self.live}"
+        yield from fit_tables(name, self, self.cautions())
+
+
+class Fit(Version):
+    """A new version. `reason` says why it was promoted or not, if promotion was asked for."""
+
+    promoted: bool
+    reason: str | None
+
+    def cautions(self) -> list[str]:
+        return super().cautions() + ([self.reason] if self.reason else [])
+
+
+def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
+    if (metrics := version["metrics"]) is None:
+        yield Table(title=f"{name}: {version['method']}", notes=notes)
+        return
+    aim = f"{version['method']} for {TITLES[version['objective']]}"
+    chosen = [text(version["params"])] if version["params"] else []
+    yield Table(title=f"{name}: {aim}, on {version['dataset']}", notes=chosen)
+    title = f"Out of fold, on {metrics['rows']:,} rows"
+    header = ("raw", "adjusted")
+    yield before_and_after(metrics["raw"], metrics, metrics["change"], header, title, notes)

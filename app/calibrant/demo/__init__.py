@@ -1,0 +1,1 @@
+"""`calibrant demo`: a long-tailed Fashion-MNIST network, taken through the public API."""

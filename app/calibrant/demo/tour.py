@@ -1,0 +1,128 @@
+"""What the demo does, as any client could."""
+
+import json
+import time
+
+import numpy as np
+from rich.console import Console
+
+from calibrant.client import Client, Model
+from calibrant.client.results import Report
+from calibrant.client.tables import Table, figure, percent
+from calibrant.demo.files import DATA
+
+WINDOW_SECONDS = 1
+"""So short that a few seconds of traffic draw a timeline."""
+
+_OTHER_METHODS = ("temperature", "ala", "mla", "1vs1", "min-lca", "min-cost")
+_SHARES_SHIFTED = (0, 0, 0, 0.25, 0.5, 0.75, 1, 1)
+_ROWS_A_WINDOW = 500
+_UNLABELLED_RIVALS = ("mlp-16", "cnn-8")
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def take(client: Client, *, invite: bool) -> None:
+    console.print("A network was trained on Fashion-MNIST cut to a long tail: from 5,000 t-shirts")
+    console.print("down to 50 ankle boots. Calibrant sees only its outputs.\n")
+    _step("Uploading its classes, hierarchy, costs and logits")
+    model = store_fashion(client)
+    _step("Uploading eight smaller networks, to compare under shift")
+    _store_rivals(client)
+    _step(f"Fitting auto, {', '.join(_OTHER_METHODS)}")
+    live = model.fit("val", coverage=0.9, promote=True)
+    jobs = {method: model.submit("val", method) for method in _OTHER_METHODS}
+    _step("Serving traffic from a camera that is getting worse")
+    _send_traffic(model)
+    versions = {method: job.wait()["result"]["version"] for method, job in jobs.items()}
+    versions = {"raw": 0, **versions, "auto" + " (live)" * live.promoted: live.version}
+
+    reports = {name: model.report("test", number) for name, number in versions.items()}
+    console.print()
+    console.print(_before_and_after(reports), soft_wrap=False)
+    estimate, truth = model.estimate("shifted").accuracy, model.report("shifted").accuracy
+    console.print(
+        f"\nOn blurred, noisy images the accuracy estimated without labels is "
+        f"{estimate.estimate:.1%}\n({estimate.low:.1%} to {estimate.high:.1%}). "
+        f"With their labels it turns out to be {truth:.1%}."
+    )
+    if invite:
+        _invite(client.url, model)
+
+
+def store_fashion(client: Client) -> Model:
+    model = client.create_model("fashion", DATA / "classes.csv")
+    model.hierarchy.put(DATA / "hierarchy.csv")
+    model.costs.put(DATA / "costs.csv")
+    model.head.put(DATA / "head.npz")
+    for name in ("val", "test", "shifted"):
+        model.upload(name, DATA / f"{name}.npz")
+    return model
+
+
+def _store_rivals(client: Client) -> None:
+    """Two have no shifted labels, so the line through the others has something to estimate."""
+    zoo = np.load(DATA / "zoo.npz")
+    for name, test, shifted in zip(zoo["names"], zoo["test"], zoo["shifted"], strict=True):
+        model = client.create_model(f"zoo-{name}", DATA / "classes.csv")
+        model.hierarchy.put(DATA / "hierarchy.csv")
+        model.upload("test", logits=test, labels=zoo["labels"])
+        labels = None if name in _UNLABELLED_RIVALS else zoo["labels"]
+        model.upload("shifted", logits=shifted, labels=labels)
+
+
+def _send_traffic(model: Model) -> None:
+    """A batch a window, with more and more of it shifted. The last ones await their labels."""
+    clean, shifted = (dict(np.load(DATA / f"{name}.npz")) for name in ("test", "shifted"))
+    draw = np.random.default_rng(0).choice
+    late: dict[int, int] = {}
+    for window, share in enumerate(_SHARES_SHIFTED):
+        time.sleep(WINDOW_SECONDS - time.time() % WINDOW_SECONDS)
+        rows = draw(len(shifted["labels"]), _ROWS_A_WINDOW, replace=False)
+        worse = np.arange(_ROWS_A_WINDOW)[:, None] < share * _ROWS_A_WINDOW
+        sent = {
+            k: np.where(worse, shifted[k][rows], clean[k][rows]) for k in ("logits", "features")
+        }
+        ids = range(window * _ROWS_A_WINDOW, (window + 1) * _ROWS_A_WINDOW)
+        model.predict(sent["logits"], features=sent["features"], ids=ids)
+        if window < len(_SHARES_SHIFTED) - 1:
+            late.update(zip(ids, clean["labels"][rows], strict=True))
+    model.traffic.label(list(late), list(late.values()))
+
+
+def _before_and_after(reports: dict[str, Report]) -> Table:
+    groups = ("head", "middle", "tail")
+    rows = [
+        (
+            name,
+            percent(report.accuracy),
+            *(percent(report["groups"][group]["accuracy"]) for group in groups),
+            *(figure(value) for value in (report.log_loss, report.ece)),
+            figure(report.cost, ".2f"),
+        )
+        for name, report in reports.items()
+    ]
+    title = f"Before and after: accuracy on {reports['raw'].rows:,} test images that no fit saw"
+    note = "The head is the classes commonest in training, and the tail the rarest."
+    return Table(("", "overall", *groups, "log loss", "ECE", "cost"), rows, title, [note])
+
+
+def _invite(url: str, model: Model) -> None:
+    """Offer a test image that the raw model gets wrong and the live version gets right."""
+    test = np.load(DATA / "test.npz")
+    logits, labels = test["logits"].astype(float).round(1), test["labels"]
+    raw, live = model.predict(logits, version=0), model.predict(logits)
+    fixed = (raw.indices != labels) & (live.indices == labels)
+    row = int(np.argmax(fixed * live.confidences))
+    body = json.dumps({"logits": [logits[row].tolist()]}, separators=(",", ":"))
+    console.print(f"\nThe raw model says {raw.labels[row]} for this {live.labels[row]}. Try it:\n")
+    console.print(
+        f"  curl {url}{model.path}/predict -H 'Content-Type: application/json' -d '{body}'\n",
+        style="cyan",
+    )
+    console.print(f"Dashboard  {url}/\nAPI docs   {url}/docs", style="bold")
+    console.print("\nCtrl-C stops the demo and deletes its data. `calibrant serve` keeps yours.")
+
+
+def _step(text: str) -> None:
+    console.print(f"  {text}…", style="dim")
