@@ -35,11 +35,17 @@ def long_tailed(rows, classes, *, seed=0, sharpness=1.5, features=0):
 
 
 def shared_facts(name):
-    """The classes and counts of a shared model."""
+    """The classes, counts and hierarchy of a shared model, and its costs if it has any."""
     from calibrant.formats.classes import read_classes
+    from calibrant.formats.costs import read_costs
+    from calibrant.formats.hierarchy import read_hierarchy
     from calibrant.formats.source import Source
 
-    return Facts(*read_classes(Source.of(SHARED / name / "classes.csv")))
+    classes, counts = read_classes(Source.of(SHARED / name / "classes.csv"))
+    hierarchy, _ = read_hierarchy(Source.of(SHARED / name / "hierarchy.csv"), classes)
+    priced = SHARED / name / "costs.csv"
+    costs = read_costs(Source.of(priced), classes)[0] if priced.exists() else None
+    return Facts(classes, counts, hierarchy, costs)
 
 
 def shared_split(name, split):

@@ -45,7 +45,7 @@ class TrainableHead(nn.Module):
         features = _features(sample, np.arange(len(sample)))
         centre = features.mean(dim=0)
         spread = float((features - centre).square().mean().sqrt()) or 1.0
-        if stored is not None and stored.hidden is None:
+        if stored is not None and stored.hidden is None and stored.width == len(centre):
             weight, bias = (torch.tensor(part).to(centre) for part in (stored.weight, stored.bias))
             return cls(weight, bias, centre, spread, hidden)
         inverse = torch.linalg.pinv(features - centre, rtol=1e-3)
@@ -78,7 +78,9 @@ class TrainableHead(nn.Module):
         """Train in place on batches drawn with the class mix, yielding the count of steps taken."""
         rate = _LOGIT_STEP / (len(self.centre) + len(self.inward))
         weights = {"params": [self.weight, self.inward, self.outward]}
-        optimizer = torch.optim.Adam([weights, {"params": [self.bias], "lr": 0.01}], rate, fused=True)
+        optimizer = torch.optim.Adam(
+            [weights, {"params": [self.bias], "lr": 0.01}], rate, fused=True
+        )
         chances = row_weights(data.labels, mix)
         batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=chances)
         for step, rows in enumerate(batches, 1):
