@@ -15,14 +15,17 @@ from calibrant.errors import CalibrantError
 _PANELS = ("Start", "Store", "Fit", "Predict", "Judge", "Operate")
 
 
-class _InWorkingOrder(TyperGroup):
-    """Lists the panels of `--help` in the order that a newcomer needs them."""
+class _InPanels(TyperGroup):
+    """Lists commands in the order of the work. Rich's panels would double the time of `--help`."""
 
-    def list_commands(self, ctx: Any) -> list[str]:
-        def place(name: str) -> int:
-            return _PANELS.index(getattr(self.commands[name], "rich_help_panel", "Operate"))
-
-        return sorted(self.commands, key=place)
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        panels: dict[str, list[tuple[str, str]]] = {panel: [] for panel in _PANELS}
+        for name, command in self.commands.items():
+            panel = getattr(command, "rich_help_panel", "Operate")
+            panels[panel].append((f"{name:8}", command.get_short_help_str(80)))
+        for panel, rows in panels.items():
+            with formatter.section(panel):
+                formatter.write_dl(rows)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,7 +48,11 @@ def _root(
 def build() -> typer.Typer:
     """The commands of every module in `commands`, as one program."""
     app = typer.Typer(
-        cls=_InWorkingOrder, callback=_root, no_args_is_help=True, pretty_exceptions_enable=False
+        cls=_InPanels,
+        rich_markup_mode=None,
+        callback=_root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
     )
     for module in pkgutil.iter_modules(commands.__path__):
         app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)

@@ -30,14 +30,14 @@ def _model_names(ctx: typer.Context, incomplete: str) -> list[str]:
 
 Url = Annotated[
     str | None,
-    typer.Option(help="The server.", show_default="CALIBRANT_URL, or http://127.0.0.1:8000"),
+    typer.Option(help="The server; by default CALIBRANT_URL, or else port 8000 here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 ModelName = Annotated[str, typer.Argument(help="The model's name.", autocompletion=_model_names)]
 DatasetName = Annotated[str, typer.Argument(help="The dataset's name.")]
-Version = Annotated[int | None, typer.Option(help="0 is the raw model.", show_default="live")]
+Version = Annotated[int | None, typer.Option(help="By default the live one; 0 is the raw model.")]
 Reference = Annotated[
-    str | None, typer.Option(help="A labelled dataset.", show_default="the version's own")
+    str | None, typer.Option(help="A labelled dataset; by default the version's own.")
 ]
 Promote = Annotated[bool, typer.Option("--promote", help="Make it live, if it is no worse.")]
 Prior = Annotated[

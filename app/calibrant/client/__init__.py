@@ -2,7 +2,6 @@
 
 from calibrant.client.jobs import Job, JobError
 from calibrant.client.model import Model
-from calibrant.client.predictions import Predictions
 from calibrant.client.service import Client
 
-__all__ = ["Client", "Job", "JobError", "Model", "Predictions"]
+__all__ = ["Client", "Job", "JobError", "Model"]

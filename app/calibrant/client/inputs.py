@@ -11,12 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from calibrant.errors import InputError
-from calibrant.formats.in_memory import as_array
 from calibrant.formats.source import Source
 
 Data: TypeAlias = Any
@@ -32,14 +29,6 @@ def is_frame(value: object) -> bool:
     return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
 
 
-def as_numbers(value: Data, name: str) -> NDArray[Any]:
-    array = as_array(value, name)
-    if array.dtype == object or not array.ndim:
-        cause = f"`{name}` is a {type(value).__name__} that does not hold an array of numbers."
-        raise InputError("wrong_type", cause, "Pass an array, a tensor, a data frame or a path.")
-    return array
-
-
 def as_json(value: Any) -> bytes:
     return orjson.dumps(_plain(value))
 
@@ -47,8 +36,10 @@ def as_json(value: Any) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(entry) for key, entry in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    for convert in ("tolist", "to_list", "to_pylist"):  # numpy, torch and pandas; Polars; Arrow.
+        if hasattr(value, convert):
+            value = getattr(value, convert)()
+            break
     if isinstance(value, list | tuple | range):
         return [_plain(entry) for entry in value]
     pandas = sys.modules.get("pandas")
@@ -76,10 +67,14 @@ def _array_file(value: Data, stem: Path) -> Path:
         if source.format != "pt":
             return source.path
         value = _read_torch_file(source)
+    import numpy as np
+
+    from calibrant.formats.in_memory import as_array
+
     if hasattr(value, "state_dict"):
         value = value.state_dict()
     if isinstance(value, Mapping):
-        arrays: dict[str, Any] = {str(name): as_numbers(v, name) for name, v in value.items()}
+        arrays: dict[str, Any] = {str(name): as_array(v, name) for name, v in value.items()}
         np.savez(path := stem.with_suffix(".npz"), **arrays)
     elif is_frame(value) and stem.name in ("file", "logits", "probabilities"):
         import pyarrow.feather
@@ -89,13 +84,17 @@ def _array_file(value: Data, stem: Path) -> Path:
     elif stem.name == "labels" and _may_be_mixed(value):
         (path := stem.with_suffix(".json")).write_bytes(as_json(value))
     else:
-        np.save(path := stem.with_suffix(".npy"), as_numbers(value, stem.name))
+        np.save(path := stem.with_suffix(".npy"), as_array(value, stem.name))
     return path
 
 
 def _may_be_mixed(labels: Data) -> bool:
     """Names beside None or indices, which numpy would turn into text or pickle."""
-    return isinstance(labels, list | tuple) or as_array(labels, "labels").dtype.kind in "OU"
+    import numpy as np
+
+    if hasattr(labels, "requires_grad"):  # A tensor, which numpy may be unable to look at.
+        return False
+    return isinstance(labels, list | tuple) or np.asarray(labels).dtype.kind in "OT"
 
 
 def _read_torch_file(source: Source) -> Data:

@@ -4,17 +4,19 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from calibrant.client import predictions, resources, results
+from calibrant.client import resources, results
 from calibrant.client.files import format_of
 from calibrant.client.inputs import Data, keyed, staged_arrays
 from calibrant.client.jobs import Job
-from calibrant.client.predictions import Predictions
 from calibrant.client.progress import progress_bar
 from calibrant.client.records import Records
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import ConflictError
+
+if TYPE_CHECKING:
+    from calibrant.client.predictions import Predictions
 
 log = logging.getLogger("calibrant")
 
@@ -174,8 +176,10 @@ class Model:
         include: str | Iterable[str] = (),
         prior: Data = None,
         ids: Data = None,
-    ) -> Predictions:
+    ) -> "Predictions":
         """Adjust any number of rows. One version answers them all, even during a promotion."""
+        from calibrant.client import predictions
+
         given = {"logits": logits, "probabilities": probabilities, "features": features}
         asked = predictions.Asked(version, top_k, _names(include), prior, ids)
         return predictions.predict(self._transport, self.path, given, asked)

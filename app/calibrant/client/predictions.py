@@ -13,7 +13,6 @@ from calibrant import local
 from calibrant.client.files import format_of, replacing
 from calibrant.client.inputs import (
     Data,
-    as_numbers,
     is_frame,
     is_path,
     keyed,
@@ -135,12 +134,12 @@ def predict(
     if by_name:
         arrays = read_outputs(given, classes)
     else:
-        arrays = {kind: as_numbers(value, kind) for kind, value in given.items()}
+        arrays = {kind: as_array(value, kind) for kind, value in given.items()}
     if asked.ids is not None:
-        arrays["ids"] = as_numbers(asked.ids, "ids")
+        arrays["ids"] = as_array(asked.ids, "ids")
     if isinstance(prior, Mapping):
         prior = read_mix(prior, classes)
-    fixed = {} if prior is None else {"prior": as_array(prior, "prior")}
+    fixed = {} if prior is None else {"prior": np.asarray(prior)}
 
     widths = {kind: int(np.prod(array.shape[1:])) for kind, array in arrays.items()}
     outputs = len(classes) or max(widths.get("logits", 2), widths.get("probabilities", 2))

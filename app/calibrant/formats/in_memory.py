@@ -17,7 +17,12 @@ def as_array(value: Any, name: str) -> Vector:
         value = (value if is_native else value.float()).numpy(force=True)
     try:
         array = np.asarray(value)
-        return np.array(array.tolist()) if array.dtype == object else array
+        if array.dtype == object:
+            array = np.array(array.tolist())
     except ValueError:
         cause = f"The rows of `{name}` differ in length."
         raise InputError("wrong_width", cause, "Give every row the same length.") from None
+    if array.dtype == object or not array.ndim:
+        cause = f"`{name}` is a {type(value).__name__} that does not hold an array of numbers."
+        raise InputError("wrong_type", cause, "Pass an array, a tensor or a list of rows.")
+    return array

@@ -13,11 +13,10 @@ def demo(
     port: Annotated[
         int | None,
         typer.Option(
-            help="The TCP port.",
+            help="The TCP port; by default 8000, or any that is free.",
             envvar="CALIBRANT_PORT",
             min=0,
             max=65535,
-            show_default="8000, or any free one",
         ),
     ] = None,
     stay: Annotated[bool, typer.Option(help="Keep serving afterwards.")] = True,

@@ -12,8 +12,6 @@ from calibrant.cli.output import show
 
 app = typer.Typer()
 
-_LOCAL = "Without a server"
-
 
 def _share(value: float | None) -> float | None:
     if value is not None and not 0 < value < 1:
@@ -22,17 +20,17 @@ def _share(value: float | None) -> float | None:
 
 
 def _local_file(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel=_LOCAL)
+    return typer.Option(help=f"With FILE: {help}")
 
 
 @app.command(rich_help_panel="Fit")
 def fit(
-    model: Annotated[str, typer.Argument(help="A model's name, or a dataset's file.")],
+    model: Annotated[str, typer.Argument(help="A model's name, or a dataset's FILE.")],
     dataset: Annotated[str | None, typer.Argument(help="The model's labelled dataset.")] = None,
     method: Annotated[str, typer.Option(help="One of `calibrant methods`.")] = "auto",
     objective: Annotated[
         Literal["log_loss", "accuracy", "balanced_accuracy", "cost", "lca"] | None,
-        typer.Option(help="What to optimise.", show_default="the method's own"),
+        typer.Option(help="What to optimise; by default what the method is for."),
     ] = None,
     param: Annotated[
         list[str] | None, typer.Option(help="Pin a parameter, as in gamma=0.5. Repeatable.")
@@ -50,17 +48,17 @@ def fit(
     promote: Promote = False,
     wait: Annotated[bool, typer.Option(help="Wait for the job; Ctrl-C then cancels it.")] = True,
     out: Annotated[Path | None, typer.Option(help="Save it, as .safetensors or .onnx.")] = None,
-    classes: Annotated[Path | None, _local_file("A table of name,count in column order.")] = None,
-    hierarchy: Annotated[Path | None, _local_file("The classes' hierarchy.")] = None,
-    costs: Annotated[Path | None, _local_file("What each mistake costs.")] = None,
-    head: Annotated[Path | None, _local_file("The last layer's weight and bias.")] = None,
-    labels: Annotated[Path | None, _local_file("Labels in a file of their own.")] = None,
+    classes: Annotated[Path | None, _local_file("a table of name,count in column order.")] = None,
+    hierarchy: Annotated[Path | None, _local_file("the classes' hierarchy.")] = None,
+    costs: Annotated[Path | None, _local_file("what each mistake costs.")] = None,
+    head: Annotated[Path | None, _local_file("the last layer's weight and bias.")] = None,
+    labels: Annotated[Path | None, _local_file("labels in a file of their own.")] = None,
     input: Annotated[
         Literal["logits", "probabilities", "features"] | None,
-        _local_file("What the file holds, if it does not say."),
+        _local_file("what it holds, if it does not say."),
     ] = None,
     labels_are: Annotated[
-        Literal["names", "indices"] | None, _local_file("Needed if names are numbers.")
+        Literal["names", "indices"] | None, _local_file("needed if names are numbers.")
     ] = None,
     device: Annotated[str | None, _local_file("auto, cpu or cuda:N.")] = None,
     url: Url = None,
@@ -68,8 +66,9 @@ def fit(
 ) -> None:
     """Fit a version, on a server or from files.
 
+    \b
     On a server: calibrant fit MODEL DATASET --promote
-    Without one: calibrant fit val.npz --classes classes.csv --out adjuster.safetensors
+    Without one: calibrant fit FILE --classes classes.csv --out adjuster.safetensors
     """
     from calibrant.client.files import format_of
 
@@ -97,7 +96,8 @@ def fit(
 
     if dataset is None or any((classes, hierarchy, costs, head, labels, input, labels_are, device)):
         raise typer.BadParameter(
-            f"Give MODEL and DATASET, or else a FILE and the options under '{_LOCAL}'."
+            "Give MODEL and DATASET, or else FILE and --classes. Options marked 'With FILE' are "
+            "for the second form."
         )
     if out and not wait:
         raise typer.BadParameter("--out has to wait for the fit.")

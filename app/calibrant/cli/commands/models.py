@@ -33,13 +33,13 @@ def upload(
     model: ModelName,
     file: Annotated[Path, typer.Argument(help="npz, npy, pt, safetensors, Parquet, CSV or JSON.")],
     name: Annotated[
-        str | None, typer.Option(help="The dataset's name.", show_default="the file's")
+        str | None, typer.Option(help="The dataset's name; by default the file's.")
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="Labels in a file of their own.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features in a file of their own.")] = None,
     input: Annotated[
         Literal["logits", "probabilities", "features"] | None,
-        typer.Option(help="What the file holds, if it does not say.", show_default="logits"),
+        typer.Option(help="What the file holds, if it does not say; by default logits."),
     ] = None,
     labels_are: Annotated[
         Literal["names", "indices"] | None, typer.Option(help="Needed if names are numbers.")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Gamma = Annotated[float | None, typer.Option(help="Its γ.", show_default="the newest fitted")]
+Gamma = Annotated[float | None, typer.Option(help="Its γ; by default the newest fitted.")]
 
 
 @app.command(rich_help_panel="Judge")
