@@ -83,7 +83,7 @@ def _outputs(adjuster: Adjuster, given: Value, kind: Kind) -> dict[str, Output]:
     return {
         "indices": Output(rows.decided.flat(), INT),
         "confidences": Output(rows.confidence.flat(), FLOAT),
-        "probabilities": Output(rows.probabilities, FLOAT, (rows.classes,)),
+        "adjusted_probabilities": Output(rows.probabilities, FLOAT, (rows.classes,)),
         "adjusted_logits": Output(rows.logits, FLOAT, (rows.classes,)),
     } | {name: output for name, output in extras.items() if output}
 

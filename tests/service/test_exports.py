@@ -1,0 +1,120 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import calibrant
+from calibrant.core.parts.affine import Affine
+from calibrant.errors import InputError
+from calibrant.formats import parts
+from tests.support.adjusters import ADJUSTERS, PLAIN, TREE, K, rows_for
+from tests.support.data import long_tailed
+
+FACTS, DATA = long_tailed(400, 6)
+LOGITS = DATA.outputs.logits
+
+NUMPY_ALONE = """
+import sys
+import numpy
+before = set(sys.modules)
+import calibrant
+print(calibrant.load(sys.argv[1]).predict([[0, 9, 0, 0, 0, 0, 0]], include="sets").labels[0])
+added = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(*sorted(added - sys.stdlib_module_names - {"numpy"}))
+"""
+
+
+def send(api, model, content):
+    files = {"file": ("version.safetensors", content)}
+    return api.post(f"/v1/models/{model}/versions/import", files=files)
+
+
+@pytest.fixture(scope="module")
+def fitted(server, api):
+    base = "/v1/models/exported"
+    api.put(base, json={"classes": FACTS.classes, "counts": FACTS.counts.tolist()})
+    api.put(
+        f"{base}/datasets/val", json={"logits": LOGITS.tolist(), "labels": DATA.labels.tolist()}
+    )
+    fit = {"dataset": "val", "method": "1vs1", "coverage": 0.9}
+    assert server.wait(api.post(f"{base}/fits", json=fit))["status"] == "succeeded"
+    return base
+
+
+def predict(api, base):
+    query = "version=1&top_k=2&include=sets,probabilities"
+    return api.post(f"{base}/predict?{query}", json={"logits": LOGITS.tolist()}).json()
+
+
+def test_the_loaded_file_gives_the_services_answers(api, fitted, tmp_path):
+    (path := tmp_path / "v1.safetensors").write_bytes(
+        api.get(f"{fitted}/versions/1/export").content
+    )
+    local, served = calibrant.load(path), predict(api, fitted)
+    found = local.predict(LOGITS, top_k=2, include=["sets", "probabilities"])
+    assert (local.classes, local.metadata["method"]) == (FACTS.classes, "1vs1")
+    assert (found.labels, found.sets) == (served["labels"], served["sets"])
+    assert found.top_k.labels == served["top_k"]["labels"]
+    np.testing.assert_array_equal(found.probabilities, np.float32(served["probabilities"]))
+
+
+def test_onnx_gives_the_services_answers(api, fitted):
+    session = onnxruntime.InferenceSession(
+        api.get(f"{fitted}/versions/1/export?format=onnx").content
+    )
+    indices, confidences = session.run(["indices", "confidences"], {"logits": LOGITS})
+    served = predict(api, fitted)
+    assert indices.tolist() == served["indices"]
+    np.testing.assert_allclose(confidences, served["confidences"], atol=1e-5)
+
+
+def test_an_imported_version_is_the_same_version(api, fitted, model_name):
+    imported = send(api, model_name, api.get(f"{fitted}/versions/1/export").content).json()
+    original = api.get(f"{fitted}/versions/1").json()
+    assert imported | {"created_at": None} == original | {"created_at": None}
+    assert predict(api, f"/v1/models/{model_name}") == predict(api, fitted)
+    assert api.get(f"/v1/models/{model_name}").json()["live_version"] == 0
+
+
+def test_classes_in_another_order_are_refused(api, model_name):
+    api.put(f"/v1/models/{model_name}", json={"classes": ["yes", "no"]})
+    reply = send(api, model_name, parts.dump(ADJUSTERS["binary"]))
+    assert reply.status_code == 409
+    assert "class 0 is 'yes', not 'no'" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"not a version",
+        parts.dump(PLAIN)[:-1],
+        parts.dump(PLAIN, {"metrics": "good"}),
+        parts.dump(replace(PLAIN, steps=(Affine.of(np.ones(K + 1)),))),
+        parts.dump(replace(PLAIN, steps=(Affine.of(np.nan),))),
+        parts.dump(replace(PLAIN, classes=("cat",) * K)),
+        parts.dump(replace(PLAIN, rule=replace(TREE, parents=np.r_[0, 2, 1, TREE.parents[3:]]))),
+    ],
+    ids=["foreign", "cut", "metadata", "width", "nan", "classes", "cycle"],
+)
+def test_an_unsound_file_is_refused_and_leaves_nothing(api, model_name, content):
+    assert send(api, model_name, content).status_code == 422
+    assert api.get(f"/v1/models/{model_name}").status_code == 404
+
+
+@pytest.mark.parametrize("adjuster", ADJUSTERS.values(), ids=ADJUSTERS)
+def test_every_kind_of_version_loads(tmp_path, adjuster):
+    (path := tmp_path / "version").write_bytes(parts.dump(adjuster))
+    outputs, local = rows_for(adjuster), calibrant.load(path)
+    found = local.predict(**outputs.arrays, include=adjuster.extras)
+    np.testing.assert_array_equal(found.indices, adjuster.score(outputs).decided)
+    with pytest.raises(InputError):
+        local.predict([[1.0], [1.0, 2.0]])
+
+
+def test_loading_needs_numpy_alone(tmp_path):
+    (path := tmp_path / "version").write_bytes(parts.dump(ADJUSTERS["everything"]))
+    printed = subprocess.check_output([sys.executable, "-c", NUMPY_ALONE, path], text=True)
+    assert printed.split() == ["dog", "calibrant"]

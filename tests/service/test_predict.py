@@ -1,0 +1,229 @@
+import gzip
+import io
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calibrant import limits
+from calibrant.api.routes.predict import Predictions
+from calibrant.core.parts.affine import Affine
+from calibrant.core.predict import Predictor
+from tests.support.adjusters import ADJUSTERS, CLASSES, PLAIN, TREE, D, K, install, rows_for
+from tests.support.server import eventually
+
+EVERYTHING = ADJUSTERS["everything"]
+NPY, NPZ = ({"Content-Type": f"application/x-{name}"} for name in ("npy", "npz"))
+ROW = [[0.0] * K]
+
+
+def saved(save, *arrays, **named):
+    save(file := io.BytesIO(), *arrays, **named)
+    return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def url(api):
+    install(api, "predicting", PLAIN)
+    install(api, "predicting", EVERYTHING)
+    return "/v1/models/predicting/predict"
+
+
+def test_a_new_model_answers_as_the_raw_one(api, pets):
+    reply = api.post(f"/v1/models/{pets}/predict", json={"logits": [[0, 0, 0], [0, 99, 0]]})
+    assert reply.json() == {
+        "version": 0,
+        "labels": ["cat", "dog"],
+        "indices": [0, 1],
+        "confidences": [pytest.approx(1 / 3), 1.0],
+    }
+
+
+@pytest.mark.parametrize("count", [1, 30_000])
+def test_every_encoding_gives_the_same_answers(api, url, count):
+    outputs = rows_for(EVERYTHING, count)
+    expected = Predictor.asking(EVERYTHING)(outputs).arrays
+    text = json.dumps({"logits": outputs.logits.tolist()}).encode()
+    for headers, content in [
+        ({}, text),
+        ({"Content-Encoding": "gzip"}, gzip.compress(text, 1)),
+        (NPY, saved(np.save, outputs.logits)),
+        (NPY, saved(np.save, np.asfortranarray(outputs.logits, ">f8"))),
+        (NPZ, saved(np.savez_compressed, logits=outputs.logits, ids=np.arange(count), labels=[0])),
+    ]:
+        reply = api.post(url, headers=headers, content=content).json()
+        assert reply["version"] == 2
+        for name, array in expected.items():
+            np.testing.assert_allclose(reply[name], array, atol=1e-6)
+
+
+def test_everything_that_can_be_included(api, url):
+    outputs = rows_for(EVERYTHING, 2_000)
+    query = "?top_k=2&include=sets,ancestors&include=logits,probabilities,expected_cost"
+    request = {"url": url + query, "content": saved(np.save, outputs.logits)}
+    text = api.post(**request, headers=NPY).text
+    reply = Predictions.model_validate_json(text, strict=True)
+    binary = np.load(
+        io.BytesIO(api.post(**request, headers=NPY | {"Accept": NPZ["Content-Type"]}).content)
+    )
+
+    assert "review" in reply.labels
+    assert reply.labels == [EVERYTHING.decisions[index] for index in reply.indices]
+    assert reply.top_k.labels == binary["top_k_labels"].tolist()
+    assert reply.sets == [binary["classes"][flags].tolist() for flags in binary["sets"]]
+    assert set(CLASSES[:2]) < set(reply.ancestors) <= set(TREE.names)
+    for name in ("labels", "indices", "abstain", "ancestors"):
+        assert getattr(reply, name) == binary[name].tolist()
+    masked = np.isinf(outputs.logits)
+    np.testing.assert_array_equal(np.isnan(np.array(reply.logits, float)), masked)
+    assert not np.array(reply.probabilities)[masked].any()
+    assert "Infinity" not in text
+
+
+@pytest.mark.parametrize("kind", ["probabilities", "features"])
+def test_other_kinds_of_input(api, url, kind):
+    outputs = rows_for(PLAIN, 20, kind)
+    expected = Predictor.asking(PLAIN)(outputs).arrays["indices"].tolist()
+    as_json = api.post(f"{url}?version=1", json={kind: outputs.arrays[kind].tolist()})
+    content = saved(np.save, outputs.arrays[kind])
+    as_npy = api.post(f"{url}?version=1&input={kind}", headers=NPY, content=content)
+    assert as_json.json()["indices"] == as_npy.json()["indices"] == expected
+
+
+def test_every_way_to_give_a_prior(api, url):
+    def confidence(query="", **body):
+        reply = api.post(f"{url}?version=1{query}", json={"logits": ROW, **body})
+        return reply.json()["confidences"][0]
+
+    balanced = confidence("&prior=balanced")
+    assert balanced != confidence()
+    assert confidence("&prior=" + ",".join("3" * K)) == pytest.approx(balanced)
+    assert confidence(prior=[0.5] * K) == pytest.approx(balanced)
+    assert confidence(prior=dict.fromkeys(CLASSES, 1)) == pytest.approx(balanced)
+
+
+@pytest.mark.parametrize(
+    ("query", "body", "status", "code"),
+    [
+        ("", {"logits": [[1, 2]]}, 422, "wrong_width"),
+        ("", {"logits": [ROW[0], [1]]}, 422, "wrong_width"),
+        ("", {"logits": [[float("nan")] * K]}, 422, "not_finite"),
+        ("", {"logits": [[-1e9] * K]}, 422, "masked_row"),
+        ("", {"logits": []}, 422, "no_rows"),
+        ("", {}, 422, "missing_outputs"),
+        ("", {"logits": ROW, "top_k": 2}, 422, "unknown_field"),
+        ("", {"logits": ROW, "features": [[0] * (D + 1)]}, 422, "wrong_width"),
+        ("", {"logits": ROW, "ids": [1, 2]}, 422, "bad_ids"),
+        ("", {"logits": ROW, "ids": ["a\0"]}, 422, "bad_ids"),
+        ("", {"logits": ROW, "ids": [[1]]}, 422, "bad_ids"),
+        ("", {"logits": ROW, "prior": {"cat": "1"}}, 422, "bad_prior"),
+        ("?prior=balanced", {"logits": ROW, "prior": "balanced"}, 422, "bad_prior"),
+        ("?prior=nan,1,1,1,1,1,1", {"logits": ROW}, 422, "bad_prior"),
+        ("?version=0", {"features": [[0] * D]}, 422, "missing_head"),
+        ("?version=9", {"logits": ROW}, 404, "version_not_found"),
+        ("?version=-1", {"logits": ROW}, 422, "invalid_request"),
+        ("?top_k=0", {"logits": ROW}, 422, "bad_top_k"),
+        ("?input=odds", {"logits": ROW}, 422, "invalid_request"),
+        ("?version=1&include=sets", {"logits": ROW}, 422, "not_fitted_for"),
+    ],
+)
+def test_bad_requests(api, url, query, body, status, code):
+    reply = api.post(url + query, content=json.dumps(body))
+    assert (reply.status_code, reply.json()["code"]) == (status, code)
+
+
+@pytest.mark.parametrize(
+    ("headers", "content", "status"),
+    [
+        ({}, b"", 422),
+        ({"Content-Type": "text/csv"}, b"1,2", 415),
+        ({"Content-Encoding": "br"}, b"{}", 415),
+        ({"Content-Encoding": "gzip"}, gzip.compress(b"{}")[:-3], 422),
+        (NPY, saved(np.save, np.zeros((2, K)))[:-1], 422),
+        (NPY, saved(np.save, np.array([[None] * K])), 415),
+        (NPY, saved(np.save, np.array(1.0)), 422),
+        (NPZ, saved(np.savez, logits=ROW)[:-9], 422),
+        (NPZ, saved(np.savez, logits=ROW, ids=[0.5]), 422),
+    ],
+    ids=range(9),
+)
+def test_bad_bodies(api, url, headers, content, status):
+    assert api.post(url, headers=headers, content=content).status_code == status
+
+
+def test_a_fault_in_a_large_body_names_its_row(api, url):
+    reply = api.post(url, json={"logits": ROW * 20_000 + [[1]] + ROW})
+    assert "Row 20000" in reply.json()["detail"]
+
+
+def test_a_reply_that_would_be_too_large_is_refused(api, url):
+    content = saved(np.savez_compressed, logits=np.zeros((500_000, K), np.int8))
+    reply = api.post(f"{url}?top_k=8&include=logits", headers=NPZ, content=content)
+    assert reply.status_code == 413
+    assert "in the reply" in reply.json()["detail"]
+
+
+def begin(server, url, declared, sent=0):
+    """A request whose body has not all arrived."""
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = f"POST {url} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {declared}\r\n\r\n"
+    connection.sendall(head.encode())
+    for _ in range(sent // limits.MIB):
+        connection.sendall(bytes(limits.MIB))
+    return connection
+
+
+def test_a_large_body_is_refused_before_it_is_sent(server, url):
+    with begin(server, url, limits.PREDICT_BYTES + 1) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_when_memory_is_taken_large_requests_are_refused_and_small_ones_served(server, api, url):
+    most, large = limits.PREDICT_BYTES, saved(np.save, np.zeros((200_000, K), np.float32))
+
+    def status():
+        return api.post(url, headers=NPY, content=large).status_code
+
+    with begin(server, url, most, most - 1), begin(server, url, most, most - 1):
+        eventually(lambda: status() == 429)
+        assert api.post(url, json={"logits": ROW}).status_code == 200
+    eventually(lambda: status() == 200)
+
+
+def test_each_reply_comes_from_the_version_that_it_names(server, api, model_name):
+    for favourite in (1, 2):
+        install(api, model_name, replace(PLAIN, steps=(Affine.of(0, 9 * np.eye(K)[favourite]),)))
+    base = f"/v1/models/{model_name}"
+
+    def predict(rows):
+        reply = api.post(f"{base}/predict", json={"logits": ROW * rows}).json()
+        assert set(reply["indices"]) == {reply["version"]}
+        return reply["version"]
+
+    with ThreadPoolExecutor(3) as threads:
+        load = threads.map(predict, [1, 5_000] * 20)
+        for version in (1, 2) * 5:
+            api.put(f"{base}/live", json={"version": version})
+            assert predict(1) == version
+        list(load)
+
+
+def test_what_is_deleted_or_replaced_stops_answering_at_once(api, model_name):
+    base = f"/v1/models/{model_name}"
+
+    def predict(query="", row=ROW):
+        return api.post(f"{base}/predict{query}", json={"logits": row}).json()
+
+    install(api, model_name, PLAIN)
+    assert predict()["version"] == 1
+    install(api, model_name, PLAIN)
+    api.delete(f"{base}/versions/1")
+    assert predict("?version=1")["code"] == "version_not_found"
+    assert predict("?version=0")["labels"] == ["cat"]
+    api.delete(base)
+    assert predict()["code"] == "model_not_found"
+    api.put(base, json={"classes": ["off", "on"]})
+    assert predict(row=[3.0])["labels"] == ["on"]

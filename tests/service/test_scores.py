@@ -1,0 +1,95 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+from calibrant.core.predict import Predictor
+from calibrant.formats.answers import as_document, as_npz_arrays
+from calibrant.formats.scores import as_text, write_scores
+from tests.support.adjusters import ADJUSTERS, CLASSES, install, rows_for
+
+EVERYTHING = ADJUSTERS["everything"]
+OUTPUTS = rows_for(EVERYTHING, 300)
+ASKED = {"top_k": 2, "include": ["probabilities", "logits", "sets", "ancestors"]}
+PREDICTOR = Predictor.asking(EVERYTHING, **ASKED)
+EXPECTED = as_document(PREDICTOR(OUTPUTS))
+
+
+def check_npz(content):
+    found = np.load(io.BytesIO(content))
+    for name, array in as_npz_arrays(PREDICTOR(OUTPUTS)).items():
+        if array.dtype.kind == "f":
+            np.testing.assert_allclose(found[name], array, atol=1e-6)
+        else:
+            np.testing.assert_array_equal(found[name], array)
+
+
+def check_parquet(content):
+    table = pyarrow.parquet.read_table(io.BytesIO(content)).to_pydict()
+    assert table["row"] == list(range(len(OUTPUTS)))
+    assert (table["label"], table["sets"]) == (EXPECTED["labels"], EXPECTED["sets"])
+    assert table["top_k_labels"] == EXPECTED["top_k"]["labels"]
+    np.testing.assert_allclose(table["logits"], EXPECTED["logits"], atol=1e-6)
+
+
+def check_csv(content):
+    rows = list(csv.DictReader(io.StringIO(content.decode())))
+    assert [row["label"] for row in rows] == [as_text(label) for label in EXPECTED["labels"]]
+    assert [json.loads(row["sets"]) for row in rows] == EXPECTED["sets"]
+    assert [int(row["top_2_index"]) for row in rows] == EXPECTED["top_k"]["indices"][:, 1].tolist()
+    probabilities = [[float(row[f"prob_{name}"]) for name in CLASSES] for row in rows]
+    np.testing.assert_allclose(probabilities, EXPECTED["probabilities"], atol=1e-6)
+    cells = {cell for row in rows for cell in (*row, *row.values())}
+    assert "'=1+1" in cells
+    assert not {"=1+1", "-inf"} & cells
+
+
+CHECKS = {"npz": check_npz, "parquet": check_parquet, "csv": check_csv}
+
+
+@pytest.fixture(scope="module")
+def url(api):
+    install(api, "scored", EVERYTHING)
+    np.save(file := io.BytesIO(), OUTPUTS.logits)
+    files = {"logits": ("z.npy", file.getvalue())}
+    api.put("/v1/models/scored/datasets/new", files=files).raise_for_status()
+    return "/v1/models/scored/datasets/new/scores"
+
+
+@pytest.mark.parametrize("format", CHECKS)
+def test_a_file_is_written_from_many_runs(tmp_path, format):
+    runs = (PREDICTOR(OUTPUTS[start : start + 7]) for start in range(0, len(OUTPUTS), 7))
+    write_scores(runs, tmp_path / "scores", format)
+    CHECKS[format]((tmp_path / "scores").read_bytes())
+
+
+@pytest.mark.parametrize("format", CHECKS)
+def test_a_job_leaves_a_file_until_it_is_deleted(server, api, url, format):
+    job = server.wait(api.post(url, json={"format": format, **ASKED}))
+    assert (job["result"]["rows"], job["result"]["version"]) == (len(OUTPUTS), 1)
+    reply = api.get(job["result"]["download"])
+    assert f"scored-new-v1.{format}" in reply.headers["content-disposition"]
+    CHECKS[format](reply.content)
+    api.delete(f"/v1/jobs/{job['id']}")
+    assert api.get(job["result"]["download"]).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [({"version": 7}, 404), ({"version": 0, "include": ["sets"]}, 422), ({"format": "xls"}, 422)],
+)
+def test_a_job_that_would_fail_is_not_queued(api, url, body, status):
+    assert api.post(url, json=body).status_code == status
+
+
+@pytest.mark.parametrize("name", ["=A1", "+cmd", "-2+3", "@SUM(1)", "\t=1", " =1", "-1\n=2"])
+def test_a_formula_becomes_text(name):
+    assert as_text(name) == f"'{name}"
+
+
+@pytest.mark.parametrize("name", ["cat", "-1", "+0.5", "t-shirt", "a=b"])
+def test_other_names_stay_as_they_are(name):
+    assert as_text(name) == name

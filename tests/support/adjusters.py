@@ -1,0 +1,113 @@
+"""Made-up versions that between them hold every kind of part, and rows to try them on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.core.outputs import Outputs
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.affine import Affine
+from calibrant.core.parts.ancestors import Ancestors
+from calibrant.core.parts.costs import DenseCosts, SparseCosts
+from calibrant.core.parts.curve import GapCurve, OddsCurve
+from calibrant.core.parts.duels import Duels
+from calibrant.core.parts.expected_cost import ExpectedCost
+from calibrant.core.parts.head import Head
+from calibrant.core.parts.hierarchy import Latent
+from calibrant.core.parts.intake import Intake
+from calibrant.core.parts.matrix import Matrix
+from calibrant.core.parts.sets import Abstention, Sets
+from calibrant.core.taxonomy import build_tree
+from calibrant.formats import parts
+
+CLASSES = ("cat", "dog", "=1+1", "-1", 'é,"q"', "NA", "g")
+K, D = len(CLASSES), 5
+
+_rng = np.random.default_rng(0)
+
+
+def _normal(*shape):
+    return _rng.standard_normal(shape, np.float32)
+
+
+_edges = ["all pets", "all odd", "pets cat", "pets dog", "odd sums", "sums =1+1", "sums -1"]
+TREE, _ = build_tree(
+    [*(tuple(edge.split()) for edge in _edges), *(("odd", name) for name in CLASSES[4:])], CLASSES
+)
+LATENT = Latent(
+    ("root", "a", "b", "c", "d", *CLASSES),
+    "information",
+    np.array([[0] * K, [1, 1, 1, 1, 2, 2, 2], [3, 3, 4, 4, 4, 3, 4], range(5, 5 + K)]),
+)
+DENSE = DenseCosts(("review",), np.c_[_rng.uniform(1, 9, (K, K)) * (1 - np.eye(K)), np.full(K, 2)])
+SPARSE = SparseCosts.of(
+    np.r_[np.ones(K), 0.6],
+    np.array([0, 0, 3]),
+    np.array([1, 4, 0]),
+    np.array([9, 4, 0.2]),
+    ("ask",),
+)
+HEAD = Head(_normal(K, D), _normal(K))
+PLAIN = Adjuster(
+    CLASSES,
+    Intake(1e-6, HEAD),
+    (Affine.of(_rng.uniform(0.5, 1, K), _normal(K), "mean"),),
+    prior=np.arange(1, K + 1) / np.arange(1, K + 1).sum(),
+)
+EXTRAS = {
+    "sets": Sets(0.9, _rng.uniform(0.05, 0.2, K)),
+    "abstain": Abstention(0.9, 0.6),
+    "ancestors": Ancestors(TREE, 0.8),
+    "expected_cost": ExpectedCost(DENSE),
+}
+_knots, _slopes = np.array([-9.0, -2, -0.5, 0, 3]), np.array([0.3, 0.7, 1.4, 0.9])
+
+ADJUSTERS = {
+    "raw": Adjuster(CLASSES),
+    "affine": PLAIN,
+    "chain": replace(
+        PLAIN,
+        steps=(
+            Affine.of(0.8, 0.0, "logsumexp"),
+            GapCurve(_knots[:4], _slopes[:3]),
+            Matrix(np.ones(K), _normal(K), _normal(K, 2) / 4, _normal(2, K) / 4),
+        ),
+    ),
+    "1vs1": replace(PLAIN, steps=(Duels(_normal(K) * 2, center=True), Affine.of(0.7))),
+    "1vs1 uncentred": replace(PLAIN, steps=(Duels(_normal(K) * 2, center=False),)),
+    "everything": replace(PLAIN, rule=DENSE, extras=EXTRAS),
+    "sparse costs": replace(PLAIN, rule=SPARSE, extras={"expected_cost": ExpectedCost(SPARSE)}),
+    "tree": replace(PLAIN, rule=TREE),
+    "latent": replace(PLAIN, rule=LATENT, extras={"ancestors": Ancestors(LATENT, 0.7)}),
+    "retrained": replace(
+        PLAIN,
+        intake=Intake(
+            head=Head(_normal(K, 9), _normal(K), Head(_normal(9, D), _normal(9))), retrained=True
+        ),
+    ),
+    "binary": Adjuster(("no", "yes"), steps=(OddsCurve(_knots, _slopes, 0.25),)),
+}
+
+
+def rows_for(adjuster, count=200, kind=None):
+    """Outputs that `adjuster` takes. Every tenth row of logits has its best class masked."""
+    rng = np.random.default_rng(count)
+    kind = kind or ("features" if adjuster.intake.retrained else "logits")
+    if kind == "features":
+        return Outputs(features=rng.standard_normal((count, D), np.float32))
+    logits = 2 * rng.standard_normal((count, len(adjuster.classes)), np.float32)
+    masked = np.arange(5, count, 10)
+    logits[masked, logits[masked].argmax(axis=1)] = -np.inf
+    if kind == "logits":
+        return Outputs(logits)
+    return Outputs(probabilities=np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))
+
+
+def install(api, model, adjuster):
+    """Import `adjuster` as the model's next version and make it live. Gives its number."""
+    file = {"file": ("made-up.safetensors", parts.dump(adjuster))}
+    reply = api.post(f"/v1/models/{model}/versions/import", files=file)
+    assert reply.status_code == 201, reply.text
+    live = {"version": reply.json()["version"]}
+    api.put(f"/v1/models/{model}/live", json=live).raise_for_status()
+    return live["version"]
