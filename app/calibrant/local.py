@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from calibrant.core.arrays import Vector
 from calibrant.core.mix import NamedMix
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.predict import Predictor
-from calibrant.errors import InputError
 from calibrant.formats import exports
 from calibrant.formats.answers import as_document
+from calibrant.formats.in_memory import as_array
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -73,7 +71,7 @@ class LocalVersion:
         names = [include] if isinstance(include, str) else include
         predictor = Predictor.asking(self.adjuster, top_k, names, prior)
         given = zip(KINDS, (logits, probabilities, features), strict=True)
-        arrays = {kind: _array(kind, values) for kind, values in given if values is not None}
+        arrays = {kind: as_array(values, kind) for kind, values in given if values is not None}
         answers = as_document(predictor(predictor.checked(arrays)))
         if "top_k" in answers:
             answers["top_k"] = Ranking(**answers["top_k"])
@@ -97,13 +95,3 @@ class LocalVersion:
 def load(path: str | os.PathLike[str]) -> LocalVersion:
     """Open a file that `calibrant export` or `calibrant fit --out` wrote."""
     return LocalVersion(*exports.read(Path(path).read_bytes()))
-
-
-def _array(kind: Kind, values: Any) -> Vector:
-    if hasattr(values, "detach"):
-        values = values.detach().float().cpu()
-    try:
-        return np.asarray(values)
-    except ValueError:
-        cause = f"The rows of `{kind}` differ in length."
-        raise InputError("wrong_width", cause, "Give every row the same length.") from None

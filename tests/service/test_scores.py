@@ -62,7 +62,7 @@ def url(api):
 @pytest.mark.parametrize("format", CHECKS)
 def test_a_file_is_written_from_many_runs(tmp_path, format):
     runs = (PREDICTOR(OUTPUTS[start : start + 7]) for start in range(0, len(OUTPUTS), 7))
-    write_scores(runs, tmp_path / "scores", format)
+    write_scores(runs, EVERYTHING, tmp_path / "scores", format)
     CHECKS[format]((tmp_path / "scores").read_bytes())
 
 

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -22,6 +22,7 @@ from calibrant.formats.answers import as_arrays, is_sets, members
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Arrays: TypeAlias = Mapping[str, Vector]
 ScoresFormat: TypeAlias = Literal["parquet", "csv", "npz"]
 
 MEDIA_TYPES: dict[ScoresFormat, str] = {
@@ -35,12 +36,22 @@ _PREFIXES = {"probabilities": "prob_", "logits": "logit_"}
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 
-def write_scores(runs: Iterable[Answers], path: Path, format: ScoresFormat) -> None:
+def write_scores(
+    runs: Iterable[Answers], adjuster: Adjuster, path: Path, format: ScoresFormat
+) -> None:
     if format == "npz":
-        return _write_npz(runs, path)
+        _write_npz(map(as_arrays, runs), adjuster, path)
+    else:
+        write_columns(map(as_arrays, runs), adjuster.classes, path, format)
+
+
+def write_columns(
+    runs: Iterable[Arrays], classes: Sequence[str], path: Path, format: Literal["csv", "parquet"]
+) -> None:
+    """Write a table from arrays that are named as in an npz reply."""
     from pyarrow import csv, parquet
 
-    tables = _tables(runs, _csv_columns if format == "csv" else _parquet_columns)
+    tables = _tables(runs, classes, _csv_columns if format == "csv" else _parquet_columns)
     first = next(tables)
     if format == "csv":
         writer = csv.CSVWriter(str(path), first.schema)
@@ -50,7 +61,6 @@ def write_scores(runs: Iterable[Answers], path: Path, format: ScoresFormat) -> N
     with writer:
         for table in chain([first], tables):
             writer.write_table(table)
-    return None
 
 
 def as_text(cell: str) -> str:
@@ -59,57 +69,57 @@ def as_text(cell: str) -> str:
 
 
 def _tables(
-    runs: Iterable[Answers], columns: Callable[[str, Vector, Adjuster], dict[str, Any]]
+    runs: Iterable[Arrays], classes: Sequence[str], columns: Callable[..., dict[str, Any]]
 ) -> Iterator["pa.Table"]:
     import pyarrow as pa
 
     start = 0
-    for answers in runs:
-        table = {"row": np.arange(start, start := start + len(answers))}
-        for name, array in as_arrays(answers).items():
-            table |= columns(_SINGULAR.get(name, name), array, answers.adjuster)
+    for arrays in runs:
+        table = {"row": np.arange(start, start := start + len(arrays["indices"]))}
+        for name, array in arrays.items():
+            table |= columns(_SINGULAR.get(name, name), array, classes)
         yield pa.table(table)
 
 
-def _parquet_columns(name: str, array: Vector, adjuster: Adjuster) -> dict[str, Any]:
+def _parquet_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[str, Any]:
     import pyarrow as pa
 
     if is_sets(array):
-        return {name: pa.array(members(adjuster.classes, array), pa.list_(pa.string()))}
+        return {name: pa.array(members(classes, array), pa.list_(pa.string()))}
     if array.ndim == 1:
         return {name: array}
     return {name: pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])}
 
 
-def _csv_columns(name: str, array: Vector, adjuster: Adjuster) -> dict[str, Any]:
+def _csv_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[str, Any]:
     import pyarrow as pa
 
     if is_sets(array):
-        sets = members(adjuster.classes, array)
+        sets = members(classes, array)
         return {name: [json.dumps(names, ensure_ascii=False) for names in sets]}
-    if array.dtype == object:
+    if array.dtype.kind in "OU":
         cells = {cell: as_text(cell) for cell in set(array.flat)}
         array = np.frompyfunc(cells.get, 1, 1)(array)
     if array.ndim == 1:
         return {name: array}
     if name in _PREFIXES:  # A masked logit is left empty: a spreadsheet would try to run "-inf".
-        columns = zip(adjuster.classes, np.ascontiguousarray(array.T), strict=True)
+        columns = zip(classes, np.ascontiguousarray(array.T), strict=True)
         return {_PREFIXES[name] + each: pa.array(c, mask=np.isinf(c)) for each, c in columns}
     singular = _SINGULAR[name.removeprefix("top_k_")]
     return {f"top_{rank}_{singular}": column for rank, column in enumerate(array.T, 1)}
 
 
-def _write_npz(runs: Iterable[Answers], path: Path) -> None:
+def _write_npz(runs: Iterable[Arrays], adjuster: Adjuster, path: Path) -> None:
     """A zip file takes one member at a time, so each array is spooled first."""
     spools: dict[str, tuple[IO[bytes], np.dtype[Any], tuple[int, ...]]] = {}
     with ExitStack() as files:
         rows = 0
-        for answers in runs:
-            rows += len(answers)
-            for name, array in as_arrays(answers).items():
+        for arrays in runs:
+            rows += len(arrays["indices"])
+            for name, array in arrays.items():
                 if name not in spools:
                     spool = files.enter_context(tempfile.TemporaryFile(dir=path.parent))
-                    spools[name] = spool, _npy_type(name, array, answers.adjuster), array.shape[1:]
+                    spools[name] = spool, _npy_type(name, array, adjuster), array.shape[1:]
                 file, dtype, _ = spools[name]
                 file.write(np.ascontiguousarray(array, dtype).data.cast("B"))
         archive = files.enter_context(zipfile.ZipFile(path, "w"))
@@ -120,7 +130,7 @@ def _write_npz(runs: Iterable[Answers], path: Path) -> None:
                 file.seek(0)
                 shutil.copyfileobj(file, member, 1 << 20)
         with archive.open("classes.npy", "w") as member:
-            np.save(member, answers.adjuster.classes)
+            np.save(member, adjuster.classes)
 
 
 def _npy_type(name: str, array: Vector, adjuster: Adjuster) -> np.dtype[Any]:

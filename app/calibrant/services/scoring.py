@@ -69,7 +69,7 @@ def write(
             yield predictor(outputs[start : start + step])
 
     with disk_errors():
-        write_scores(runs(), path, scoring.format)
+        write_scores(runs(), predictor.adjuster, path, scoring.format)
     return len(outputs)
 
 
