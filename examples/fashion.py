@@ -44,6 +44,11 @@ def training_split() -> Split:
     return _draw("train", COUNTS)
 
 
+def balanced_split(per_class: int) -> Split:
+    """Training images, as many of each class."""
+    return _draw("train", np.full(len(CLASSES), per_class))
+
+
 def validation_split() -> Split:
     """200 official test images a class."""
     return _draw("t10k", np.full(len(CLASSES), 200))

@@ -11,7 +11,7 @@ from calibrant.core.outputs import Outputs
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.costs import DenseCosts
 from calibrant.core.problem import Facts
-from calibrant.core.reports.report import report
+from calibrant.core.reports.report import Options, report
 from tests.support.data import long_tailed, real
 from tests.support.penalties import names, random_dense, random_latent, random_tree, table
 
@@ -37,7 +37,7 @@ def test_lca_figures_follow_their_definitions(make, by):
     facts, data = long_tailed(400, 12)
     hierarchy, labels = make(np.random.default_rng(0), 12), data.labels
     facts = replace(facts, hierarchy=hierarchy)
-    lca = report(Adjuster(facts.classes), data, facts, by=by, top_k=3).lca
+    lca = report(Adjuster(facts.classes), data, facts, Options(by, top_k=3)).lca
 
     rows = table(hierarchy.measured(by), 12)[labels]
     ranked = np.argsort(-data.outputs.logits, axis=1)[:, :3]
@@ -72,7 +72,7 @@ def test_cost_figures_count_actions_and_critical_errors():
     costs, labels = random_dense(rng, 6), data.labels
     facts = replace(facts, costs=costs, hierarchy=random_tree(rng, 6))
     adjuster = Adjuster(facts.classes, rule=costs)
-    found = report(adjuster, data, facts, critical=3)
+    found = report(adjuster, data, facts, Options(critical=3))
 
     decided = (softmax(data.outputs.logits) @ costs.matrix).argmin(axis=1)
     after = costs.matrix[labels, decided]

@@ -31,7 +31,8 @@ def naive_adversary(model, x, label, target, radius, steps, size):
         return x, "wrong"
     now = x
     for _ in range(steps):
-        slope = torch.func.grad(lambda point: model(point).log_softmax(0)[target])(now).detach()
+        point = now.clone().requires_grad_()
+        [slope] = torch.autograd.grad(model(point).log_softmax(0)[target], point)
         tried = x + (now + size * slope / slope.abs().max() - x).clamp(-radius, radius)
         if model(tried).argmax() == target:
             return tried, "reached"

@@ -5,7 +5,7 @@ from typing import Any
 
 from calibrant.core.labelled import Labelled
 from calibrant.core.reports.comparison import Comparison, compare
-from calibrant.core.reports.report import Report, report
+from calibrant.core.reports.report import DEFAULTS, Options, Report, report
 from calibrant.errors import InputError
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
@@ -34,11 +34,13 @@ class DatasetComparison(Comparison):
     warnings: list[str]
 
 
-def of_version(store: Store, model: str, dataset: str, number: int | None) -> DatasetReport:
+def of_version(
+    store: Store, model: str, dataset: str, number: int | None, options: Options = DEFAULTS
+) -> DatasetReport:
     version = versions.get(store, model, number)
     record, data = labelled_rows(store, model, dataset)
     adjuster = versions.load_adjuster(store, model, version.version)
-    found = report(adjuster, data, models.load_facts(store, model))
+    found = report(adjuster, data, models.load_facts(store, model), options)
     return DatasetReport(**_fields(found), **_context(record, version), version=version.version)
 
 

@@ -8,6 +8,9 @@ from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.core.longtail.angles import Angles
+from calibrant.core.parts.hierarchy import Distance
+from calibrant.core.reports.report import DEFAULTS, Options
+from calibrant.formats.pricing import LARGEST_COST
 from calibrant.services import angles, reports
 from calibrant.services.reports import DatasetComparison, DatasetReport
 
@@ -16,9 +19,19 @@ router = APIRouter(prefix="/v1/models/{model}", tags=["reports"])
 
 @router.get("/datasets/{dataset}/report", summary="Report on a labelled dataset")
 def get_report(
-    store: StoreDep, model: ModelName, dataset: DatasetName, version: VersionQuery = None
+    store: StoreDep,
+    model: ModelName,
+    dataset: DatasetName,
+    version: VersionQuery = None,
+    by: Annotated[Distance | None, Query(description="By default the hierarchy's own.")] = None,
+    top_k: Annotated[int, Query(ge=1, le=20, description="For `lca.top_k`.")] = DEFAULTS.top_k,
+    critical: Annotated[
+        float | None,
+        Query(gt=0, le=LARGEST_COST, description="The least cost of a critical error."),
+    ] = None,
 ) -> DatasetReport:
-    return reports.of_version(store, model, dataset, version)
+    """`lca` is null without a hierarchy, and `cost` and `costs` without costs."""
+    return reports.of_version(store, model, dataset, version, Options(by, top_k, critical))
 
 
 @router.get("/datasets/{dataset}/compare", summary="Compare two versions on a labelled dataset")

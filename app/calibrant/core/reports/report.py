@@ -19,6 +19,18 @@ from calibrant.core.scoring import Scores
 TOP_K = (2, 3, 5, 10)
 
 
+@dataclass(frozen=True, slots=True)
+class Options:
+    """`by` and `top_k` shape the `lca` section. `critical` is a critical error's least cost."""
+
+    by: Distance | None = None
+    top_k: int = 5
+    critical: float | None = None
+
+
+DEFAULTS = Options()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
     rows: int
@@ -43,23 +55,13 @@ class Report:
     costs: costs.CostFigures | None
 
 
-def report(
-    adjuster: Adjuster,
-    data: Labelled,
-    facts: Facts,
-    *,
-    by: Distance | None = None,
-    top_k: int = 5,
-    critical: float | None = None,
-) -> Report:
-    """`data` is on numpy, and all its rows are labelled.
-
-    `by` and `top_k` are for the `lca` section; mistakes that cost `critical` or more are counted.
-    """
-    facts = replace(facts, hierarchy=facts.hierarchy and facts.hierarchy.measured(by))
+def report(adjuster: Adjuster, data: Labelled, facts: Facts, options: Options = DEFAULTS) -> Report:
+    """`data` is on numpy, and all its rows are labelled."""
+    facts = replace(facts, hierarchy=facts.hierarchy and facts.hierarchy.measured(options.by))
     gaps = calibration.ClasswiseGaps(data.classes)
     more = {"rank": _rank, "gaps": gaps, **sets.set_measures(adjuster)}
-    more |= lca.lca_measures(facts.hierarchy, top_k) | costs.cost_measures(facts.costs, data.intake)
+    more |= lca.lca_measures(facts.hierarchy, options.top_k)
+    more |= costs.cost_measures(facts.costs, data.intake)
     scores = Scores.of([(adjuster, data)], more)
     headline, per_class = figures(scores, facts), classes.by_class(scores, facts)
     confidence, correct, ranks = scores.confidence, scores.correct, scores.more["rank"]
@@ -83,7 +85,7 @@ def report(
         abstention=sets.abstention_figures(adjuster, scores),
         lca=lca.lca_figures(facts.hierarchy, adjuster, scores),
         cost=headline.cost,
-        costs=costs.cost_figures(facts.costs, adjuster, scores, critical),
+        costs=costs.cost_figures(facts.costs, adjuster, scores, options.critical),
     )
 
 
