@@ -1,6 +1,7 @@
 """What can be told only from a whole dataset: whether it is the kind it says, and how precise."""
 
-import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from calibrant.core.values import checked, sum_gaps, sum_tolerance
 from calibrant.errors import InputError
 
 _HALF_EXPONENT = 0x7C00
-_HALF_STEP = float(np.finfo(np.float16).smallest_subnormal)
-_COARSEST_STEP = 0.01
+_MOST_DECIMALS = 7
 _TELLING_ROWS = 30
 """One score a row can lie in [0, 1] by chance; this many do not."""
 
@@ -23,15 +23,13 @@ class Survey:
     def __init__(self, kind: Kind, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> None:
         self.kind = kind
         self._is_single = kind != "features" and shape[1:] in ((), (1,))
-        self._is_half = dtype.kind == "f" and dtype.itemsize == 2
+        is_half = dtype.kind == "f" and dtype.itemsize == 2
         self.shape = (shape[0], 2) if self._is_single else shape
-        self.dtype = np.dtype(np.float16 if self._is_half and not self._is_single else np.float32)
+        self.dtype = np.dtype(np.float16 if is_half and not self._is_single else np.float32)
         self._rows = 0
         self._in_unit_range = kind != "features"
         self._widest_gap = 0.0
-        self._least = 1.0
-        self._has_zeros = False
-        self._decimals = 2
+        self._precision = _Precision(np.float16 if is_half else np.float32)
 
     def checked(self, block: Vector) -> Vector:
         """The block as it is stored."""
@@ -40,7 +38,7 @@ class Survey:
             return block
         values = checked(self.kind, block, first_row)
         if self.kind == "probabilities":
-            self._note_precision(values)
+            self._precision.note(values[:, 1:] if self._is_single else values)
         elif self._in_unit_range:
             self._in_unit_range = bool(values.min() >= 0 and values.max() <= 1)
         if self._in_unit_range and not self._is_single:
@@ -73,27 +71,46 @@ class Survey:
         """What a probability of 0 stands for: half the least step that the data can show."""
         if self.kind != "probabilities":
             return DEFAULT_FLOOR
-        if self._decimals <= 7:
-            step = 10.0**-self._decimals
-        elif self._has_zeros:
-            step = min(self._least, _COARSEST_STEP)
-        else:
-            step = _HALF_STEP if self._is_half else 0.0
-        return max(min(step, self._least) / 2, DEFAULT_FLOOR)
+        return max(self._precision.step / 2, DEFAULT_FLOOR)
 
-    def _note_precision(self, values: Vector) -> None:
+
+@dataclass(slots=True)
+class _Precision:
+    """How finely some probabilities were kept, going by their values as well as their type."""
+
+    dtype: type[np.floating[Any]]
+    decimals: int = 2
+    least: float = 1.0
+    has_zeros: bool = False
+    fits_half: bool = True
+    saturates: bool = False
+    """Whether a lone probability reaches 1, so that its complement is a zero of its own."""
+
+    @property
+    def step(self) -> float:
+        if self.decimals <= _MOST_DECIMALS:
+            return 10.0**-self.decimals
+        if self.saturates:
+            return float(np.finfo(np.float16 if self.fits_half else np.float32).epsneg)
+        if self.fits_half:
+            return float(np.finfo(np.float16).smallest_subnormal)
+        return min(self.least, 0.01) if self.has_zeros else 0.0
+
+    def note(self, values: Vector) -> None:
         positive = values > 0
-        self._has_zeros = self._has_zeros or not positive.all()
-        self._least = min(self._least, float(np.where(positive, values, math.inf).min()))
-        while self._decimals <= 7 and not _is_rounded(values, self._decimals):
-            self._decimals += 1
+        self.has_zeros |= not positive.all()
+        self.saturates |= values.shape[1] == 1 and bool(values.max() >= 1)
+        self.least = min(self.least, float(np.where(positive, values, 1).min()))
+        if self.fits_half and self.dtype != np.float16:
+            self.fits_half = np.array_equal(values.astype(np.float16), values)
+        while self.decimals <= _MOST_DECIMALS and not self._is_rounded(values):
+            self.decimals += 1
+
+    def _is_rounded(self, values: Vector) -> bool:
+        rounded = np.round(values.astype(np.float64), self.decimals)
+        return np.array_equal(rounded.astype(self.dtype), values)
 
 
 def _finite(halves: Vector) -> bool:
     """By their bits, which is twenty times faster than arithmetic on float16."""
     return bool((halves.view(np.uint16) & _HALF_EXPONENT).max() < _HALF_EXPONENT)
-
-
-def _is_rounded(values: Vector, decimals: int) -> bool:
-    rounded = np.round(values.astype(np.float64), decimals).astype(np.float32)
-    return bool(np.array_equal(rounded, values))
