@@ -7,8 +7,10 @@ GIB = 1 << 30
 
 UPLOAD_BYTES = 16 * GIB
 """A dataset or a head, as sent."""
-DECOMPRESSED_BYTES = 32 * GIB
+DECOMPRESSED_BYTES = 16 * GIB
 """A dataset or a head, once unpacked."""
+GZIP_RATIO = 300
+"""How far gzipped text may expand, after its first 16 MiB. Rounded probabilities reach about 100."""
 JSON_BYTES = 128 * MIB
 """One JSON document of arrays, which is parsed whole. JSON Lines is streamed."""
 JSON_VALUES = 16_000_000
@@ -18,6 +20,7 @@ TABLE_BYTES = 64 * MIB
 """Classes, counts, a hierarchy or costs, as sent and once unpacked."""
 TABLE_CELLS = 5_000_000
 """Cells of such a table, or values of such a JSON document."""
+TABLE_ROWS = 1_000_000
 LINE_BYTES = 4 * MIB
 """One line of a text file."""
 HEAD_VALUES = 1 << 27

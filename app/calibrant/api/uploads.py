@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import IO, Annotated, Any
 
-from anyio import CancelScope, to_thread
+from anyio import CancelScope, Semaphore, to_thread
 from fastapi import Depends, Request
 from pydantic import BaseModel
 from python_multipart.exceptions import FormParserError
@@ -36,6 +36,10 @@ _BODY_FORMATS = {
     b"text/tab-separated-values": "tsv",
 }
 _WRITE_EVERY = 2 * limits.MIB
+
+# Uploads wait on disk for a turn to be read, which bounds the memory and threads that they take.
+_READING_TABLES = Semaphore(2)
+_READING_ARRAYS = Semaphore(4)
 
 
 class _Spool:
@@ -168,11 +172,12 @@ async def _table(request: Request) -> AsyncIterator[Source]:
     async with received(request, limits.TABLE_BYTES) as parts:
         if len(parts) > 1:
             raise _bad_form(f"has {len(parts)} parts where one is needed")
-        yield next(iter(parts.values()))
+        async with _READING_TABLES:
+            yield next(iter(parts.values()))
 
 
 async def _arrays(request: Request) -> AsyncIterator[Mapping[str, Source]]:
-    async with received(request, limits.UPLOAD_BYTES) as parts:
+    async with received(request, limits.UPLOAD_BYTES) as parts, _READING_ARRAYS:
         yield parts
 
 

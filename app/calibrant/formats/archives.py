@@ -1,14 +1,15 @@
 """Files that hold one array, or several by name."""
 
+import io
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
-
-import simdjson
+from typing import TypeAlias
 
 from calibrant import limits
 from calibrant.errors import InputError
 from calibrant.formats.json_arrays import parse_document, to_array
+from calibrant.formats.json_slices import JsonRequest
 from calibrant.formats.lazy import LazyArray
 from calibrant.formats.names import listed
 from calibrant.formats.npy import read_npy, read_npz
@@ -27,8 +28,7 @@ def read_archive(source: Source) -> Arrays:
             return read_npz(source)
         case "safetensors":
             return read_safetensors(source)
-    fields = json_fields(read_document(source), source.name)
-    return {name: partial(json_array, value, name) for name, value in fields.items()}
+    return JsonArchive(read_json_bytes(source), source.name).arrays
 
 
 def read_array(source: Source, name: str) -> LazyArray:
@@ -37,7 +37,8 @@ def read_array(source: Source, name: str) -> LazyArray:
         case "npy":
             return read_npy(source)
         case "json":
-            return json_array(read_document(source), name)
+            document = parse_document(read_json_bytes(source), source.name)
+            return LazyArray.of(to_array(document, name))
     arrays = read_archive(source)
     if name not in arrays and len(arrays) != 1:
         cause = f"There is no `{name}` among the arrays of {source.name} ({listed(arrays)})."
@@ -45,30 +46,33 @@ def read_array(source: Source, name: str) -> LazyArray:
     return arrays.get(name, next(iter(arrays.values())))()
 
 
-def read_document(source: Source) -> Any:
-    """A JSON document that may hold large arrays, as a lazy simdjson value."""
-    data, values = bytearray(), 0
+def read_json_bytes(source: Source) -> bytes:
+    """A JSON document that may hold large arrays, in UTF-8."""
+    data, values = io.BytesIO(), 0
     with source.text(limits.JSON_BYTES) as text:
         while piece := text.read(limits.MIB):
             values += sum(map(piece.count, ",[{"))
             remedy = "Send JSON Lines, or a binary format such as npz."
             limits.within(values, limits.JSON_VALUES, "values", source.name, remedy)
-            data += piece.encode()
-    return parse_document(data, source.name)
+            data.write(piece.encode())
+    return data.getvalue()
 
 
-def json_fields(document: Any, subject: str) -> dict[str, Any]:
-    """The fields of a lazy JSON object that are not null."""
-    if not isinstance(document, simdjson.Object):
-        cause = f"The JSON in {subject} is not an object."
-        raise InputError("not_an_object", cause, 'Send arrays by name: {"name": [[...], ...]}.')
-    limits.within(len(document), limits.ARRAYS, "fields", subject, "Send the arrays alone.")
-    names = list(document)
-    if repeated := {name for name in names if names.count(name) > 1}:
-        cause = f"{listed(repeated)} appears twice in {subject}."
-        raise InputError("invalid_json", cause, "Send each array once.")
-    return {name: value for name in names if (value := document.get(name)) is not None}
+class JsonArchive:
+    """A JSON object of arrays. Fields that are null count as absent."""
 
+    def __init__(self, data: bytes, subject: str) -> None:
+        self._document = JsonRequest(data)
+        fields = self._document.fields
+        limits.within(len(fields), limits.ARRAYS, "fields", subject, "Send the arrays alone.")
+        if repeated := [name for name, times in Counter(iter(fields)).items() if times > 1]:
+            cause = f"{listed(repeated)} appears twice in {subject}."
+            raise InputError("invalid_json", cause, "Send each array once.")
+        self.fields = {name: value for name in fields if (value := fields.get(name)) is not None}
 
-def json_array(value: Any, name: str) -> LazyArray:
-    return LazyArray.of(to_array(value, name))
+    @property
+    def arrays(self) -> Arrays:
+        return {name: partial(self._array, name) for name in self.fields}
+
+    def _array(self, name: str) -> LazyArray:
+        return LazyArray.of(self._document.array(self.fields[name], name))

@@ -33,7 +33,7 @@ def read_classes(source: Source) -> tuple[tuple[str, ...], Vector | None]:
             if not cells[column]:
                 cause = f"There is no class name at {found.where(row, column)}."
                 raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
-        classes = checked_classes([cells[column] for cells in found.rows])
+        classes = checked_classes([cells[column].replace("\xa0", " ") for cells in found.rows])
         has_counts = found.column(*_COUNT) is not None
         return classes, _table_counts(found, classes) if has_counts else None
     fields = _fields(found) if isinstance(found, dict) else {"classes": found}

@@ -63,7 +63,8 @@ def read_records(source: Source) -> list[dict[str, Any]]:
         names = sorted(flat, key=lambda name: name not in index)
         keys = ["" if name == "__index_level_0__" else name for name in names]
         for batch in file.batches(names):
-            cells = (len(records) + len(batch)) * max(len(names), 4)
+            cells = (len(records) + len(batch)) * len(names)
+            limits.within(len(records), limits.TABLE_ROWS, "rows", source.name, "Send fewer.")
             limits.within(cells, limits.TABLE_CELLS, "cells", source.name, "Send a smaller table.")
             rows = zip(*map(_values, batch.columns), strict=True)
             records += (dict(zip(keys, row, strict=True)) for row in rows)

@@ -1,5 +1,6 @@
 """Finding a dataset's outputs and labels in one file, or in parts named after them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -12,8 +13,10 @@ from calibrant.errors import InputError
 from calibrant.formats import archives
 from calibrant.formats.csv_frames import csv_frame, table_labels
 from calibrant.formats.frames import Contents, Frame, gather
+from calibrant.formats.json_arrays import parse_document, to_array
 from calibrant.formats.labels import RawLabels
 from calibrant.formats.layout import Layouts
+from calibrant.formats.lazy import LazyArray
 from calibrant.formats.names import listed
 from calibrant.formats.npy import read_npy
 from calibrant.formats.record_frames import json_lines, record_frame
@@ -21,6 +24,7 @@ from calibrant.formats.roles import assign_roles, ignored, role_of, wanted
 from calibrant.formats.source import TEXT, Source
 
 FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
+_OBJECT = re.compile(rb"\s*\{")
 
 
 def find_contents(
@@ -52,21 +56,27 @@ def _twice(role: str) -> InputError:
 
 
 def _in_file(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
-    unnamed = layouts.kind or "logits"
     match source.expect(*FORMATS):
         case "npy":
-            return Contents({unnamed: read_npy(source)})
+            return Contents({layouts.kind or "logits": read_npy(source)})
         case "npz" | "safetensors":
             return _by_name(archives.read_archive(source), layouts.kind)
         case "json":
-            document = archives.read_document(source)
-            if not isinstance(document, simdjson.Array):
-                fields = archives.json_fields(document, source.name)
-                return _by_name({n: partial(_json, v, n) for n, v in fields.items()}, layouts.kind)
-            if not len(document) or not isinstance(document[0], simdjson.Object):
-                return Contents({unnamed: archives.json_array(document, unnamed)})
-            return gather(record_frame(document, layouts), source, files)
+            return _in_json(source, layouts, files)
     return gather(_frame(source, layouts), source, files)
+
+
+def _in_json(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
+    data = archives.read_json_bytes(source)
+    if _OBJECT.match(data):
+        archive = archives.JsonArchive(data, source.name)
+        names = [name for name in archive.fields if role_of(name) == "labels"]
+        labels = {name: partial(_json_labels, archive.fields[name]) for name in names}
+        return _by_name({**archive.arrays, **labels}, layouts.kind)
+    rows, kind = parse_document(data, source.name), layouts.kind or "logits"
+    if isinstance(rows, simdjson.Array) and len(rows) and isinstance(rows[0], simdjson.Object):
+        return gather(record_frame(rows, layouts), source, files)
+    return Contents({kind: LazyArray.of(to_array(rows, kind))})
 
 
 def _frame(source: Source, layouts: Layouts) -> Frame:
@@ -95,17 +105,13 @@ def _by_name(arrays: Mapping[str, Callable[[], Any]], kind: Kind | None) -> Cont
     )
 
 
-def _json(value: Any, name: str) -> Any:
-    return json_labels(value) if role_of(name) == "labels" else archives.json_array(value, name)
-
-
-def json_labels(value: Any) -> RawLabels:
+def _json_labels(value: Any) -> RawLabels:
     if not isinstance(value, simdjson.Array):
         raise InputError("wrong_type", "`labels` is not a list.", "Send one label a row.")
     return RawLabels(x.as_list() if isinstance(x, simdjson.Array) else x for x in value)
 
 
-def _in_part(source: Source, kind: Kind, classes: Sequence[str], files: ExitStack) -> Any:
+def _in_part(source: Source, kind: Kind, classes: Sequence[str], files: ExitStack) -> LazyArray:
     if source.expect(*FORMATS) in ("npz", "safetensors"):
         return archives.read_array(source, kind)
     outputs = _in_file(source, Layouts(classes, kind), files).outputs
@@ -115,10 +121,10 @@ def _in_part(source: Source, kind: Kind, classes: Sequence[str], files: ExitStac
     return outputs[kind]
 
 
-def _labels_in_part(source: Source) -> Any:
+def _labels_in_part(source: Source) -> LazyArray | RawLabels:
     match source.expect(*FORMATS):
         case "npy" | "npz" | "safetensors":
             return archives.read_array(source, "labels")
         case "json":
-            return json_labels(archives.read_document(source))
+            return _json_labels(parse_document(archives.read_json_bytes(source), source.name))
     return table_labels(source)

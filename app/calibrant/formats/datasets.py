@@ -57,12 +57,17 @@ def read_dataset(
     facts: Facts,
     kind: Kind | None = None,
     labels_are: LabelsAre | None = None,
+    *,
+    labels: bool = True,
 ) -> Dataset:
-    """One file, or files by the name of their array, checked exactly as an upload is."""
+    """One file, or files by the name of their array, checked exactly as an upload is.
+
+    Without `labels`, any that the files hold are passed over.
+    """
     named = files if isinstance(files, Mapping) else {"file": files}
     parts = {name: Source.of(file) for name, file in named.items()}
     with tempfile.TemporaryFile() as copy:
-        written = convert_dataset(parts, facts, copy, kind, labels_are)
+        written = convert_dataset(parts, facts, copy, kind, labels_are, labels=labels)
         return map_dataset(copy, written.floor, tuple(written.warnings))
 
 
@@ -79,9 +84,12 @@ def convert_dataset(
     file: IO[bytes],
     kind: Kind | None = None,
     labels_are: LabelsAre | None = None,
+    *,
+    labels: bool = True,
 ) -> Written:
     with _naming(parts), ExitStack() as files:
         contents = find_contents(parts, facts.classes, kind, files)
+        contents.labels = contents.labels if labels else None
         return write_dataset(contents, facts, file, labels_are)
 
 

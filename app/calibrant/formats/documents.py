@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from calibrant import limits
-from calibrant.errors import InputError
+from calibrant.errors import InputError, TooLargeError
 from calibrant.formats.source import Source
 
 
@@ -25,11 +25,17 @@ def parse_json(text: str, subject: str) -> Any:
         if "\\ud" in text or "\\uD" in text:  # Half a surrogate pair cannot be stored or shown.
             json.dumps(document, ensure_ascii=False).encode()
     except RecursionError:
-        depth = limits.JSON_DEPTH + 1
+        raise too_deep(subject) from None
     except ValueError as error:
         raise invalid_json(subject, error) from None
-    limits.within(depth, limits.JSON_DEPTH, "levels of nesting", subject, "Flatten it.")
+    if depth > limits.JSON_DEPTH:
+        raise too_deep(subject)
     return document
+
+
+def too_deep(subject: str) -> TooLargeError:
+    cause = f"The JSON in {subject} is nested too deeply; the limit is {limits.JSON_DEPTH} levels."
+    return TooLargeError("too_large", cause, "Flatten it.")
 
 
 def invalid_json(subject: str, error: Exception | str) -> InputError:

@@ -9,7 +9,7 @@ import simdjson
 from calibrant.core.arrays import Vector
 from calibrant.core.values import as_float32, row_name
 from calibrant.errors import InputError
-from calibrant.formats.documents import invalid_json
+from calibrant.formats.documents import invalid_json, too_deep
 
 # What Python's json module writes for numbers that JSON lacks, and what reads the same as float32.
 _STAND_INS = {b"Infinity": b"1e308", b"NaN": b"null"}
@@ -24,6 +24,8 @@ def parse_document(data: bytes, subject: str = "the request body") -> Any:
         except ValueError:
             return simdjson.Parser().parse(_with_stand_ins(data))
     except (ValueError, RuntimeError) as error:
+        if str(error).startswith("DEPTH_ERROR"):
+            raise too_deep(subject) from None
         raise invalid_json(subject, str(error).split(": ", 1)[-1]) from None
 
 
@@ -48,7 +50,7 @@ def to_array(value: Any, name: str) -> Vector:
         if shape[0] > 1:
             _check_widths(value, shape[1], name)
         if shape[1] and isinstance(first[0], simdjson.Array):
-            raise _too_deep(name)
+            raise _nested(name)
     try:
         numbers = np.frombuffer(value.as_buffer(of_type="d"))
     except TypeError:
@@ -56,7 +58,7 @@ def to_array(value: Any, name: str) -> Vector:
     try:
         return as_float32(name, numbers.reshape(shape))
     except ValueError:
-        raise _too_deep(name) from None
+        raise _nested(name) from None
 
 
 def _with_stand_ins(data: bytes) -> bytes:
@@ -83,7 +85,7 @@ def _check_widths(rows: simdjson.Array, width: int, name: str) -> None:
             raise InputError("wrong_width", cause, "Give every row the same length.")
 
 
-def _too_deep(name: str) -> InputError:
+def _nested(name: str) -> InputError:
     cause = f"`{name}` has lists where there should be numbers."
     return InputError("wrong_shape", cause, "Send a list of rows, each a list of numbers.")
 
@@ -99,4 +101,4 @@ def _bad_entry(rows: simdjson.Array, name: str) -> InputError:
                     f"{'NaN or null' if entry is None else shown} in column {column}.",
                     remedy="Send a number there, or drop the row. A logit of -1e9 masks its class.",
                 )
-    return _too_deep(name)
+    return _nested(name)

@@ -35,7 +35,7 @@ def _merit(sheet: Any, score: Score) -> int:
 def _rows(sheet: Any, name: str) -> list[Row]:
     rows, count = [], 0
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        count += len(cells) or 1
+        count += max(len(cells), limits.TABLE_CELLS // limits.TABLE_ROWS)
         limits.within(count, limits.TABLE_CELLS, "cells", name, "Delete the unused ones.")
         rows.append((number, trimmed(map(_text, cells))))
     return rows

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from calibrant import limits
 from calibrant.errors import CalibrantError, InputError, UnsupportedFormatError
 
 TEXT = ("csv", "tsv", "txt", "json", "jsonl")
+_BUFFER_BYTES = 1 << 18
+_FREELY_UNPACKED = 16 * limits.MIB
 _SYNONYMS = {
     "ndjson": "jsonl",
     "tab": "tsv",
@@ -82,8 +84,8 @@ class Source:
     def text(self, limit: int) -> Iterator[IO[str]]:
         """The text, with its line ends as they are. Reading past `limit` bytes is refused."""
         try:
-            with gzip.open(self.path) if self.gzipped else self.path.open("rb") as file:
-                stream = io.BufferedReader(_Bounded(cast(IO[bytes], file), limit, self.name))
+            with self.path.open("rb") as file:
+                stream = io.BufferedReader(_Bounded(file, self, limit), _BUFFER_BYTES)
                 yield io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), newline="")
         except UnicodeError:
             cause = f"{self.name} is not UTF-8 or UTF-16 text."
@@ -122,15 +124,25 @@ class Source:
 
 
 class _Bounded(io.RawIOBase):
-    def __init__(self, file: IO[bytes], limit: int, name: str) -> None:
-        self._file, self._limit, self._name = file, limit, name
+    """A file's bytes, unzipped if need be, up to a limit."""
+
+    def __init__(self, file: IO[bytes], source: Source, limit: int) -> None:
+        self._file, self._name, self._limit = file, source.name, limit
+        self._unpacked = gzip.GzipFile(fileobj=file) if source.gzipped else file
+        self._check(source.path.stat().st_size)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = self._file.read(len(buffer))
-        remedy = "Send less, or use a binary format such as npz."
-        limits.within(self._file.tell(), self._limit, "bytes of text", self._name, remedy)
+        data = self._unpacked.read(len(buffer))
+        self._check(size := self._unpacked.tell())
+        if size > _FREELY_UNPACKED:
+            ratio, remedy = size // self._file.tell(), "Send it without gzip."
+            limits.within(ratio, limits.GZIP_RATIO, "bytes to a gzipped byte", self._name, remedy)
         buffer[: len(data)] = data
         return len(data)
+
+    def _check(self, size: int) -> None:
+        remedy = "Send less, or use a binary format such as npz."
+        limits.within(size, self._limit, "bytes of text", self._name, remedy)

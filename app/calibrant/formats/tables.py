@@ -131,7 +131,7 @@ def table_of(records: Any, name: str) -> Table:
         cause = f"The JSON in {name} is not a table."
         raise InputError("not_a_table", cause, "Send a list with an object for each row.")
     keys = list(dict.fromkeys(key for record in records for key in record))
-    _check_size(len(keys) * len(records), name)
+    _check_size(len(records), len(keys) * len(records), name)
     rows = [[_text(record.get(key)) for key in keys] for record in records]
     return filled(name, [key.strip() for key in keys], list(enumerate(rows, 1)), None)
 
@@ -140,7 +140,7 @@ def _json_lines(source: Source) -> Iterator[Any]:
     values = 0
     for number, line in enumerate(source.lines(limits.TABLE_BYTES), 1):
         values += 1 + sum(map(line.count, ",[{"))
-        _check_size(values, source.name)
+        _check_size(number, values, source.name)
         if line.strip():
             yield parse_json(line, f"line {number} of {source.name}")
 
@@ -170,7 +170,7 @@ def filled(name: str, header: list[str], rows: Iterable[Row], delimiter: str | N
                 remedy=f"Put quotes around any cell that contains {delimiter!r}.",
             )
         width = max(width, len(cells))
-        _check_size(count * max(width, 1), name)
+        _check_size(count, count * width, name)
         if any(cells):
             table.rows.append(cells)
             table.lines.append(line)
@@ -181,5 +181,6 @@ def filled(name: str, header: list[str], rows: Iterable[Row], delimiter: str | N
     return table
 
 
-def _check_size(cells: int, name: str) -> None:
+def _check_size(rows: int, cells: int, name: str) -> None:
+    limits.within(rows, limits.TABLE_ROWS, "rows", name, "Send a smaller table.")
     limits.within(cells, limits.TABLE_CELLS, "cells", name, "Send a smaller or a sparse table.")

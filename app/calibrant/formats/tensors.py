@@ -3,6 +3,7 @@
 import json
 import math
 import mmap
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import IO, Any
@@ -23,6 +24,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
 } | {"BOOL": np.dtype(bool)}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 _ALIGNMENT = 64
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Named from Python 3.13.
 
 
 def from_bfloat16(bits: Vector) -> Vector:
@@ -44,7 +46,7 @@ def read_safetensors(source: Source) -> dict[str, Callable[[], LazyArray]]:
 def map_tensors(file: IO[bytes]) -> dict[str, Vector]:
     """A file that we wrote, mapped copy-on-write: torch wraps only writable memory in silence."""
     start, entries = _layout(file)
-    data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8, -1, start)
+    data = np.frombuffer(_private_map(file), np.uint8, -1, start)
     return {
         name: data[slice(*entry["data_offsets"])]
         .view(_TYPES[entry["dtype"]])
@@ -68,6 +70,12 @@ def write_tensors(arrays: Mapping[str, LazyArray], file: IO[bytes]) -> None:
         for block in array.blocks():
             file.write(np.ascontiguousarray(block, array.dtype).data.cast("B"))
     file.flush()
+
+
+def _private_map(file: IO[bytes]) -> mmap.mmap:
+    if sys.platform == "linux":  # Which would otherwise refuse a file larger than its memory.
+        return mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
 def _layout(file: IO[bytes]) -> tuple[int, dict[str, Any]]:
