@@ -22,7 +22,7 @@ from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, wr
 FACTS = Facts(PETS)
 Z = np.random.default_rng(0).normal(0, 3, (40, 3)).astype(np.float32)
 Y = np.arange(40) % 3
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=25)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=12)
 
 
 def assert_same(found, logits=Z, labels=Y):

@@ -18,6 +18,7 @@ from calibrant.core.request import FitRequest
 from calibrant.core.taxonomy import build_tree
 from calibrant.core.values import checked_outputs
 from calibrant.formats import lazy, parts
+from calibrant.training.trainers import TRAINERS
 from tests.support.files import PETS, dataset, refused
 
 ROWS = 240
@@ -38,11 +39,9 @@ FACTS, X, Z, Y = sample(4)
 
 
 def fitted(folder, method="temperature", facts=FACTS, **arrays):
-    trainers = None
-    if "head" in METHODS[method].needs:
-        from calibrant.training.trainers import TRAINERS as trainers  # noqa: N811
     data = dataset(folder, facts.classes, **arrays).labelled(facts)
-    return fit(data, facts, FitRequest(method, coverage=0.9), trainers=trainers)
+    params = {"steps": 8} if "steps" in METHODS[method].params else {}
+    return fit(data, facts, FitRequest(method, params=params, coverage=0.9), trainers=TRAINERS)
 
 
 def answers(adjuster, **arrays):
@@ -173,7 +172,7 @@ def test_a_masked_class_is_never_predicted(tmp_path, method):
         assert (found["indices"] != masked).all()
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if "head" not in METHODS[name].needs])
+@pytest.mark.parametrize("method", METHODS)
 def test_huge_logits_do_not_overflow(tmp_path, method):
     facts, x, z, y = sample_for(method)
     huge = (z * (65_000 / np.abs(z).max())).astype(np.float16)

@@ -62,7 +62,7 @@ class JsonArchive:
     """A JSON object of arrays. Fields that are null count as absent."""
 
     def __init__(self, data: bytes, subject: str) -> None:
-        self._document = JsonRequest(data)
+        self._document = JsonRequest(data, subject)
         fields = self._document.fields
         limits.within(len(fields), limits.ARRAYS, "fields", subject, "Send the arrays alone.")
         if repeated := [name for name, times in Counter(iter(fields)).items() if times > 1]:

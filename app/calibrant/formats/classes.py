@@ -17,7 +17,10 @@ from calibrant.formats.source import Source
 from calibrant.formats.tables import Table, read_table, table_of
 
 _NAME = ("name", "class_name", "class", "label", "category", "classes", "names", "labels")
-_COUNT = ("count", "counts", "train_count", "training_count", "n", "frequency", "support")
+_COUNT = (
+    *("count", "counts", "train_count", "training_count", "n_samples", "num_samples"),
+    *("samples", "examples", "frequency", "freq", "support", "n"),
+)
 _TOTAL = ("total", "totals", "grandtotal", "sum", "all")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _LARGEST_COUNT = 2**53
@@ -131,10 +134,10 @@ def _checked_name(name: Any, position: int) -> str:
 def _check_count(count: Any, subject: str) -> None:
     if type(count) in (int, float) and 1 <= count <= _LARGEST_COUNT and count == int(count):
         return
-    is_missing = count is None or count != count
+    found = f"the text {quoted(count)}" if isinstance(count, str) else f"{count!r:.40}"
     raise InputError(
         code="bad_count",
-        cause=f"The count of {subject} is {'missing' if is_missing else f'{count!r:.40}'}.",
+        cause=f"The count of {subject} is {'missing' if count is None or count != count else found}.",
         remedy="Give the number of training examples: a whole number, 1 or more.",
     )
 

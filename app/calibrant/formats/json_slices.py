@@ -26,9 +26,10 @@ class JsonRequest:
 
     __slots__ = ("_lifted", "fields")
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, subject: str = "the request body") -> None:
         self._lifted: dict[str, Vector] = {}
-        self.fields: Any = parse_object(self._lift(data) if len(data) > SLICE_BYTES else data)
+        lifted = self._lift(data) if len(data) > SLICE_BYTES else data
+        self.fields: Any = parse_object(lifted, subject)
 
     def array(self, value: Any, name: str) -> Vector:
         if isinstance(value, str) and value in self._lifted:
