@@ -1,0 +1,86 @@
+"""The best method or chain for the objective, by stratified cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.core.intervals import Z95
+from calibrant.core.labelled import Labelled, shuffled_by_class
+from calibrant.core.params import Flag
+from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.selection import entrants
+from calibrant.core.selection.chains import Chain, ChainFits
+from calibrant.core.selection.race import Candidate, Race
+from calibrant.core.selection.verdict import leaderboard, winner
+from calibrant.core.validation import held_out_rows
+
+_CHEAP_HEAD = 1 << 22
+"""Logits, and features, up to which a head that may not win is still tried."""
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    chains, heats = entrants.opening_chains(data, problem), []
+    if len(data) > 2 * (heat_rows := min(max((1 << 21) // data.classes, 1000), 10_000)):
+        sample = data.sample(heat_rows)
+        third = np.sort(shuffled_by_class(sample.labels)[::3])
+        heats.append(Race(sample, problem, [third]))
+        chains = _finalists(heats[0], chains)
+
+    race = Race(data, problem, held_out_rows(data.labels))
+    race.run(entrants.candidates(chains, problem), lambda done: problem.progress(0.2 + done / 2))
+    ranked = sorted(race.entered, key=lambda each: race.gap(each.log_losses, race.raw.log_losses))
+    race.run(entrants.candidates(entrants.bent_chains([each.chain for each in ranked]), problem))
+    best = winner(race, sorted(race.finishers, key=entrants.complexity))
+    problem.progress(0.8)
+    hint = _features_hint(race, best, data)
+
+    fitted, name = best.fitted(ChainFits(data, problem)), best.name(problem)
+    return replace(
+        fitted,
+        params={"chosen": name, **fitted.params},
+        details={**fitted.details, "leaderboard": leaderboard([*heats, race], name)},
+        warnings=fitted.warnings + hint,
+        folds=tuple(best.folds),
+    )
+
+
+def best_probabilities(data: Labelled, problem: Problem) -> Fitted:
+    """The best calibrated chain, whatever the problem's objective."""
+    params = {"features": entrants.may_replace_head(data, problem)}
+    return fit(data, replace(problem, objective="log_loss", params=params))
+
+
+def _finalists(heat: Race, chains: list[Chain]) -> list[Chain]:
+    """Race on a sample. Its winner goes on, with the simplest chains and the slow starters."""
+    heat.run(
+        entrants.candidates(chains, heat.problem), lambda done: heat.problem.progress(done / 5)
+    )
+    best = winner(heat, sorted(heat.finishers, key=entrants.complexity)).chain
+    onward = {(), ("temperature",), best, *entrants.slow_starters(chains)}
+    return [chain for chain in chains if chain in onward]
+
+
+def _features_hint(race: Race, best: Candidate, data: Labelled) -> tuple[str, ...]:
+    """Where a new head was neither asked for nor ruled out, try one and say what it would gain."""
+    problem, features = race.problem, data.outputs.features
+    if features is None or data.outputs.kind == "features" or "features" in problem.params:
+        return ()
+    if len(data) * max(data.classes, features.shape[1]) > _CHEAP_HEAD:
+        return ()
+    for head in race.run([Candidate(("features",), best.rule)]):
+        gain, error = race.gap(best.losses, head.losses)
+        if gain > Z95 * error:
+            return (
+                f"A head refitted on the features would improve {problem.objective} by a further "
+                f"{gain:.3g}, but could not predict from logits. To allow it, set `params.features`.",
+            )
+    return ()
+
+
+METHOD = Method(
+    name="auto",
+    summary="Compares every method and chain that applies on held-out rows, and keeps the best.",
+    objective="log_loss",
+    fit=fit,
+    params={"features": Flag()},
+)

@@ -1,0 +1,67 @@
+"""A new linear head on the features, held near the calibrated old one by a penalty."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.core.arrays import host
+from calibrant.core.labelled import Labelled
+from calibrant.core.outputs import Outputs
+from calibrant.core.params import Number
+from calibrant.core.parts.affine import anchored
+from calibrant.core.parts.head import Head
+from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.scaling import traits
+from calibrant.core.scaling.directions import Directions
+from calibrant.core.scaling.linear import PENALTIES, PENALTY, fit_linear
+from calibrant.core.scaling.views import glimpse, tempered
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    old, counts = _linear_head(data, problem.facts.head), problem.facts.counts
+    intake = replace(data.intake, head=old, retrained=True)
+    data = replace(data, outputs=Outputs(features=data.outputs.features), intake=intake)
+    temper = tempered(data)
+    rank = problem.params.get("rank", min(max((1 << 15) // data.classes, 8), 256))
+    directions = Directions.of(host(glimpse(data).whole().features), rank)
+    linear = fit_linear(
+        data.through(temper),
+        problem,
+        known=() if counts is None else traits.from_counts(counts),
+        inputs=lambda batch: directions.project(batch.features),
+    )
+
+    scale = linear.scale * temper.scale
+    change = (directions.basis @ linear.mixing).astype(np.float32).T
+    weight = (old.weight - old.weight.mean(axis=0)) * scale[:, None].astype(np.float32) + change
+    bias = (old.bias - old.bias.mean()) * scale + temper.shift * linear.scale
+    bias += linear.shift - change @ directions.centre
+    head = Head(weight.astype(np.float32), bias.astype(np.float32))
+    return Fitted(params={**linear.penalties, "rank": len(linear.mixing)}, head=head)
+
+
+def _linear_head(data: Labelled, stored: Head | None) -> Head:
+    """The stored head, or else the linear one that comes closest to giving the logits."""
+    assert data.outputs.features is not None
+    width = data.outputs.features.shape[1]
+    if stored is not None and stored.hidden is None and stored.width == width:
+        return stored
+    xp, gram, moments = data.backend.xp, 0.0, 0.0
+    for batch in data.sample(max(4 * width, 2000)).batches():
+        rows = xp.concat([batch.features, xp.ones_like(batch.logits[:, :1])], axis=1)
+        rows, logits = xp.astype(rows, xp.float64), anchored(batch.logits, "mean")
+        gram += rows.T @ rows
+        moments += rows.T @ xp.astype(logits, xp.float64)
+    ridge = np.diag(1e-6 * np.diag(host(gram)) + 1e-12)
+    solved = np.linalg.solve(host(gram) + ridge, host(moments)).astype(np.float32)
+    return Head(np.ascontiguousarray(solved[:-1].T), solved[-1])
+
+
+METHOD = Method(
+    name="features",
+    summary="A new linear head, held near the old one. The version predicts from features.",
+    objective="log_loss",
+    fit=fit,
+    needs=("features",),
+    params={**PENALTIES, "mixing_penalty": PENALTY, "rank": Number(1, 256, whole=True)},
+)

@@ -1,0 +1,64 @@
+"""Isotonic regression for two classes, joined through the centres of its blocks.
+
+Joining the centres (Oron and Flournoy, 2017) keeps rows in order where steps would tie them.
+"""
+
+import numpy as np
+
+from calibrant.core.arrays import Vector, host
+from calibrant.core.labelled import Labelled
+from calibrant.core.parts.curve import OddsCurve
+from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.scaling.views import lean, to_mix
+
+_MOST_BINS = 2000
+_PSEUDO_ROWS = 0.5
+"""Of the unlikely class, added at each end so that no probability is 0 or 1."""
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    odds, labels = _log_odds(lean(data))
+    if len(odds) == 0:
+        return Fitted(to_mix(data, problem), {"blocks": 0})
+    edges = np.unique(np.sort(odds)[:: -(-len(odds) // _MOST_BINS)])
+    bins = np.searchsorted(edges, odds, side="right") - 1
+    rows, hits, sums = (np.bincount(bins, values) for values in (np.ones_like(odds), labels, odds))
+    padded = rows.copy()
+    np.add.at(padded, [0, -1], _PSEUDO_ROWS)
+    hits[0] += _PSEUDO_ROWS
+
+    starts = pool_adjacent_violators(hits, padded)
+    rows, padded, hits, sums = (
+        np.add.reduceat(each, starts) for each in (rows, padded, hits, sums)
+    )
+    knots, heights = sums / rows, np.log(hits / (padded - hits))
+    curve = OddsCurve(knots, np.diff(heights) / np.diff(knots), float(np.interp(0, knots, heights)))
+    return Fitted((curve, *to_mix(data, problem)), {"blocks": len(knots)})
+
+
+def pool_adjacent_violators(hits: Vector, rows: Vector) -> list[int]:
+    """Where each block starts, when neighbours are pooled until `hits / rows` strictly rises."""
+    blocks: list[tuple[int, float, float]] = []
+    for start, (hit, size) in enumerate(zip(hits.tolist(), rows.tolist(), strict=True)):
+        while blocks and blocks[-1][1] * size >= hit * blocks[-1][2]:
+            start, earlier_hits, earlier_size = blocks.pop()
+            hit, size = hit + earlier_hits, size + earlier_size
+        blocks.append((start, hit, size))
+    return [start for start, _, _ in blocks]
+
+
+def _log_odds(data: Labelled) -> tuple[Vector, Vector]:
+    """With the labels, for the rows in which neither class is masked."""
+    batch = data.whole()
+    odds = host(batch.logits[:, 1] - batch.logits[:, 0]).astype(np.float64)
+    open_rows = slice(None) if batch.mask is None else ~host(batch.mask).any(axis=1)
+    return odds[open_rows], data.labels[open_rows]
+
+
+METHOD = Method(
+    name="isotonic",
+    summary="For two classes: any rising map of the probability. It needs thousands of rows.",
+    objective="log_loss",
+    fit=fit,
+    needs=("binary",),
+)

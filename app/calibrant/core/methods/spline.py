@@ -1,0 +1,64 @@
+"""Spline scaling: a temperature that varies with how far a logit lies below the row's largest.
+
+It mends what one temperature cannot: label noise, rounded probabilities, a few wild logits.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from calibrant.core.arrays import Array, Vector, host, pick, row_max
+from calibrant.core.labelled import Labelled
+from calibrant.core.temperature import fit_temperature
+from calibrant.core.parts.curve import GapCurve, segment
+from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.scaling.terms import fit_terms
+from calibrant.core.scaling.views import glimpse, to_mix
+
+_MOST_KNOTS = 5
+_MISTAKES_A_KNOT = 6
+_FIRST_DOUBT, _BEND_DOUBT = 3.0, 0.7
+"""Prior standard deviations of the first log slope, and of its change at each knot."""
+
+
+def fit(data: Labelled, problem: Problem) -> Fitted:
+    sample = glimpse(data)
+    knots, start = _knots(sample), 1 / fit_temperature(sample)
+    count = len(knots) - 1
+    if count == 1:
+        return _fitted(knots, np.array([start]), data, problem)
+    # Log slopes take a random walk outwards from the last segment, which ends at 0.
+    walk = np.triu(np.ones((count, count))) * np.append([_BEND_DOUBT] * (count - 1), _FIRST_DOUBT)
+
+    def link(point: Vector) -> tuple[Vector, Vector]:
+        slopes = start * np.exp(walk @ point)
+        return slopes, slopes[:, None] * walk
+
+    def terms(logits: Array) -> list[Array]:
+        gaps = logits - row_max(logits)
+        return [segment(gaps, low, high) for low, high in pairwise(knots.tolist())]
+
+    return _fitted(knots, fit_terms(data, terms, link, count), data, problem)
+
+
+def _fitted(knots: Vector, slopes: Vector, data: Labelled, problem: Problem) -> Fitted:
+    params = {"knots": knots[1:].tolist(), "slopes": slopes.tolist()}
+    return Fitted((GapCurve(knots, slopes), *to_mix(data, problem)), params)
+
+
+def _knots(sample: Labelled) -> Vector:
+    """Among the gaps by which true classes lost, more closely spaced in rank towards the widest."""
+    batch = sample.whole()
+    gaps = host(pick(batch.logits - row_max(batch.logits), batch.labels))
+    lost = gaps[gaps < 0]
+    count = min(len(lost) // _MISTAKES_A_KNOT, _MOST_KNOTS)
+    inner = np.quantile(lost, (np.arange(1, count + 1) / (count + 1)) ** 1.7) if count else []
+    return np.unique([-np.inf, *inner, 0.0])
+
+
+METHOD = Method(
+    name="spline",
+    summary="A temperature that bends with distance from the top logit. It changes no decision.",
+    objective="log_loss",
+    fit=fit,
+)

@@ -1,0 +1,1 @@
+"""Penalised maximum likelihood, shared by the methods that reshape probabilities."""

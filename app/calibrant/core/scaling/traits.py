@@ -1,0 +1,67 @@
+"""What is known of each class before its own rows are read. Like classes share strength."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.core.parts.hierarchy import Hierarchy
+from calibrant.core.scaling.evidence import Group
+
+_MOST_BRANCHES = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Trait:
+    """One number a class, and the penalties on how far shifts and scales follow it."""
+
+    values: Vector
+    shift: Group
+    scale: Group
+
+    @classmethod
+    def of(cls, name: str, values: Vector, usual_shift: float) -> "Trait":
+        shift, scale = Group(f"{name}_shift", usual_shift), Group(f"{name}_scale", usual_shift / 6)
+        return cls(values - values.mean(), shift, scale)
+
+
+def shared(classes: int) -> Trait:
+    """The trait that all classes have: its scale is one more temperature."""
+    shift, scale = Group("shared_shift", 10.0, tuned=False), Group("shared_scale", 0.5, tuned=False)
+    return Trait(np.ones(classes), shift, scale)
+
+
+def from_counts(counts: Vector) -> Iterator[Trait]:
+    if np.ptp(counts) > 0:
+        size = _standardised(np.log(np.maximum(counts, 0.5)))
+        yield Trait.of("count", size, 1.0)
+        yield Trait.of("count_squared", size**2, 0.2)
+
+
+def from_mix(mix: Vector) -> Iterator[Trait]:
+    """Classes that are commoner in these rows than the model expects need a higher shift."""
+    if np.ptp(mix) > 0:
+        yield Trait.of("mix", np.log(mix), 0.5)
+
+
+def from_logits(centred: Vector) -> Iterator[Trait]:
+    """A class that was rare in training has low logits that vary little, counts known or not."""
+    if centred.shape[1] > 2:
+        yield Trait.of("level", _standardised(centred.mean(axis=0)), 0.2)
+        yield Trait.of("spread", _standardised(centred.std(axis=0)), 0.2)
+
+
+def from_hierarchy(hierarchy: Hierarchy) -> Iterator[Trait]:
+    """Membership of each of the largest branches, under one pair of penalties."""
+    levels = hierarchy.levels
+    branches = np.unique(levels[1:-1])
+    sizes = hierarchy.sizes[branches]
+    useful = (sizes > 1) & (sizes < levels.shape[1])
+    for branch in branches[useful][np.argsort(-sizes[useful], kind="stable")][:_MOST_BRANCHES]:
+        yield Trait.of("branch", (levels == branch).any(axis=0).astype(np.float64), 0.1)
+
+
+def _standardised(values: Vector) -> Vector:
+    standard: Vector = (values.astype(np.float64) - values.mean()) / max(values.std(), 1e-3)
+    return standard

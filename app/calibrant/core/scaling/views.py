@@ -1,0 +1,56 @@
+"""The rows that a fit reads, the scale it reads them at, and the way back to the problem's mix."""
+
+from dataclasses import replace
+
+from calibrant.core.arrays import host
+from calibrant.core.labelled import Labelled
+from calibrant.core.observed import observed_mix
+from calibrant.core.parts.adjuster import prior_shift
+from calibrant.core.parts.affine import Affine
+from calibrant.core.problem import Problem
+from calibrant.core.temperature import fit_temperature
+
+
+def lean(data: Labelled) -> Labelled:
+    """Without features, unless the logits come from them: copying them would cost most of a pass."""
+    if data.intake.retrained or data.outputs.kind == "features":
+        return data
+    return replace(data, outputs=replace(data.outputs, features=None))
+
+
+def glimpse(data: Labelled) -> Labelled:
+    """Enough rows for a starting point, or for a mean and a covariance."""
+    data = lean(data)
+    width = max(data.classes, *(array.shape[1] for array in data.outputs.arrays.values()))
+    return data.sample(min(max((1 << 21) // width, 500), 20_000))
+
+
+def enough(data: Labelled) -> Labelled:
+    """As many rows as can still move a fit with some weights a class."""
+    return lean(data).sample(max(min((1 << 26) // data.classes, 200_000), 100 * data.classes))
+
+
+def tempered(data: Labelled) -> Affine:
+    """The step to centred logits of a known scale, so that one set of priors suits any classifier.
+
+    A temperature alone flattens logits that are biased enough to be mostly wrong, however well
+    they rank the rows. Those lose each class's mean first.
+    """
+    sample, centre = glimpse(data), Affine.of(anchor="mean")
+    means = host(sample.through(centre).whole().logits).mean(axis=0)
+    unbias = centre.then(Affine.of(shift=-means))
+    plain, unbiased = (fit_temperature(sample.through(step)) for step in (centre, unbias))
+    step, temperature = (unbias, unbiased) if plain > 4 * unbiased else (centre, plain)
+    return step.then(Affine.of(1 / temperature))
+
+
+def to_mix(data: Labelled, problem: Problem) -> tuple[Affine, ...]:
+    """The step, if any, from the rows' own class mix to the problem's."""
+    if problem.mix is None:
+        return ()
+    return (prior_shift(observed_mix(data.class_sizes, problem.facts.counts), problem.mix),)
+
+
+def from_mix(data: Labelled, problem: Problem) -> tuple[Affine, ...]:
+    """The step that undoes `to_mix`."""
+    return tuple(Affine.of(shift=-step.shift) for step in to_mix(data, problem))

@@ -1,0 +1,1 @@
+"""How `auto` compares methods and chains on rows that they were not fitted to."""
