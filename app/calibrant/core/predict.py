@@ -13,6 +13,8 @@ from calibrant.core.values import checked_outputs
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
+BY_CLASS = (*ALWAYS_OFFERED, "sets")
+"""The answers that have a column for each class."""
 
 _HOW_TO_GET = {
     "sets": 'Fit again with a `coverage`, such as {"coverage": 0.9}.',
@@ -76,7 +78,7 @@ class Predictor:
     @property
     def values_a_row(self) -> int:
         """The most numbers and names that the answer for one row can hold."""
-        wide = sum(name in (*ALWAYS_OFFERED, "sets") for name in self.include)
+        wide = sum(name in BY_CLASS for name in self.include)
         return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
 
     def checked(self, arrays: Mapping[str, Vector]) -> Outputs:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.predict import Answers
+from calibrant.core.predict import BY_CLASS, Answers
 
 
 def as_document(answers: Answers) -> dict[str, Any]:
@@ -39,9 +39,9 @@ def as_arrays(answers: Answers) -> dict[str, Vector]:
 
 
 def as_npz_arrays(answers: Answers) -> dict[str, Vector]:
-    """Names as text, which needs no pickle, and with `classes` to read any sets by."""
+    """Names as text, which needs no pickle, and `classes` if any array has a column a class."""
     arrays = as_arrays(answers)
-    if "sets" in arrays:
+    if arrays.keys() & BY_CLASS:
         arrays["classes"] = np.array(answers.adjuster.classes)
     return {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()}
 

@@ -1,6 +1,5 @@
 """Adjusted predictions. `api.hot` answers them; the route here describes them."""
 
-import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from starlette.types import ASGIApp
 from calibrant.api.access import needs
 from calibrant.api.dependencies import ModelName
 from calibrant.api.hot.desk import PREDICT, Desk, answering_predictions
+from calibrant.api.hot.tuning import tune_process
 from calibrant.core.outputs import Kind
 from calibrant.core.predict import INCLUDES
 from calibrant.services.version_cache import VersionCache
@@ -112,8 +112,7 @@ def middleware(app: ASGIApp, store: Store) -> ASGIApp:
 
 @asynccontextmanager
 async def lifespan(store: Store) -> AsyncIterator[dict[str, Desk]]:
-    # By default a busy thread keeps the interpreter for 5 ms, the time of fifty small predictions.
-    sys.setswitchinterval(0.0002)
+    tune_process()
     versions = VersionCache(store, store.settings.version_cache_bytes)
     with versions.following(), ThreadPoolExecutor(_THREADS, "predict") as threads:
         yield {"desk": Desk(versions, threads)}

@@ -91,14 +91,14 @@ class Scored:
         return best_columns(self.logits)
 
     @lazy
-    def shifted(self) -> Array:
-        """The logits less each row's largest."""
-        return self.logits - pick(self.logits, self.likeliest)[:, None]
+    def top(self) -> Array:
+        """Each row's largest logit."""
+        return pick(self.logits, self.likeliest)
 
     @lazy
     def odds(self) -> Array:
         """Each class's probability over that of the likeliest."""
-        return masked(exp_shifted(self.shifted), self.mask, 0.0)
+        return masked(exp_shifted(self.logits - self.top[:, None]), self.mask, 0.0)
 
     @lazy
     def total(self) -> Array:
@@ -135,9 +135,11 @@ class Scored:
     @lazy
     def confidence(self) -> Array:
         """The probability that the decision is the true class: 0 for an action that is no class."""
+        if self.adjuster.rule is None:
+            return 1 / self.total[:, 0]
         is_class = self.decided < self.logits.shape[1]
         return is_class * pick(self.odds, self.decided * is_class) / self.total[:, 0]
 
     def log_probability(self, columns: Array) -> Array:
         """The log probability of one class a row."""
-        return pick(self.shifted, columns) - namespace(self.total).log(self.total[:, 0])
+        return pick(self.logits, columns) - self.top - namespace(self.top).log(self.total[:, 0])

@@ -37,8 +37,12 @@ class Affine:
         return cls(np.array(scale, np.float32, ndmin=1), np.array(shift, np.float32, ndmin=1), anchor)
 
     def apply(self, logits: Array) -> Array:
-        adjusted = anchored(logits, self.anchor) * like(self.scale, logits)
-        if self.shift.any():
+        if self.anchor == "none":
+            adjusted = logits * like(self.scale, logits)
+        else:
+            adjusted = anchored(logits, self.anchor)
+            adjusted *= like(self.scale, logits)
+        if np.count_nonzero(self.shift):
             adjusted += like(self.shift, logits)
         return adjusted
 

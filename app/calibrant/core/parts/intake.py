@@ -50,10 +50,9 @@ class Intake:
 
 def _unmasked(logits: Array) -> tuple[Array, Array | None]:
     """Stand the mean of the row's other logits in for masked ones, which leaves centring alone."""
-    xp = namespace(logits)
-    if xp.min(logits) > MASKED_BELOW:
+    if logits.min() > MASKED_BELOW:
         return logits, None
-    mask = logits <= MASKED_BELOW
+    xp, mask = namespace(logits), logits <= MASKED_BELOW
     mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(xp.astype(~mask, logits.dtype))
     return xp.where(mask, mean, logits), mask
 
