@@ -87,7 +87,8 @@ def nested_kinds(kind: type[Record]) -> dict[str, type[Record]]:
     return {
         name: each
         for name, hint in get_type_hints(kind).items()
-        for each in (hint, *get_args(hint))
+        for option in (hint, *get_args(hint))
+        for each in (option, *get_args(option))
         if isinstance(each, type) and issubclass(each, Record)
     }
 

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
+import orjson
 
 from calibrant import __version__, errors
 from calibrant.client.files import replacing
@@ -42,8 +43,8 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def segment(name: str) -> str:
-    """A name as one segment of a path, whatever it holds."""
-    if not name.strip("."):
+    """A name as one segment of a path. Servers read even an escaped slash as a slash."""
+    if not name.strip(".") or "/" in name:
         raise errors.InputError("bad_name", f"{name!r} is not a name.", "Use letters or digits.")
     return quote(name, safe="")
 
@@ -80,7 +81,10 @@ class Transport:
         )
 
     def json(self, method: str, path: str, **options: Any) -> Any:
-        return self.send(method, path, **options).json()
+        reply = self.send(method, path, **options)
+        if not reply.headers.get("Content-Type", "").startswith("application/json"):
+            raise _error_in(reply)
+        return orjson.loads(reply.content)
 
     def listing(self, path: str, limit: int | None = None, **query: Any) -> Iterator[Any]:
         """The items of every page, or the first `limit` of them."""
@@ -201,6 +205,6 @@ def _error_in(reply: httpx.Response) -> errors.CalibrantError:
         return kind(problem["code"], problem["cause"], problem["remedy"])
     return _ERRORS.get(reply.status_code, errors.CalibrantError)(
         code=f"http_{reply.status_code}",
-        cause=f"{reply.url.host} answered {reply.status_code} {reply.reason_phrase}.",
+        cause=f"{reply.url.host} answered {reply.status_code} {reply.reason_phrase}, but not in the API's JSON.",
         remedy="Check that the address is that of a Calibrant server, and the server's log.",
     )

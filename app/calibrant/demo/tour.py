@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Console
 
 from calibrant.client import Client, Model
-from calibrant.client.results import Report
+from calibrant.client.results import Fit, Report
 from calibrant.client.tables import Table, figure, percent
 from calibrant.demo.files import DATA
 
@@ -30,7 +30,7 @@ def take(client: Client, *, invite: bool) -> None:
     _step("Uploading eight smaller networks, to compare under shift")
     _store_rivals(client)
     _step(f"Fitting auto, {', '.join(_OTHER_METHODS)}")
-    live = model.fit("val", coverage=0.9, promote=True)
+    live = fit_first_version(model)
     jobs = {method: model.submit("val", method) for method in _OTHER_METHODS}
     _step("Serving traffic from a camera that is getting worse")
     _send_traffic(model)
@@ -58,6 +58,10 @@ def store_fashion(client: Client) -> Model:
     for name in ("val", "test", "shifted"):
         model.upload(name, DATA / f"{name}.npz")
     return model
+
+
+def fit_first_version(model: Model) -> Fit:
+    return model.fit("val", coverage=0.9, promote=True)
 
 
 def _store_rivals(client: Client) -> None:
