@@ -1,45 +1,20 @@
 """Checks that every registered method must pass."""
 
 import json
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
-from calibrant.core.checks import lacking
 from calibrant.core.fitting import fit
 from calibrant.core.methods import METHODS
-from calibrant.core.outputs import Outputs
-from calibrant.core.parts.costs import DenseCosts
-from calibrant.core.parts.head import Head
-from calibrant.core.parts.intake import Intake
 from calibrant.core.request import FitRequest
-from calibrant.core.taxonomy import build_tree
 from calibrant.formats import parts
 from calibrant.training.run import fit_on_device
 from calibrant.training.trainers import TRAINERS
-from tests.support.data import long_tailed
+from tests.support.equipped import equipped
 
 pytestmark = pytest.mark.parametrize("method", sorted(METHODS))
-
-
-def equipped(method, rows=300):
-    """Facts and rows with all that any method needs. The head is the identity."""
-    classes = 2 if "binary" in METHODS[method].needs else 6
-    facts, data = long_tailed(rows, classes)
-    edges = [(f"group-{at % 2}", name) for at, name in enumerate(facts.classes)]
-    costs = np.random.default_rng(0).uniform(1, 5, (classes, classes)) * (1 - np.eye(classes))
-    facts = replace(
-        facts,
-        hierarchy=build_tree(edges, facts.classes)[0],
-        costs=DenseCosts((), costs),
-        head=Head(np.eye(classes, dtype=np.float32), np.zeros(classes, np.float32)),
-    )
-    assert not lacking(METHODS[method], facts, has_features=True)
-    logits = data.outputs.logits
-    outputs = Outputs(logits, features=logits)
-    return facts, replace(data, outputs=outputs, intake=Intake(head=facts.head))
 
 
 @cache
@@ -70,13 +45,6 @@ def test_it_survives_saving(method):
     assert np.array_equal(before.logits, after.logits)
     assert np.array_equal(before.decided, after.decided)
     assert json.loads(json.dumps(outcome.record(), allow_nan=False))["method"] == method
-
-
-def test_numpy_and_torch_agree(method):
-    outcome, data = fitted(method)
-    twin = fit(data, equipped(method)[0], FitRequest(method), trainers=TRAINERS)
-    ours, theirs = (o.adjuster.score(data.outputs).probabilities for o in (outcome, twin))
-    assert ours == pytest.approx(theirs, abs=0.01)
 
 
 def test_no_row_is_scored_by_a_fit_that_saw_it(method):

@@ -56,7 +56,8 @@ NUMPY = Backend()
 
 def host(array: Array) -> Vector:
     """`array` as numpy."""
-    return np.asarray(array if isinstance(array, np.ndarray | np.generic) else array.cpu())
+    is_numpy = isinstance(array, np.ndarray | np.generic)
+    return np.asarray(array if is_numpy else array.cpu().numpy())
 
 
 def like(values: Array, other: Array) -> Array:

@@ -40,7 +40,7 @@ def on_device(data: Labelled, device: str = "auto") -> Labelled:
     """`data` for torch. It moves to a GPU once if it fits there, and else a chunk at a time."""
     device = resolve_device(device)
     backend = Backend(xp, torch.device(device))
-    outputs = data.outputs.map(torch.as_tensor)
+    outputs = data.outputs.map(Backend(xp, "cpu").put)
     size = sum(array.nbytes for array in outputs.arrays.values())
     if device != "cpu" and size < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:
         outputs = outputs.map(backend.put)

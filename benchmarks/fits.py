@@ -1,0 +1,120 @@
+"""Fits at 50,000 × 1,000 beside the usual ways of doing the same.
+
+    python -m benchmarks.fits [--device cuda:0] [--no-peers]
+
+With `--no-peers` it needs only torch, numpy and array-api-compat (and PYTHONPATH=app).
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from benchmarks.support.data import long_tailed
+from benchmarks.support.timing import best_time, print_table, seconds, verdict
+from calibrant.core.longtail.search import best_of, log_counts
+from calibrant.core.methods.ala import Additive
+from calibrant.core.methods.mla import Multiplicative
+from calibrant.core.mix import balanced, row_weights
+from calibrant.core.predict import Predictor
+from calibrant.core.problem import Problem
+from calibrant.core.request import FitRequest
+from calibrant.core.temperature import fit_temperature
+from calibrant.training.run import fit_on_device, on_device
+
+ALL_PAIRS_ROWS = 1_000
+
+
+def grid(data, adjust):
+    """The best balanced accuracy among 41 values of γ, each a whole-array torch operation."""
+    weights = data.backend.floats(row_weights(data.labels, balanced(data.classes)))
+    labels = data.backend.put(data.labels)
+    hits = (adjust(data.outputs.logits, g).argmax(dim=1) == labels for g in np.linspace(0, 2, 41))
+    return max(float(weights @ hit.float()) for hit in hits)
+
+
+def all_pairs(logits, counts, gamma):
+    """1vs1 as the paper writes it, with κ worked out once."""
+    rho, a = np.arccos(-1 / (len(counts) - 1)), counts**gamma
+    theta = rho * a / (a[:, None] + a)
+    kappa = (np.sin(theta) + np.cos(rho) * np.sin(theta.T)).astype(np.float32)
+    mirrored, winners = kappa.T.copy(), []
+    for row in logits:
+        wins = np.count_nonzero(row[:, None] * kappa > row * mirrored, axis=1)
+        winners.append(np.where(wins == wins.max(), row, -np.inf).argmax())
+    return np.array(winners)
+
+
+def line(work, ours, rival, theirs, target):
+    ratio = theirs / ours
+    goal = f"{target}x", verdict(ratio >= target)
+    return work, seconds(ours), rival, seconds(theirs), f"{ratio:.3g}x", *goal
+
+
+def searches(facts, data):
+    problem = Problem(facts, "balanced_accuracy", balanced(data.classes))
+    logs = log_counts(problem)
+    on = data.backend.floats(logs)
+    additive, scaled = [Additive(logs)], [Multiplicative(logs, center) for center in (False, True)]
+    for name, families, adjust in [
+        ("ALA search", additive, lambda z, gamma: z - gamma * on),
+        ("MLA search, centred and not", scaled, lambda z, gamma: z * torch.exp(-gamma * on)),
+    ]:
+        ours, _ = best_time(lambda families=families: best_of(families, data, problem), 5)
+        theirs, _ = best_time(lambda adjust=adjust: grid(data, adjust), 1)
+        yield line(name, ours, "41-point torch grid", theirs, 20)
+
+
+def duels(facts, data):
+    outcome = fit_on_device(data, facts, FitRequest("1vs1", params={"center": False}))
+    predict = Predictor(replace(outcome.adjuster, extras={}))
+    ours, answers = best_time(lambda: predict(data.outputs))
+    some, gamma = data.outputs.logits[:ALL_PAIRS_ROWS], outcome.fitted.params["gamma"]
+    theirs, winners = best_time(lambda: all_pairs(some, facts.counts, gamma), 1)
+    same = np.count_nonzero(winners == answers.arrays["indices"][: len(some)])
+    rival = f"all pairs, scaled from {len(some):,} rows ({same:,} agree)"
+    return line("1vs1 prediction", ours, rival, theirs * len(data) / len(some), 50)
+
+
+def against_peers(facts, data, device):
+    from benchmarks.calibrators import fit_times
+
+    times = fit_times(data)
+    rival = min(("scikit-learn temperature", "probmetrics temperature"), key=times.get)
+    moved = on_device(data, device)
+    yield line(
+        "temperature", best_time(lambda: fit_temperature(moved), 5)[0], rival, times[rival], 30
+    )
+    ours, _ = best_time(lambda: fit_on_device(data, facts, FitRequest(), device=device), 1)
+    yield line("the whole of `auto`", ours, "probmetrics SVS", times["probmetrics SVS"], 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--rows", type=int, default=50_000)
+    options = parser.parse_args()
+    facts, data = long_tailed(options.rows, 1_000)
+    moved = on_device(data, options.device)
+    print(
+        f"{options.rows:,} × 1,000 on {moved.backend.device}, {torch.get_num_threads()} threads\n"
+    )
+
+    lines = [*searches(facts, moved), duels(facts, data)]
+    if not options.no_peers:
+        lines += against_peers(facts, data, options.device)
+    print_table(("work", "Calibrant", "against", "its time", "ratio", "target", ""), lines)
+
+    def whole(method):
+        request = FitRequest(method)
+        return best_time(lambda: fit_on_device(data, facts, request, device=options.device), 2)[0]
+
+    methods = ("temperature", "ala", "mla", "1vs1", "vector", "matrix", "count-aware", "auto")
+    header = ("method", "whole fit, with out-of-fold figures and extras")
+    print_table(header, ((f"`{method}`", seconds(whole(method))) for method in methods))
+
+
+if __name__ == "__main__":
+    main()
