@@ -18,7 +18,7 @@ def reference(logits, labels, weights=None):
     return np.exp(minimize_scalar(loss, bounds=(-12, 12), options={"xatol": 1e-7}).x)
 
 
-@pytest.mark.parametrize(("rows", "classes"), [(60, 2), (500, 10), (6000, 30)])
+@pytest.mark.parametrize(("rows", "classes"), [(60, 2), (500, 10), (9000, 30)])
 @pytest.mark.parametrize("sharpness", [0.001, 0.4, 1, 7, 1000])
 def test_it_minimises_log_loss(rows, classes, sharpness):
     _, data = long_tailed(rows, classes, sharpness=sharpness)

@@ -19,6 +19,8 @@ Vector: TypeAlias = NDArray[Any]
 
 _CACHE_SIZED = 1 << 18
 _DEVICE_SIZED = 1 << 26
+_LOWEST_EXPONENT = -70.0
+_LOG2_E = float(np.log2(np.e))
 
 
 def namespace(array: Array) -> Any:
@@ -112,9 +114,10 @@ def best_columns(matrix: Array) -> Array:
 
 def exp_shifted(shifted: Array) -> Array:
     """`exp` of logits whose row maximum is 0, never subnormal: those are slow to compute with."""
-    xp = namespace(shifted)
-    bounded = xp.maximum(shifted, like(-70.0, shifted))
-    return xp.exp(bounded, out=bounded)
+    bounded = shifted.clip(_LOWEST_EXPONENT, np.inf)  # With one bound, numpy is not vectorised.
+    if isinstance(bounded, np.ndarray):
+        return np.exp(bounded, out=bounded)
+    return bounded.mul_(_LOG2_E).exp2_()  # Three times as fast as torch's `exp`.
 
 
 def logsumexp(logits: Array) -> Array:

@@ -13,9 +13,12 @@ from calibrant.core.problem import Problem
 
 TEMPERATURE = Number(1e-6, 1e6)
 
-_FIRST_GUESS_ROWS = 1_000
+_FIRST_GUESS_ROWS = 1_500
 _ENOUGH_MISTAKES = 5
-_LAST_STEP = 0.02  # Newton's error after a step is about the square of that step.
+
+# Newton's error after a step is under the square of that step. A second pass over many rows is
+# not worth a change of 0.1%, which is well inside the sampling error.
+_LAST_STEP, _LAST_STEP_OF_MANY = 0.01, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,9 @@ def fit_temperature(data: Labelled, weights: Vector | None = None, start: float 
     """
     if weights is None:
         weights = np.full(len(data), 1 / len(data))
-    if len(data) > 4 * _FIRST_GUESS_ROWS:
+    last_step = _LAST_STEP
+    if len(data) > 5 * _FIRST_GUESS_ROWS:
+        last_step = _LAST_STEP_OF_MANY
         rows = np.linspace(0, len(data) - 1, _FIRST_GUESS_ROWS).astype(np.intp)
         start = fit_temperature(data.take(rows), weights[rows], start)
 
@@ -58,7 +63,7 @@ def fit_temperature(data: Labelled, weights: Vector | None = None, start: float 
         if depths.expected > 0 and depths.variance > 0:
             slope = depths.variance / depths.expected / math.exp(at)
             step = math.log(target / depths.expected) / slope
-            if abs(step) * max(slope, 1) < _LAST_STEP:
+            if abs(step) * max(slope, 1) < last_step:
                 return math.exp(at + step)
         at = at + step if low < at + step < high else (low + high) / 2
         depths = _depths(data, weights, math.exp(at))
