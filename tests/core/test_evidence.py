@@ -8,7 +8,7 @@ import pytest
 from calibrant.core import guard
 from calibrant.core.diagnosis import AT_CHANCE
 from calibrant.core.fitting import fit
-from calibrant.core.mix import observed_mix
+from calibrant.core.observed import observed_mix
 from calibrant.core.outputs import Outputs
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.reports.report import report
@@ -87,7 +87,7 @@ def test_a_named_mix_gives_bayes_rule():
 def test_the_observed_mix_ignores_noise_and_keeps_real_skew():
     rng = np.random.default_rng(0)
     assert np.ptp(observed_mix(rng.multinomial(200, np.full(150, 1 / 150)))) < 0.004
-    assert observed_mix(np.array([900, 90, 10, 0])) == pytest.approx([0.9, 0.09, 0.01, 0], abs=2e-3)
+    assert observed_mix(np.array([900, 90, 10])) == pytest.approx([0.9, 0.09, 0.01], abs=2e-3)
 
 
 def test_folds_are_stratified_and_stop_when_there_are_enough_rows():

@@ -26,6 +26,13 @@ def test_it_minimises_log_loss(rows, classes, sharpness):
     assert fit_temperature(data) == pytest.approx(expected, rel=1e-3)
 
 
+def test_one_hot_logits_get_their_error_rate_as_confidence():
+    _, data = long_tailed(500, 4)
+    logits = np.where(np.eye(4)[data.outputs.logits.argmax(axis=1)], 1e4, -1e4)
+    found = fit_temperature(replace(data, outputs=Outputs(logits)))
+    assert found == pytest.approx(reference(logits, data.labels), rel=1e-3)
+
+
 def test_weights_count():
     _, data = long_tailed(800, 5)
     weights = np.random.default_rng(0).dirichlet(np.full(5, 0.5))[data.labels]

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from calibrant.core.checks import pose, suggestion
 from calibrant.core.diagnosis import AT_CHANCE, at_chance, cautions
 from calibrant.core.extras import BUILDERS
@@ -13,7 +11,8 @@ from calibrant.core.extras.base import Evidence
 from calibrant.core.intervals import Interval
 from calibrant.core.labelled import Labelled
 from calibrant.core.methods import METHODS
-from calibrant.core.mix import observed_mix, row_weights
+from calibrant.core.mix import row_weights
+from calibrant.core.observed import observed_mix
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.intake import Intake
 from calibrant.core.problem import Facts, Fit, Fitted, Fold, Method, Problem
@@ -117,8 +116,8 @@ def fit(
 
     suspect = at_chance(data)
     warnings = [AT_CHANCE] * suspect + [*cautions(data, facts.classes, raw), *fitted.warnings]
-    prior = observed_mix(data.class_sizes) if problem.mix is None else problem.mix
-    adjuster = replace(fitted.adjuster(facts, data.intake), prior=np.asarray(prior))
+    prior = observed_mix(data.class_sizes, facts.counts) if problem.mix is None else problem.mix
+    adjuster = replace(fitted.adjuster(facts, data.intake), prior=prior)
     weights = row_weights(scores.labels, problem.mix)
     evidence = Evidence(
         request, problem, data, adjuster, held_out, scores, weights, warnings.append

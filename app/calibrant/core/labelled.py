@@ -67,7 +67,8 @@ class Labelled:
 
     def chunks(self) -> Iterator[tuple[slice, Outputs]]:
         """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
-        for rows in row_slices(len(self), self.classes, self.backend.chunk_size):
+        width = max(self.classes, *(array.shape[1] for array in self.outputs.arrays.values()))
+        for rows in row_slices(len(self), width, self.backend.chunk_size):
             yield rows, self._outputs(rows)
 
     def batches(self) -> Iterator[Batch]:
@@ -83,7 +84,9 @@ class Labelled:
         self.tick()
         index = None if self.index is None else self.index[rows]
         return self.outputs.map(
-            lambda array: self.backend.floats(array[rows if index is None else beside(index, array)])
+            lambda array: self.backend.floats(
+                array[rows if index is None else beside(index, array)]
+            )
         )
 
     def _batch(self, rows: slice, outputs: Outputs) -> Batch:

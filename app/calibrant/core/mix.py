@@ -1,4 +1,4 @@
-"""Class mixes: the one in some labels, the one a caller names, and weights between the two."""
+"""Class mixes: the one that a caller names, and the weights that give it to some rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -13,21 +13,6 @@ NamedMix: TypeAlias = Literal["validation", "balanced"] | Sequence[float] | Mapp
 
 def balanced(classes: int) -> Vector:
     return np.full(classes, 1 / classes)
-
-
-def observed_mix(sizes: Vector) -> Vector:
-    """The mix that rows with these class sizes were drawn from. No class gets 0.
-
-    Frequencies are shrunk towards an even mix by as much as sampling noise explains their spread
-    (the Dirichlet-multinomial's method of moments).
-    """
-    rows, classes = sizes.sum(), len(sizes)
-    spread = ((sizes - rows / classes) ** 2).sum() * classes / (rows * (classes - 1))
-    if spread <= 1:
-        return balanced(classes)
-    strength = max((rows - spread) / (spread - 1), 1.0)
-    mix: Vector = (sizes + strength / classes) / (rows + strength)
-    return mix
 
 
 def row_weights(labels: Vector, mix: Vector | None) -> Vector:

@@ -15,6 +15,7 @@ TEMPERATURE = Number(1e-6, 1e6)
 
 _FIRST_GUESS_ROWS = 1_500
 _ENOUGH_MISTAKES = 5
+_STEEPEST = 70.0  # A steeper slope is the floor of `exp_shifted`, not the data.
 
 # Newton's error after a step is under the square of that step. A second pass over many rows is
 # not worth a change of 0.1%, which is well inside the sampling error.
@@ -61,7 +62,7 @@ def fit_temperature(data: Labelled, weights: Vector | None = None, start: float 
         low, high = (at, high) if depths.expected < target else (low, at)
         step = math.inf
         if depths.expected > 0 and depths.variance > 0:
-            slope = depths.variance / depths.expected / math.exp(at)
+            slope = min(depths.variance / depths.expected / math.exp(at), _STEEPEST)
             step = math.log(target / depths.expected) / slope
             if abs(step) * max(slope, 1) < last_step:
                 return math.exp(at + step)

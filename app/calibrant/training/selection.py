@@ -10,7 +10,8 @@ import numpy as np
 from calibrant.core.arrays import Vector
 from calibrant.core.intervals import mean_interval
 from calibrant.core.labelled import Labelled
-from calibrant.core.mix import observed_mix, row_weights
+from calibrant.core.mix import row_weights
+from calibrant.core.observed import observed_mix
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
 from calibrant.core.parts.head import Head
@@ -56,7 +57,11 @@ def retrain(recipe: Recipe, data: Labelled, problem: Problem) -> Fitted:
         final = recipe.prepare(data, problem.mix)
         runs = [recipe.prepare(rest if len(rest) else data, problem.mix) for rest in rests]
     else:
-        mix = observed_mix(data.class_sizes) if problem.mix is None else problem.mix
+        mix = (
+            observed_mix(data.class_sizes, problem.facts.counts)
+            if problem.mix is None
+            else problem.mix
+        )
         final = recipe.prepare(problem.train, mix)
         runs = [final] * len(folds)
 
