@@ -6,7 +6,6 @@ The peers are installed into environments of their own on first use. Needs wrk.
 """
 
 import argparse
-import json
 import os
 import tempfile
 import threading
@@ -18,41 +17,18 @@ import numpy as np
 import psutil
 
 from benchmarks.servers import REQUIREMENTS
+from benchmarks.support.bodies import as_json, as_npy, as_v2_binary, as_v2_json
 from benchmarks.support.data import long_tailed
 from benchmarks.support.load import Call, load
 from benchmarks.support.peers import peer_python
-from benchmarks.support.service import costs, edges, finished, npy, running_server, upload
+from benchmarks.support.service import costs, edges, finished, running_server, upload
 from benchmarks.support.timing import print_table, seconds, verdict
 from tests.support.server import eventually, free_port
 
 CLASSES = 1_000
 GAMMA = 0.1
 MODEL = "/v1/models/bench"
-JSON = {"Content-Type": "application/json"}
 ONE, MANY = (long_tailed(rows, CLASSES, seed=1)[1].outputs.logits for rows in (1, 256))
-
-
-def as_json(logits):
-    return json.dumps({"logits": logits.tolist()}).encode(), JSON
-
-
-def as_npy(logits):
-    return npy(logits), {"Content-Type": "application/x-npy"}
-
-
-def as_v2_json(logits):
-    tensor = {"name": "logits", "datatype": "FP32", "shape": logits.shape}
-    return json.dumps({"inputs": [tensor | {"data": logits.ravel().tolist()}]}).encode(), JSON
-
-
-def as_v2_binary(logits):
-    tensor = {"name": "logits", "datatype": "FP32", "shape": logits.shape}
-    tensor["parameters"] = {"binary_data_size": logits.nbytes}
-    header = json.dumps({"inputs": [tensor]}).encode()
-    headers = {"Content-Type": "application/octet-stream"}
-    return header + logits.tobytes(), headers | {
-        "Inference-Header-Content-Length": str(len(header))
-    }
 
 
 def ours(server, encode, logits, query=""):

@@ -16,7 +16,9 @@ def peer_python(name, *requirements):
     python, stamp = home / "bin" / "python", home / "requirements.txt"
     wanted = "\n".join(requirements)
     if not stamp.exists() or stamp.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", "--upgrade-deps", home], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--clear", "--upgrade-deps", home], check=True
+        )
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         stamp.write_text(wanted)
     return python

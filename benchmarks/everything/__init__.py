@@ -1,0 +1,1 @@
+"""Time every route, client call and command, at several sizes."""

@@ -1,0 +1,81 @@
+"""One size of model, as files to send, and the times that are taken with it."""
+
+import csv
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.support.data import long_tailed
+from benchmarks.support.service import costs, edges
+from calibrant.core.labelled import Labelled
+from calibrant.core.problem import Facts
+from tests.support.server import Server
+
+FEATURES = 64
+BATCH = 256
+LINE = [
+    {
+        "name": f"m{n}",
+        "id_accuracy": 0.6 + n / 50,
+        "id_lca": 6 - n % 5 / 9,
+        "ood_accuracy": 0.3 + n / 40,
+    }
+    for n in range(12)
+]
+
+
+@dataclass
+class Scene:
+    server: Server
+    folder: Path
+    facts: Facts
+    data: Labelled
+    times: dict = field(default_factory=dict)
+    """Seconds by surface and name; None for what failed."""
+
+    @classmethod
+    def of(cls, server, folder, rows, classes):
+        facts, data = long_tailed(rows, classes, features=FEATURES)
+        shifted = long_tailed(rows, classes, seed=1, sharpness=1.2)[1]
+        np.savez(folder / "val.npz", labels=data.labels, **data.outputs.arrays)
+        np.savez(folder / "shifted.npz", logits=shifted.outputs.logits)
+        weight = np.random.default_rng(0).standard_normal((classes, FEATURES), np.float32)
+        np.savez(folder / "head.npz", weight=weight, bias=np.zeros(classes, np.float32))
+
+        names, tree = facts.classes, edges(facts.classes)["edges"]
+        matrix = zip(names, costs(names)["matrix"], strict=True)
+        tables = {
+            "classes": [("name", "count"), *zip(names, facts.counts, strict=True)],
+            "hierarchy": [("parent", "child"), *(edge.values() for edge in tree)],
+            "costs": [("true", *names), *((name, *row) for name, row in matrix)],
+            "labels": [
+                ("id", "label"),
+                *((n, names[k]) for n, k in enumerate(data.labels[:BATCH])),
+            ],
+            "line": [LINE[0], *(model.values() for model in LINE)],
+        }
+        for name, table in tables.items():
+            with (folder / f"{name}.csv").open("w", newline="") as file:
+                csv.writer(file).writerows(table)
+        return cls(server, folder, facts, data)
+
+    @property
+    def batch(self):
+        """Some logits, with the ids and labels that late labelling needs."""
+        labels = [self.facts.classes[label] for label in self.data.labels[:BATCH]]
+        return self.data.outputs.logits[:BATCH], list(range(len(labels))), labels
+
+    def time(self, surface, name, work):
+        """Run `work` once. A failure is noted, so that the rest are still timed."""
+        start = time.perf_counter()
+        try:
+            result = work()
+        except Exception as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            self.times[surface, name] = None
+            return None
+        self.times[surface, name] = time.perf_counter() - start
+        return result
