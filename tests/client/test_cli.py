@@ -142,7 +142,7 @@ def test_a_fit_with_no_server_is_the_servers_fit(run, fashion, val, monkeypatch)
         ("fit {} val --costs costs.csv", 2, "FILE and --classes"),
         ("fit val.npz", 2, "FILE and --classes"),
         ("fit val.npz --classes classes.csv --out val.npz", 3, "Use .safetensors"),
-        ("fit val.npz --classes classes.csv --prior even", 3, "balanced"),
+        ("fit val.npz --classes classes.csv --prior even", 2, "balanced"),
         ("upload {} absent.npz", 3, "no file at absent.npz"),
         ("upload {} test.npz --name val", 5, "replace"),
         ("predict {} val.npz --out absent/p.csv", 3, "Cannot write"),

@@ -48,12 +48,14 @@ Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 OnlyModel = Annotated[str | None, typer.Option(help="Only this model's.")]
 
 
-def prior_of(text: str | None) -> Any:
-    if text is None:
-        return None
-    from calibrant.formats.predict_request import text_prior
-
-    return text_prior(text)
+def prior_of(text: str | None) -> str | list[float] | None:
+    if text is None or text in ("balanced", "validation"):
+        return text
+    try:
+        return [float(share) for share in text.split(",")]
+    except ValueError:
+        remedy = "Give balanced, or a share for each class, as in 0.7,0.2,0.1."
+        raise typer.BadParameter(remedy, param_hint="--prior") from None
 
 
 def remote(command: Callable[..., Any]) -> Callable[..., None]:

@@ -205,6 +205,6 @@ def _error_in(reply: httpx.Response) -> errors.CalibrantError:
         return kind(problem["code"], problem["cause"], problem["remedy"])
     return _ERRORS.get(reply.status_code, errors.CalibrantError)(
         code=f"http_{reply.status_code}",
-        cause=f"{reply.url.host} answered {reply.status_code} {reply.reason_phrase}, but not in the API's JSON.",
+        cause=f"{reply.url.host} answered {reply.status_code} in another format.",
         remedy="Check that the address is that of a Calibrant server, and the server's log.",
     )
