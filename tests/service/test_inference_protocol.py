@@ -112,7 +112,7 @@ def test_errors_reach_tritonclient_in_words(client, model):
 
 
 def test_kserve_client(server, model):
-    built = (CACHE / "peers" / "kserve").exists() or os.environ.get("CI") == "true"
+    built = (CACHE / "peers/kserve/requirements.txt").exists() or os.environ.get("CI") == "true"
     need(built, "KServe's environment, which `python -m benchmarks.serving` builds")
     logits = LOGITS[:5]
     script = Path(__file__).parents[1] / "support" / "kserve_client.py"

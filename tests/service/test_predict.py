@@ -166,31 +166,32 @@ def test_a_reply_that_would_be_too_large_is_refused(api, url):
     assert "in the reply" in reply.json()["detail"]
 
 
-def begin(server, url, declared, sent=0):
-    """A request whose body has not all arrived."""
+def begin(server, url, declared):
+    """Announce a body. Gives the connection and the status: 100 if the body may be sent."""
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    head = f"POST {url} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {declared}\r\n\r\n"
-    connection.sendall(head.encode())
-    for _ in range(sent // limits.MIB):
-        connection.sendall(bytes(limits.MIB))
-    return connection
+    headers = f"Host: 127.0.0.1\r\nContent-Length: {declared}\r\nExpect: 100-continue"
+    connection.sendall(f"POST {url} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+    return connection, int(connection.recv(100).split()[1])
+
+
+def status_for(server, url, declared):
+    connection, status = begin(server, url, declared)
+    connection.close()
+    return status
 
 
 def test_a_large_body_is_refused_before_it_is_sent(server, url):
-    with begin(server, url, limits.PREDICT_BYTES + 1) as connection:
-        assert connection.recv(12) == b"HTTP/1.1 413"
+    assert status_for(server, url, limits.PREDICT_BYTES + 1) == 413
 
 
 def test_when_memory_is_taken_large_requests_are_refused_and_small_ones_served(server, api, url):
-    most, large = limits.PREDICT_BYTES, saved(np.save, np.zeros((200_000, K), np.float32))
-
-    def status():
-        return api.post(url, headers=NPY, content=large).status_code
-
-    with begin(server, url, most, most - 1), begin(server, url, most, most - 1):
-        eventually(lambda: status() == 429)
+    most = limits.PREDICT_BYTES
+    with begin(server, url, most)[0] as first, begin(server, url, most)[0] as second:
+        for connection in (first, second):
+            connection.sendall(bytes(most // 2 + limits.MIB))
+        eventually(lambda: status_for(server, url, most) == 429)
         assert api.post(url, json={"logits": ROW}).status_code == 200
-    eventually(lambda: status() == 200)
+    eventually(lambda: status_for(server, url, most) == 100)
 
 
 def test_each_reply_comes_from_the_version_that_it_names(server, api, model_name):

@@ -17,6 +17,7 @@ Array: TypeAlias = Any
 Vector: TypeAlias = NDArray[Any]
 """A numpy array on the host."""
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
 _CACHE_SIZED = 1 << 18
 _DEVICE_SIZED = 1 << 26
 _LOWEST_EXPONENT = -70.0
@@ -25,7 +26,7 @@ _LOG2_E = float(np.log2(np.e))
 
 def namespace(array: Array) -> Any:
     """The Array API namespace of `array`. Serving needs nothing but numpy."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, _NUMPY_TYPES):
         return np
     from array_api_compat import array_namespace
 
@@ -58,7 +59,7 @@ NUMPY = Backend()
 
 def host(array: Array) -> Vector:
     """`array` as numpy."""
-    is_numpy = isinstance(array, np.ndarray | np.generic)
+    is_numpy = isinstance(array, _NUMPY_TYPES)
     return np.asarray(array if is_numpy else array.cpu().numpy())
 
 
@@ -95,7 +96,7 @@ def row_max(matrix: Array) -> Array:
 
 def row_sum(matrix: Array) -> Array:
     """The sum of each row, as a column."""
-    return namespace(matrix).sum(matrix, axis=1, keepdims=True)
+    return matrix.sum(axis=1, keepdims=True)
 
 
 def running_max(matrix: Array) -> Array:
@@ -107,6 +108,8 @@ def running_max(matrix: Array) -> Array:
 
 def best_columns(matrix: Array) -> Array:
     """The first largest column of each row."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.argmax(axis=1)
     if str(matrix.device) == "cpu":  # numpy's argmax is vectorised; torch's is ten times slower.
         return beside(np.argmax(host(matrix), axis=1), matrix)
     return namespace(matrix).argmax(matrix, axis=1)

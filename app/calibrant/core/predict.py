@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.core.arrays import Vector, row_slices
 from calibrant.core.mix import NamedMix, read_mix
-from calibrant.core.outputs import Outputs
+from calibrant.core.outputs import Kind, Outputs
 from calibrant.core.parts.adjuster import Adjuster, Scored
 from calibrant.core.values import checked_outputs
 from calibrant.errors import InputError
@@ -81,7 +81,7 @@ class Predictor:
         wide = sum(name in BY_CLASS for name in self.include)
         return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
 
-    def checked(self, arrays: Mapping[str, Vector]) -> Outputs:
+    def checked(self, arrays: Mapping[str, Vector] | Mapping[Kind, Vector]) -> Outputs:
         """A caller's arrays as outputs, or a refusal that names what is wrong with them."""
         head = self.adjuster.intake.head
         return checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
@@ -108,7 +108,8 @@ class Predictor:
             arrays["top_k_confidences"] = is_class * odds / scored.total
         for name in self.include:
             extra = self.adjuster.extras.get(name)
-            arrays[name] = getattr(scored, name) if extra is None else extra.answer(scored)
+            array = getattr(scored, name) if extra is None else extra.answer(scored)
+            arrays[name] = array.astype(np.float32) if array.dtype == np.float64 else array
         return arrays
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.formats.json_arrays import parse_document, parse_object, to_array
@@ -29,6 +30,8 @@ class JsonRequest:
     def __init__(self, data: bytes, subject: str = "the request body") -> None:
         self._lifted: dict[str, Vector] = {}
         lifted = self._lift(data) if len(data) > SLICE_BYTES else data
+        remedy = "Check that each row is a list of as many numbers as the others, or send fewer."
+        limits.within(len(lifted), limits.JSON_BYTES, "bytes of other JSON", subject, remedy)
         self.fields: Any = parse_object(lifted, subject)
 
     def array(self, value: Any, name: str) -> Vector:

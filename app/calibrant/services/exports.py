@@ -18,7 +18,6 @@ from calibrant.storage.tables.models import Model
 ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
 
 
-
 def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kind | None) -> bytes:
     adjuster = versions.load_adjuster(store, name, number)
     if format == "onnx":

@@ -29,9 +29,11 @@ class ScoresRequest(BaseModel):
     )
 
     format: ScoresFormat = "parquet"
-    version: int | None = Field(None, ge=0, description="By default, the one that is live now.")
-    top_k: int | None = Field(None, ge=1, lt=2**31)
-    include: list[str] = Field([], description=f"Any of {', '.join(INCLUDES)}.")
+    version: int | None = Field(
+        default=None, ge=0, description="By default, the one that is live now."
+    )
+    top_k: int | None = Field(default=None, ge=1, lt=2**31)
+    include: list[str] = Field(default=[], description=f"Any of {', '.join(INCLUDES)}.")
     prior: Literal["balanced"] | list[float] | dict[str, float] | None = None
 
 
@@ -51,7 +53,12 @@ def submit(
     predictor, outputs = _prepare(store, name, scoring)
     predictor(predictor.checked(outputs[:1].arrays))  # What would fail in the job fails now.
     return jobs.submit(
-        store, model, KIND, scoring.model_dump(), datasets=[dataset], idempotency_key=idempotency_key
+        store,
+        model,
+        KIND,
+        scoring.model_dump(),
+        datasets=[dataset],
+        idempotency_key=idempotency_key,
     )
 
 

@@ -101,7 +101,7 @@ def _begin(
 ) -> tuple[Batch, tuple[Answers, Reply] | None]:
     """Read and check the request, and answer it as well if that is no more than `most` work."""
     batch = checked_batch(*dialect.read(decoded(pieces, encoding), loaded.adjuster))
-    is_light = batch.logits <= most and batch.reply_values <= most // 8
+    is_light = batch.logits <= most and batch.reply_values <= most // 32
     return batch, _finish(batch, dialect, loaded) if is_light else None
 
 

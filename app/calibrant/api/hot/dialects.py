@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Protocol, TypeAlias, cast
+from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import parse_qsl
 
 from calibrant.core.mix import NamedMix
@@ -122,7 +122,7 @@ def _query(query_string: bytes) -> _Query:
         whole_number("top_k", given["top_k"]) if "top_k" in given else None,
         tuple(value for name, value in pairs if name == "include"),
         predict_request.text_prior(given["prior"]) if "prior" in given else None,
-        cast(Kind, kind),
+        kind,
     )
 
 

@@ -3,13 +3,15 @@
 from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 
 from calibrant import __version__
 from calibrant.api.access import needs
 from calibrant.api.dependencies import ModelName
 from calibrant.api.hot.desk import INFER, INFER_VERSION, Desk
+from calibrant.api.routes.predict import BINARY
+from calibrant.api.routes.versions import VersionNumber
 from calibrant.api.uploads import upload_body
 from calibrant.formats import oip
 
@@ -22,7 +24,6 @@ async def _desk(request: Request) -> Desk:
 
 
 DeskDep = Annotated[Desk, Depends(_desk)]
-VersionNumber = Annotated[int, Path(ge=0, examples=[0])]
 
 
 class Live(BaseModel):
@@ -83,18 +84,16 @@ class InferenceResponse(BaseModel):
     outputs: list[Tensor]
 
 
-def _infer_route(path: str, summary: str) -> Any:
+def _infer_options() -> dict[str, Any]:
     logits = {"name": "logits", "datatype": "FP32", "shape": [1, 3], "data": [2.0, 0.5, -1.0]}
     json = upload_body(InferenceRequest, {"inputs": [logits]})["requestBody"]["content"]
-    binary = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    binary = {"application/octet-stream": BINARY}
     content = {"application/json": json["application/json"], **binary}
-    return router.post(
-        path,
-        summary=summary,
-        description="A binary body has its JSON's length in `Inference-Header-Content-Length`.",
-        responses={200: {"content": binary}},
-        openapi_extra=needs("predict") | {"requestBody": {"required": True, "content": content}},
-    )
+    return {
+        "description": "A binary body has its JSON's length in `Inference-Header-Content-Length`.",
+        "responses": {200: {"content": binary}},
+        "openapi_extra": needs("predict") | {"requestBody": {"required": True, "content": content}},
+    }
 
 
 @router.get("/v2", summary="Describe the server", openapi_extra=needs("any"))
@@ -146,12 +145,12 @@ async def version_ready(model: ModelName, version: VersionNumber, desk: DeskDep)
     return ModelReady(name=model)
 
 
-@_infer_route(INFER, "Infer with the live version")
+@router.post(INFER, summary="Infer with the live version", **_infer_options())
 async def infer(model: ModelName) -> InferenceResponse:
     raise AssertionError("`api.hot` answers before the router is reached")
 
 
-@_infer_route(INFER_VERSION, "Infer with a version")
+@router.post(INFER_VERSION, summary="Infer with a version", **_infer_options())
 async def infer_with_version(model: ModelName, version: VersionNumber) -> InferenceResponse:
     raise AssertionError("`api.hot` answers before the router is reached")
 

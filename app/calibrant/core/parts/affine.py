@@ -34,7 +34,9 @@ class Affine:
     def of(
         cls, scale: Vector | float = 1.0, shift: Vector | float = 0.0, anchor: Anchor = "none"
     ) -> "Affine":
-        return cls(np.array(scale, np.float32, ndmin=1), np.array(shift, np.float32, ndmin=1), anchor)
+        return cls(
+            np.array(scale, np.float32, ndmin=1), np.array(shift, np.float32, ndmin=1), anchor
+        )
 
     def apply(self, logits: Array) -> Array:
         if self.anchor == "none":
