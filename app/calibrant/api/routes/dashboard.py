@@ -1,0 +1,72 @@
+"""The dashboard, the API reference, and a report as one HTML file."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import HTMLResponse
+from fastapi.staticfiles import StaticFiles
+
+from calibrant.api.access import needs
+from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.routes.datasets import DatasetName
+from calibrant.api.routes.versions import VersionQuery
+from calibrant.dashboard import STATIC
+from calibrant.dashboard.report import render
+from calibrant.services import results
+
+router = APIRouter(tags=["reports"])
+
+_FILES = StaticFiles(directory=STATIC)
+_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; font-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+)
+_STRICT = _POLICY + "style-src 'self'; img-src 'self'; require-trusted-types-for 'script'"
+# RapiDoc sets `style` attributes. It shows the OpenAPI document, which holds no user's text.
+_RAPIDOC = _POLICY + "style-src 'self' 'unsafe-inline'; img-src 'self' data:"
+
+Baseline = Annotated[int, Query(ge=0, description="By default the raw model.")]
+
+
+@router.get("/", include_in_schema=False, openapi_extra=needs("open"))
+async def dashboard(request: Request) -> Response:
+    return await _file(request, "index.html", _STRICT)
+
+
+@router.get("/docs", include_in_schema=False, openapi_extra=needs("open"))
+async def reference(request: Request) -> Response:
+    return await _file(request, "docs.html", _RAPIDOC)
+
+
+@router.get("/static/{path:path}", include_in_schema=False, openapi_extra=needs("open"))
+async def static(request: Request, path: str) -> Response:
+    return await _file(request, path, _STRICT)
+
+
+@router.get(
+    "/v1/models/{model}/datasets/{dataset}/report.html",
+    summary="Save a comparison of two versions as one HTML file",
+    response_class=HTMLResponse,
+)
+def get_html_report(
+    store: StoreDep,
+    model: ModelName,
+    dataset: DatasetName,
+    version: VersionQuery = None,
+    baseline: Baseline = 0,
+) -> HTMLResponse:
+    """It holds the dashboard's verdict and pictures, and opens with no server and no network."""
+    found = results.gather(store, model, dataset, version, baseline)
+    name = f"{model}-v{found.version.version}-{dataset}"
+    return HTMLResponse(
+        render(name, jsonable_encoder(found)),
+        headers={"Content-Disposition": f'attachment; filename="{name}.html"'},
+    )
+
+
+async def _file(request: Request, path: str, policy: str) -> Response:
+    """Browsers ask each time whether it has changed, so an upgrade never mixes old and new code."""
+    response = await _FILES.get_response(path, request.scope)
+    response.headers.update({"Content-Security-Policy": policy, "Cache-Control": "no-cache"})
+    return response

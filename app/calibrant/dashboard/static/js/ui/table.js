@@ -1,0 +1,52 @@
+// Tables that sort, and that stay quick by showing long lists a part at a time.
+
+import { fill, h } from "./dom.js";
+import { whole } from "./format.js";
+
+const AT_ONCE = 100;
+
+/**
+ * A column is `{ label, value(row), show(value, row), number }`. One with no `value` has only
+ * `show(undefined, row)`, and does not sort.
+ */
+export function table(label, columns, rows, { sortable = true } = {}) {
+  const body = h("tbody");
+  const more = h("button.more", { type: "button", onclick: () => draw(shown + 10 * AT_ONCE) });
+  const headers = columns.map(header);
+  let ordered = rows;
+  let shown;
+
+  function header(column) {
+    const sorts = sortable && column.value && rows.length > 2;
+    const title = sorts ? h("button", { type: "button", onclick: () => sort(column) }, column.label) : column.label;
+    return h(column.number ? "th.number" : "th", { scope: "col" }, title);
+  }
+
+  function sort(column) {
+    const cell = headers[columns.indexOf(column)];
+    const order = cell.ariaSort === "ascending" ? "descending" : "ascending";
+    for (const each of headers) each.ariaSort = each === cell ? order : null;
+    ordered = d3.sort(rows, (a, b) => d3[order](column.value(a), column.value(b)));
+    draw(shown);
+  }
+
+  function draw(limit) {
+    shown = limit;
+    fill(body, ordered.slice(0, shown).map((row) => h("tr", columns.map((column) => cell(column, row)))));
+    more.hidden = rows.length <= shown;
+    more.textContent = `Show more (${whole(shown)} of ${whole(rows.length)})`;
+  }
+
+  draw(AT_ONCE);
+  const grid = h("table", h("thead", h("tr", headers)), body);
+  return h("div.stack.tight", h("div.scroller", { role: "region", "aria-label": label, tabindex: 0 }, grid), more);
+}
+
+function cell({ value, show = String, number }, row) {
+  return h(number ? "td.number" : "td", show(value?.(row), row));
+}
+
+export const textColumn = (label, value, show) => ({ label, value, show });
+export const numberColumn = (label, value, show) => ({ label, value, show, number: true });
+/** Cells that are drawn from the whole row, such as bars or buttons. */
+export const drawnColumn = (label, draw) => ({ label, show: (_, row) => draw(row) });
