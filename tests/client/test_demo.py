@@ -1,14 +1,17 @@
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 from calibrant import Client
 from calibrant.demo.files import DATA
+from tests.docs.pages import ROOT
 from tests.support.server import Command, eventually
 
 
@@ -16,9 +19,27 @@ def test_the_data_is_under_a_megabyte():
     assert sum(path.stat().st_size for path in DATA.iterdir()) < 1e6
 
 
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder that holds what the wheel installs."""
+    folder = tmp_path_factory.mktemp("wheel")
+    [wheel] = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    shutil.unpack_archive(wheel, folder, "zip")
+    return folder
+
+
+def test_the_wheel_holds_the_whole_package(installed):
+    def files(folder):
+        return {p.relative_to(folder) for p in folder.rglob("*.*") if p.suffix != ".pyc"}
+
+    assert files(ROOT / "app" / "calibrant") <= files(installed / "calibrant")
+    assert files(ROOT / "alembic") == files(installed / "calibrant" / "migrations")
+
+
 @pytest.fixture
-def start_demo(tmp_path, monkeypatch):
-    """Its settings name a user's own data and key, and its temporary files go to tmp/."""
+def start_demo(installed, tmp_path, monkeypatch):
+    """From the wheel, outside the checkout, under settings that name a user's own data and key."""
+    monkeypatch.setenv("PYTHONPATH", str(installed))
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.chdir(tmp_path)

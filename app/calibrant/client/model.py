@@ -206,6 +206,18 @@ class Model:
         """Figures on a labelled dataset. `options` are the route's other query parameters."""
         return results.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
 
+    def save_report(
+        self,
+        dataset: str,
+        path: str | os.PathLike[str],
+        version: int | None = None,
+        baseline: int = 0,
+    ) -> Path:
+        """Save a report with its pictures as one `.html` file, which needs no server."""
+        format_of(path, "html")
+        page = f"{self.path}{_dataset(dataset)}/report.html"
+        return self._transport.download(page, path, version=version, baseline=baseline)
+
     def compare(
         self, dataset: str, version: int | None = None, baseline: int = 0
     ) -> results.Comparison:

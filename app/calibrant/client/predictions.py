@@ -86,7 +86,9 @@ class Predictions(Shown, local.Predictions):
                 with partial.open("wb") as file:
                     np.savez(file, **arrays)
             else:
-                write_columns([self.arrays], self.classes, partial, form)
+                write_columns(
+                    [self.arrays], self.classes, partial, "csv" if form == "csv" else "parquet"
+                )
         return Path(path)
 
     def tables(self) -> Iterator[Table]:

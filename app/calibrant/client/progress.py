@@ -17,4 +17,8 @@ def progress_bar(title: str, wanted: bool = True) -> Iterator[OnProgress]:
 
     form = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed}"
     with tqdm(desc=title, total=1, bar_format=form, leave=False, delay=0.2) as bar:
-        yield lambda done: bar.update(done - bar.n)
+
+        def advance(done: float) -> None:
+            bar.update(done - bar.n)
+
+        yield advance

@@ -10,7 +10,7 @@ from calibrant.client import Client
 from calibrant.demo import tour
 from calibrant.errors import ConflictError
 from calibrant.processes.serve import serve
-from calibrant.settings import Settings
+from calibrant.settings import read_settings
 
 
 def run(port: int | None, *, stay: bool) -> None:
@@ -31,9 +31,9 @@ def run(port: int | None, *, stay: bool) -> None:
     def listening(url: str) -> None:
         threading.Thread(target=take_tour, args=[url], daemon=True).start()
 
-    def serve_on(port: int) -> None:
+    def serve_on(port: int | None) -> None:
         with tempfile.TemporaryDirectory(prefix="calibrant-demo-") as folder:
-            settings = Settings(
+            settings = read_settings(
                 data_dir=Path(folder),
                 port=port,
                 log_level="warning",
@@ -43,7 +43,7 @@ def run(port: int | None, *, stay: bool) -> None:
             serve(settings, listening=listening)
 
     try:
-        serve_on(Settings().port if port is None else port)
+        serve_on(port)
     except ConflictError:
         if port is not None:
             raise

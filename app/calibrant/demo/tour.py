@@ -124,7 +124,7 @@ def _invite(url: str, model: Model) -> None:
         f"  curl {url}{model.path}/predict -H 'Content-Type: application/json' -d '{body}'\n",
         style="cyan",
     )
-    console.print(f"Dashboard  {url}/\nAPI docs   {url}/docs", style="bold")
+    console.print(f"Dashboard  {url}/#/models/{model.name}\nAPI docs   {url}/docs", style="bold")
     console.print("\nCtrl-C stops the demo and deletes its data. `calibrant serve` keeps yours.")
 
 

@@ -1,5 +1,6 @@
 """Judge versions on labelled data."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,8 +23,11 @@ def report(
     dataset: DatasetName,
     version: Version = None,
     by: Annotated[str | None, typer.Option(help="LCA distance by information or depth.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Save it, with pictures, as one file.")] = None,
 ) -> object:
     """Show how a version does on a labelled dataset."""
+    if html is not None:
+        return f"Wrote {client.model(model).save_report(dataset, html, version)}."
     return client.model(model).report(dataset, version, by=by)
 
 
