@@ -3,12 +3,14 @@
 Starlette's form parser has no limit on a file's size, and takes a body cut short for a whole one.
 """
 
+import asyncio
+import io
 import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, TypeAlias
 
 from anyio import CancelScope, Semaphore, to_thread
 from fastapi import Depends, Request
@@ -19,6 +21,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from calibrant import limits
 from calibrant.errors import InputError, UnsupportedFormatError
 from calibrant.formats.source import Source
+
+Write: TypeAlias = Callable[[bytes], object]
 
 _BODY_FORMATS = {
     b"": "json",
@@ -52,12 +56,12 @@ class _Spool:
         self._file: IO[bytes]
         self._headers: list[list[bytes]] = []
 
-    def raw(self, suffixes: str) -> Callable[[bytes], object]:
+    def raw(self, suffixes: str) -> Write:
         self._start("file", "the request body", suffixes)
         self.is_whole = True
         return self._file.write
 
-    def multipart(self, boundary: bytes) -> Callable[[bytes], object]:
+    def multipart(self, boundary: bytes) -> Write:
         def add_to_header(side: int) -> Callable[[bytes, int, int], None]:
             def add(data: bytes, start: int, end: int) -> None:
                 self._headers[-1][side] += data[start:end]
@@ -108,7 +112,7 @@ def _bad_form(fault: str) -> InputError:
     return InputError("bad_form", f"The multipart form {fault}.", remedy)
 
 
-def _writer(request: Request, spool: _Spool) -> Callable[[bytes], object]:
+def _writer(request: Request, spool: _Spool) -> Write:
     media_type, options = parse_options_header(request.headers.get("content-type"))
     encoding = request.headers.get("content-encoding", "identity").lower()
     if media_type.lower() == b"multipart/form-data" and encoding == "identity":
@@ -124,24 +128,29 @@ def _writer(request: Request, spool: _Spool) -> Callable[[bytes], object]:
     )
 
 
-async def _pump(request: Request, write: Callable[[bytes], object], limit: int) -> None:
-    """Hand the body to `write` in a thread, so that a slow disk does not hold up other requests."""
+async def _pump(request: Request, write: Write, limit: int) -> None:
+    """Hand the body to `write` in a thread, so that a slow disk does not hold up other requests.
 
-    def flush() -> None:
-        for chunk in pending:
-            write(chunk)
-        pending.clear()
-
-    pending: list[bytes] = []
-    size = flushed = 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        _check_size(size, limit)
-        pending.append(chunk)
-        if size - flushed >= _WRITE_EVERY:
-            await to_thread.run_sync(flush)
-            flushed = size
-    await to_thread.run_sync(flush)
+    One buffer fills while the other is written. Fresh ones would cost more in page faults than
+    all the rest of an upload.
+    """
+    filling, spare = io.BytesIO(), io.BytesIO()
+    writing: asyncio.Future[object] | None = None
+    size = 0
+    try:
+        async for chunk in request.stream():
+            _check_size(size := size + len(chunk), limit)
+            filling.write(chunk)
+            if filling.tell() >= _WRITE_EVERY or not chunk:  # The stream ends with an empty one.
+                if writing is not None:
+                    await writing
+                filling.truncate()
+                writing = asyncio.ensure_future(to_thread.run_sync(write, filling.getvalue()))
+                filling, spare = spare, filling
+                filling.seek(0)
+    finally:
+        if writing is not None:
+            await writing
 
 
 def _check_size(size: int, limit: int) -> None:
