@@ -1,5 +1,7 @@
 """Fixtures that run the real service. `--database=postgresql` moves all of them to PostgreSQL."""
 
+import os
+import shutil
 import uuid
 
 import pytest
@@ -29,6 +31,25 @@ def postgres():
     cluster = Postgres()
     yield cluster
     cluster.close()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    from tests.support.needs import need
+    from tests.support.s3 import S3
+
+    program = need(shutil.which("weed"), "SeaweedFS's `weed` on the PATH")
+    service = S3(program, tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in service.environment.items():
+            patch.setenv(name, value)
+        try:
+            service.start()
+            yield service
+        finally:
+            service.close()
 
 
 @pytest.fixture(scope="session")

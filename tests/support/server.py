@@ -5,8 +5,9 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
+from http.client import HTTPConnection
 
 import httpx
 import psutil
@@ -43,6 +44,7 @@ class Command:
 
     def __init__(self, arguments, log_path, settings, program=CALIBRANT):
         self.arguments = [*program, *arguments]
+        self.program = program
         self.log_path = log_path
         self.settings = settings
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CALIBRANT_")}
@@ -93,6 +95,7 @@ class Server(Command):
         arguments = ["serve"] if worker else ["serve", "--no-worker"]
         super().__init__(arguments, folder / "server.log", settings, program)
         self.data_dir = settings["data_dir"]
+        self.added = []
         self.port = settings["port"]
         self.url = f"http://127.0.0.1:{self.port}"
         self.api = self.client(settings.get("api_key"))
@@ -131,9 +134,41 @@ class Server(Command):
         """The job, once it has ended."""
         return eventually(lambda: (now := self.job(job))["status"] in statuses and now, 200)
 
+    def workers(self):
+        return self.api.get("/v1/workers").json()["items"]
+
+    def add_worker(self):
+        """`calibrant worker`, on this server's database."""
+        log_path = self.log_path.with_name(f"worker-{len(self.added)}.log")
+        self.added.append(Command(["worker"], log_path, self.settings, self.program).launch())
+        return self.added[-1]
+
+    def files(self):
+        """The names of its blobs and temporary files."""
+        found = [*self.data_dir.glob("blobs/*"), *self.data_dir.glob("scratch/*/**/*")]
+        return {path.name for path in found if path.is_file()}
+
     def close(self):
-        if self.process:
-            self.kill()
+        for command in (self, *self.added):
+            if command.process:
+                command.kill()
         self.api.close()
         if "store" in vars(self):
             self.store.close()
+
+
+class HalfSent:
+    """A request whose body stops half way, until `finish` sends the rest."""
+
+    def __init__(self, server, method, path, content, headers):
+        self.connection = HTTPConnection("127.0.0.1", server.port, timeout=60)
+        self.connection.putrequest(method, path)
+        for name, value in {**headers, "Content-Length": len(content)}.items():
+            self.connection.putheader(name, value)
+        self.connection.endheaders(content[: len(content) // 2])
+        self.rest = content[len(content) // 2 :]
+
+    def finish(self):
+        with closing(self.connection):
+            self.connection.send(self.rest)
+            return self.connection.getresponse().status

@@ -74,7 +74,7 @@ class Bucket:
     def files(self) -> Any:
         import fsspec
 
-        options: dict[str, Any] = {"use_listings_cache": False}
+        options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
         if self.url.startswith("s3"):
             options |= {"max_concurrency": 2, "config_kwargs": {"retries": {"max_attempts": 1}}}
         return fsspec.url_to_fs(self.url, **options)[0]

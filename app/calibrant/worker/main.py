@@ -25,12 +25,11 @@ from calibrant.worker.runner import Runner
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.2
+JOB_NICENESS = 5
 
 
 def work(settings: Settings, worker_id: str) -> None:
     """Run jobs until SIGTERM. A process that reuses a dead one's id takes over its job at once."""
-    if os.name == "posix":
-        os.nice(5)  # Predictions on the same machine come before fits.
     store = Store(settings)
     pulse = Pulse(store, worker_id)
     _repeat(pulse.beat, pulse.interval)
@@ -78,14 +77,22 @@ def _launch(store: Store, runner: Runner) -> None:
 
     @DBOS.workflow(name=queue.WORKFLOW, max_recovery_attempts=queue.MOST_RUNS - 1)
     def run_job(job_id: str) -> None:
+        _give_way()
         runner.run(job_id)
 
     DBOS.launch()
     DBOS.register_queue(queue.QUEUE, worker_concurrency=1, polling_interval_sec=0.1)
 
 
+def _give_way() -> None:
+    """Put predictions on this machine before fits. On Linux only this thread is slowed."""
+    if os.name == "posix":
+        os.nice(max(JOB_NICENESS - os.nice(0), 0))
+
+
 def _drain(store: Store, runner: Runner, pulse: Pulse) -> None:
     """Let the current job finish if it is quick; otherwise queue it again, with no run used up."""
+    log.info("Worker %s is stopping", runner.worker_id)
     DBOS.destroy(workflow_completion_timeout_sec=int(store.settings.drain_seconds))
     with suppress(UnavailableError):
         workers.hand_back(store, runner.worker_id)

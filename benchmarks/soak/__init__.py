@@ -1,0 +1,1 @@
+"""A fleet under mixed traffic and random kills."""

@@ -1,0 +1,102 @@
+"""A database that goes away, a disk that fills, and bytes that rot."""
+
+import os
+import time
+
+import psutil
+
+from calibrant.services import keys, models
+from calibrant.storage.tables.models import Dataset, Version
+from tests.support.needs import need
+from tests.support.pets import LOGITS, dataset, is_right, stock
+from tests.support.rig import halfway, submit, times_stored
+from tests.support.rigged import RIGGED
+from tests.support.server import eventually
+
+PETS = "/v1/models/pets"
+OUTAGE_SECONDS = 30
+
+
+def test_predictions_outlast_an_outage_of_postgresql(start_server, postgres, tmp_path):
+    server = start_server(database_url=postgres.new_database(), api_key="root", **RIGGED)
+    stock(server.store)
+    caller = server.client(keys.create(server.store, "shop", ["predict"]))
+    server.api.put(f"{PETS}/live", json={"version": 2}).raise_for_status()
+    caller.post(f"{PETS}/predict", json=LOGITS).raise_for_status()
+    job = halfway(server, tmp_path / "gate", model="busy")
+
+    postgres.stop()
+    try:
+        (tmp_path / "gate").touch()
+        ends = time.monotonic() + OUTAGE_SECONDS
+        while time.monotonic() < ends:
+            reply = caller.post(f"{PETS}/predict", json=LOGITS)
+            assert (reply.json()["version"], is_right(reply)) == (2, True)
+            write = server.api.put(f"{PETS}/live", json={"version": 3})
+            assert (write.status_code, write.headers["Retry-After"]) == (503, "5")
+            time.sleep(1)
+        assert caller.post(f"{PETS}/predict?version=1", json=LOGITS).status_code == 503
+        assert server.api.get("/readyz").status_code == 200
+        assert "calibrant_database_up 0.0" in server.api.get("/metrics").text
+    finally:
+        postgres.start()
+
+    server.api.put(f"{PETS}/live", json={"version": 3}).raise_for_status()
+    assert caller.post(f"{PETS}/predict", json=LOGITS).json()["version"] == 3
+    done = server.wait(job)
+    assert (done["status"], done["runs"], times_stored(server, job)) == ("succeeded", 1, 1)
+    assert server.wait(submit(server, "busy"))["status"] == "succeeded"
+
+
+def test_a_full_disk_is_named_and_stores_nothing(start_server):
+    """A limit on the size of files fails writes as a full disk does, and needs no privileges."""
+    limit = need(getattr(psutil, "RLIMIT_FSIZE", None), "Linux, to limit the size of files")
+    server = start_server(worker=False)
+    stock(server.store)
+    before, upload = server.files(), dataset(400_000)
+    usual = server.process.rlimit(limit)
+    server.process.rlimit(limit, (4_000_000, usual[1]))
+    reply = server.api.put(f"{PETS}/datasets/val", **upload)
+    assert (reply.status_code, reply.json()["code"]) == (503, "disk_full")
+    assert eventually(lambda: server.files() == before)
+    assert server.api.get(f"{PETS}/datasets").json()["items"] == []
+    assert is_right(server.api.post(f"{PETS}/predict?version=2", json=LOGITS))
+    server.process.rlimit(limit, usual)
+    assert server.api.put(f"{PETS}/datasets/val", **upload).json()["rows"] == 400_000
+
+
+def flip_a_bit(path):
+    """As a disk would: the size and the time stay as they were."""
+    content, status = bytearray(path.read_bytes()), path.stat()
+    content[-5] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_damage_is_found_by_checksum_and_never_answers(server, api, model_name):
+    stock(server.store, model_name)
+    path, model = f"/v1/models/{model_name}", models.get(server.store, model_name)
+    api.put(f"{path}/datasets/val", **dataset(100))
+    api.get(f"{path}/datasets/val/report").raise_for_status()
+    with server.store.reading() as db:
+        rows = [
+            db.get(Dataset, (model.id, "val")),
+            *(db.get(Version, (model.id, n)) for n in (1, 2)),
+        ]
+    files = [server.store.blobs.path(row.blob) for row in rows]
+    flip_a_bit(files[0])
+    flip_a_bit(files[1])
+    files[2].unlink()
+
+    refused = [api.post(f"{path}/predict?version={n}", json=LOGITS) for n in (1, 2)]
+    refused.append(api.get(f"{path}/datasets/val/report"))
+    assert [(r.status_code, r.json()["code"]) for r in refused] == [(500, "damaged_blob")] * 3
+    assert is_right(api.post(f"{path}/predict?version=3", json=LOGITS))
+    fit = api.post(f"{path}/fits", json={"dataset": "val", "method": "temperature"})
+    assert server.wait(fit)["error"]["code"] == "damaged_blob"
+
+    verified = server.run("verify")
+    assert verified.returncode == 1
+    for name in ("datasets/val", "versions/1", "versions/2"):
+        assert f"{model_name}/{name}" in verified.stderr
+    assert api.delete(path).status_code == 204

@@ -1,0 +1,86 @@
+"""Workers that die, freeze or are told to stop."""
+
+import time
+
+import psutil
+import pytest
+
+from tests.support.pets import CLASSES, dataset
+from tests.support.rig import halfway, submit, times_stored
+from tests.support.rigged import RIGGED
+from tests.support.server import eventually
+
+
+def owner(server, job):
+    return psutil.Process(next(each["pid"] for each in server.workers() if each["job"] == job))
+
+
+def test_a_fit_whose_worker_is_killed_makes_exactly_one_version(server, api, model_name):
+    path = f"/v1/models/{model_name}"
+    api.put(path, json={"classes": CLASSES})
+    api.put(f"{path}/datasets/val", **dataset(1000))
+    worker = psutil.Process(eventually(server.workers)[0]["pid"])
+    job = api.post(f"{path}/fits", json={"dataset": "val", "method": "temperature"})
+    # The worker moves in short steps, so that the fit cannot end between a look and the kill.
+    worker.suspend()
+    while f'"request_id":"{job.json()["id"]}"' not in server.log:
+        worker.resume()
+        time.sleep(0.002)
+        worker.suspend()
+    worker.kill()
+    done = server.wait(job)
+    assert (done["status"], done["runs"], done["result"]["version"]) == ("succeeded", 2, 1)
+    assert api.get(path).json()["version_count"] == 1
+
+
+@pytest.mark.parametrize("fate", ["die", "exhaust memory"])
+def test_a_job_that_kills_every_worker_fails_after_three_runs(start_server, fate):
+    server = start_server(**RIGGED)
+    poison, next_in_line = submit(server, then=fate), submit(server)
+    failed = server.wait(poison)
+    assert (failed["status"], failed["error"]["code"]) == ("failed", "workers_died")
+    assert server.log.count("restarting it") == failed["runs"] == 3
+    assert server.wait(next_in_line)["status"] == "succeeded"
+
+
+def test_another_worker_takes_over_from_one_that_is_frozen_or_dead(start_server, tmp_path):
+    server = start_server(worker=False, worker_timeout_seconds=2, **RIGGED)
+    commands = [server.add_worker(), server.add_worker()]
+
+    job = halfway(server, tmp_path / "first", deaf=True)
+    frozen = owner(server, job)
+    frozen.suspend()
+    eventually(lambda: server.job(job)["runs"] == 2)
+    frozen.resume()
+    (tmp_path / "first").touch()
+    assert server.wait(job)["status"] == "succeeded"
+    eventually(lambda: any("passed to another worker" in command.log for command in commands))
+    assert times_stored(server, job) == 1
+
+    job = halfway(server, tmp_path / "second")
+    doomed = eventually(lambda: len(server.workers()) == 2) and owner(server, job)
+    next(command for command in commands if command.process.pid == doomed.ppid()).kill()
+    (tmp_path / "second").touch()
+    done = server.wait(job)
+    assert (done["status"], done["runs"], times_stored(server, job)) == ("succeeded", 2, 1)
+    assert done["result"]["pid"] != doomed.pid
+
+
+def test_a_worker_told_to_stop_hands_back_a_long_job_and_finishes_a_short_one(
+    start_server, tmp_path
+):
+    server = start_server(worker=False, drain_seconds=2, **RIGGED)
+    worker = server.add_worker()
+    job = halfway(server, tmp_path / "gate")
+    assert worker.stop() == 0
+    waiting = server.job(job)
+    assert (waiting["status"], waiting["runs"], server.workers()) == ("queued", 0, [])
+    assert "No worker is alive" in waiting["warnings"][0]
+
+    worker, later = server.add_worker(), submit(server)
+    eventually(lambda: "began" in worker.log)
+    worker.process.terminate()
+    eventually(lambda: "is stopping" in worker.log)
+    (tmp_path / "gate").touch()
+    assert worker.stop() == 0
+    assert [server.job(each)["status"] for each in (job, later)] == ["succeeded", "queued"]

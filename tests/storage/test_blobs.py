@@ -1,0 +1,87 @@
+"""How long a blob lives."""
+
+import os
+
+import numpy as np
+import pytest
+
+from calibrant.core.parts.counts import Counts
+from calibrant.errors import ConflictError, InputError, UnavailableError
+from calibrant.services import jobs, models, registry, upkeep, versions
+from calibrant.settings import Settings
+from calibrant.storage import queue
+from calibrant.storage.migrate import open_store
+from calibrant.storage.store import used_blobs
+from tests.support.pets import CLASSES, stock
+
+
+def shelved(store):
+    return set(store.blobs.shelf.listing())
+
+
+def used(store):
+    with store.reading() as db:
+        return used_blobs(db)
+
+
+def test_a_blob_goes_with_its_row(store):
+    stock(store)
+    models.put_resource(store, models.get(store, "pets"), "counts", Counts(np.arange(1, 4)))
+    versions.delete(store, "pets", 1)
+    assert shelved(store) == used(store)
+    assert len(used(store)) == 3
+    registry.delete(store, "pets")
+    assert shelved(store) == set()
+
+
+def test_a_change_that_rolls_back_keeps_the_old_blob_and_drops_the_new(store):
+    stock(store)
+    before = shelved(store)
+    with (
+        pytest.raises(InputError),
+        store.blobs.adding(b"new") as blob,
+        models.editing(store, "pets") as (db, model),
+    ):
+        models.set_resource(db, model, "counts", blob)
+        db.flush()
+        raise InputError("late", "Found late.")
+    assert shelved(store) == used(store) == before
+
+
+def test_a_blob_stays_if_its_commit_may_have_been_made(store):
+    with pytest.raises(UnavailableError), store.blobs.adding(b"new") as blob:
+        raise UnavailableError("database_unavailable", "It went away.")
+    assert store.blobs.read(blob) == b"new"
+
+
+def test_input_checked_against_other_classes_is_not_stored(store):
+    stale = registry.register(store, "pets", CLASSES)
+    registry.register(store, "pets", CLASSES[::-1])
+    with pytest.raises(ConflictError):
+        models.put_resource(store, stale, "counts", Counts(np.arange(1, 4)))
+    assert shelved(store) == set()
+
+
+def test_the_sweeper_takes_only_its_own_old_orphans(store, tmp_path):
+    stock(store)
+    folder = store.blobs.shelf.root
+    neighbour = open_store(Settings(data_dir=tmp_path / "other", storage_url=str(folder)))
+    stock(neighbour)
+    (folder / "notes.txt").write_text("someone's own file")
+    orphan = store.blobs.put(b"old")
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+    store.blobs.put(b"about to be committed")
+    before = shelved(store)
+    assert upkeep.sweep(store) == [orphan]
+    assert shelved(store) == before - {orphan}
+
+
+def test_the_sweeper_drops_the_queues_record_of_a_deleted_job(store):
+    model = registry.register(store, "pets", CLASSES)
+    gone, waiting = (jobs.submit(store, model, "fit", {}).id for _ in range(2))
+    jobs.cancel(store, gone)
+    jobs.delete(store, gone)
+    upkeep.sweep(store)
+    with store.reading() as db:
+        assert db.scalars(queue.workflows.select()).all() == [waiting]

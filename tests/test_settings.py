@@ -1,0 +1,36 @@
+"""Settings are documented, and bad ones are explained."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from calibrant.errors import InputError
+from calibrant.settings import Settings, read_settings
+from calibrant.storage.database import database_url
+
+
+def test_the_page_has_a_row_for_every_setting_and_no_others():
+    page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
+    documented = set(re.findall(r"^\| `CALIBRANT_(\w+)`", page, re.MULTILINE))
+    assert documented == {name.upper() for name in Settings.model_fields} | {"URL"}
+
+
+def test_an_option_wins_over_its_variable(monkeypatch):
+    monkeypatch.setenv("CALIBRANT_PORT", "1")
+    monkeypatch.setenv("CALIBRANT_ALLOWED_HOSTS", "A.example, b.example")
+    assert read_settings(port=None).port == 1
+    assert read_settings(port=2).port == 2
+    assert read_settings().allowed_hosts == ("a.example", "b.example")
+
+
+def test_a_bad_value_is_named():
+    with pytest.raises(InputError, match="CALIBRANT_DEVICE"):
+        read_settings(device="gpu")
+
+
+@pytest.mark.parametrize("url", ["mysql://me:hunter2@db/x", "hunter2", "sqlite://"])
+def test_a_bad_database_url_is_refused_without_its_password(url):
+    with pytest.raises(InputError) as caught:
+        database_url(Settings(database_url=url))
+    assert "hunter2" not in str(caught.value)
