@@ -24,9 +24,10 @@ def test_an_option_wins_over_its_variable(monkeypatch):
     assert read_settings().allowed_hosts == ("a.example", "b.example")
 
 
-def test_a_bad_value_is_named():
-    with pytest.raises(InputError, match="CALIBRANT_DEVICE"):
-        read_settings(device="gpu")
+@pytest.mark.parametrize(("name", "value"), [("device", "gpu"), ("api_key", " \n")])
+def test_a_bad_value_is_named(name, value):
+    with pytest.raises(InputError, match=f"CALIBRANT_{name.upper()}"):
+        read_settings(**{name: value})
 
 
 @pytest.mark.parametrize("url", ["mysql://me:hunter2@db/x", "hunter2", "sqlite://"])

@@ -55,6 +55,17 @@ class Settings(BaseSettings):
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().absolute()
 
+    @field_validator("api_key")
+    @classmethod
+    def _sendable(cls, key: SecretStr | None) -> SecretStr | None:
+        """A key read from a file often ends in a newline. A blank one would let everyone in."""
+        if key is None:
+            return None
+        text = key.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("it must be printable ASCII, and not blank")
+        return SecretStr(text)
+
     @field_validator("allowed_hosts", mode="before")
     @classmethod
     def _comma_separated(cls, hosts: object) -> object:

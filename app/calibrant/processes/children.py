@@ -8,7 +8,7 @@ import threading
 import time
 from pkgutil import resolve_name
 
-from calibrant.errors import CalibrantError
+from calibrant.errors import CalibrantError, InputError
 from calibrant.logs import configure_logging
 from calibrant.settings import Settings
 
@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 
 STEADY_SECONDS = 10
 """A child that dies sooner than this waits longer, each time, before it is restarted."""
+
+MISCONFIGURED = 78
+"""The exit status of a child that no restart can help. Its parent then stops too."""
 
 
 class Child:
@@ -44,6 +47,10 @@ class Child:
         self._process.kill()
         self._keeper.join()
 
+    def raise_if_misconfigured(self) -> None:
+        if self._process.exitcode == MISCONFIGURED:
+            raise InputError("bad_setting", f"The {self._name} cannot start.", "The log says why.")
+
     def _start(self) -> multiprocessing.process.BaseProcess:
         process = multiprocessing.get_context("spawn").Process(target=_run, args=self._arguments)
         process.start()
@@ -54,6 +61,9 @@ class Child:
         while True:
             started = time.monotonic()
             self._process.join()
+            if self._process.exitcode == MISCONFIGURED:
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
             steady = time.monotonic() - started > STEADY_SECONDS
             pause = 0.1 if steady else min(max(2 * pause, 0.1), STEADY_SECONDS)
             if self._stopping.wait(pause):
@@ -76,7 +86,7 @@ def _run(target: str, settings: Settings, *arguments: object) -> None:
         resolve_name(target)(settings, *arguments)
     except Exception as error:
         log.error("%s", error, exc_info=not isinstance(error, CalibrantError))
-        os._exit(1)
+        os._exit(MISCONFIGURED if isinstance(error, InputError) else 1)
 
 
 def _die_with_parent() -> None:

@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 
 import uvicorn
 
@@ -24,8 +25,10 @@ KEEP_ALIVE_SECONDS = 75
 """Longer than load balancers keep an idle connection, so they never write to a closed one."""
 
 
-def serve(settings: Settings, *, worker: bool = True) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish what is in hand."""
+def serve(
+    settings: Settings, *, worker: bool = True, listening: Callable[[str], None] = lambda url: None
+) -> None:
+    """Serve until SIGTERM or Ctrl-C, then drain. `listening` gets the URL once the port is ours."""
     configure_logging(settings)
     store = open_store(settings)
     _refuse_if_exposed(store)
@@ -42,12 +45,16 @@ def serve(settings: Settings, *, worker: bool = True) -> None:
         if worker:
             children.append(start_worker(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info("Calibrant is at http://%s:%d", host, listener.getsockname()[1])
+        url = f"http://{host}:{listener.getsockname()[1]}"
+        log.info("Calibrant is at %s", url)
+        listening(url)
         _answer(store, listener, children)
     finally:
         for child in children:
             child.join()
         store.close()
+    for child in children:
+        child.raise_if_misconfigured()
 
 
 def answer(settings: Settings, listener: socket.socket) -> None:
@@ -105,8 +112,13 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise ConflictError(
             code="cannot_listen",
-            cause=f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.",
+            cause=f"Cannot listen on {host}:{port}: {str(error.strerror).partition(' (')[0]}.",
             remedy="Stop whatever has the port, or choose another with --port.",
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Connections inherit these, so a caller that vanishes mid-upload gives up its place and file.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEP_ALIVE_SECONDS)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
     return listener

@@ -20,6 +20,7 @@ def work(settings: Settings) -> None:
     worker = start_worker(settings)
     stop.wait()
     worker.join()
+    worker.raise_if_misconfigured()
 
 
 def start_worker(settings: Settings) -> Child:

@@ -133,7 +133,7 @@ def callers(store: Store) -> dict[str, Caller | None]:
     with store.reading() as db:
         found = {key.digest: _caller(key) for key in db.scalars(sa.select(Key))}
     if store.settings.api_key:
-        found[digest(store.settings.api_key.get_secret_value().strip().encode())] = ROOT
+        found[digest(store.settings.api_key.get_secret_value().encode())] = ROOT
     return found
 
 
