@@ -39,7 +39,7 @@ def latent_hierarchy(
         row[present] = np.flatnonzero(present)[members]  # Absent classes keep their own numbers.
 
     warnings = []
-    if absent := [classes[index] for index in np.flatnonzero(~present)]:
+    if absent := [classes[index] for index in np.flatnonzero(~present).tolist()]:
         warnings.append(f"Classes with no rows meet all others only at the root: {some(absent)}.")
     if nested:
         return build_tree(_edges(clusters, classes), classes, by)[0], warnings
@@ -69,12 +69,12 @@ def k_means(
     """Each point's cluster, numbered below the count of points: Lloyd's steps from k-means++."""
     best, tightest = np.zeros(len(points), np.int64), -np.inf
     for _ in range(restarts):
-        centres, members = _seeds(points, clusters, rng), None
+        centres, members = _seeds(points, clusters, rng), np.full(len(points), -1)
         for _ in range(_ITERATIONS):
             tick()
             closeness = points @ centres.T - (centres**2).sum(axis=1) / 2
             previous, members = members, closeness.argmax(axis=1)
-            if previous is not None and (previous == members).all():
+            if (previous == members).all():
                 break
             belongs = (np.unique(members)[:, None] == members).astype(np.float32)
             centres = belongs @ points / belongs.sum(axis=1, keepdims=True)

@@ -1,7 +1,7 @@
 """Costs from a square table matched by class name, or from a list of pairs with a default."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from calibrant.core.taxonomy import some
 from calibrant.errors import InputError
 from calibrant.formats.documents import read_json
 from calibrant.formats.names import Names, heading, quoted
+from calibrant.formats.numbers import Mark, parse_number
 from calibrant.formats.pricing import Entry, from_entries, from_matrix
 from calibrant.formats.source import Source
 from calibrant.formats.tables import Table, read_table, table_of
@@ -49,12 +50,21 @@ def _from_table(table: Table, classes: Sequence[str], default: float | None) -> 
         return from_matrix(table.numbers(columns), rows, rows, classes, default)
     named = [n for n in columns if _is_one_of(table.header[n], (*_TRUE, *_PREDICTED))]
     first = next((n for n in named if names.find(table.header[n]) is None), 0)
-    columns = [column for column in columns if column != first]
+    columns = [n for n in columns if n != first and not _is_remark(table, n, names)]
     down, across = [row[first] for row in table.rows], [table.header[n] for n in columns]
     matrix = table.numbers(columns).reshape(len(down), len(across))
     if _is_one_of(table.header[first], _PREDICTED):
         return from_matrix(matrix.T, across, down, classes, default)
     return from_matrix(matrix, down, across, classes, default)
+
+
+def _is_remark(table: Table, column: int, classes: Names) -> bool:
+    """Whether the column is for people to read: it is no class, and holds no number."""
+    cells = (row[column] for row in table.rows)
+    is_text = all(
+        parse_number(cell, mark) is None or not cell for cell in cells for mark in get_args(Mark)
+    )
+    return classes.find(table.header[column]) is None and is_text
 
 
 def _is_one_of(title: str, names: Sequence[str]) -> bool:
@@ -68,8 +78,13 @@ def _is_list(table: Table, classes: Sequence[str]) -> bool:
 
 def _entries(table: Table) -> list[Entry]:
     true, predicted = table.require(*_TRUE), table.require(*_PREDICTED)
-    costs = table.numbers([table.require("cost")])[:, 0].tolist()
-    return [(row[true], row[predicted], cost) for row, cost in zip(table.rows, costs, strict=True)]
+    costs = table.numbers([cost := table.require("cost")])[:, 0].tolist()
+    for number, row in enumerate(table.rows):
+        for column in (true, predicted, cost):
+            if not row[column]:
+                cause = f"There is nothing at {table.where(number, column)}."
+                raise InputError("bad_costs", cause, "Fill it in, or leave the row out.")
+    return [(row[true], row[predicted], costs[n]) for n, row in enumerate(table.rows)]
 
 
 def _from_json(document: Any, subject: str, classes: Sequence[str], default: float | None) -> Costs:
@@ -95,9 +110,10 @@ def _from_json(document: Any, subject: str, classes: Sequence[str], default: flo
                 for true, row in document.items()
                 for predicted, cost in _numbers_by_name(row).items()
             ]
-        case [dict(), *_] if not _is_list(table := table_of(document, subject), classes):
-            return _from_table(table, classes, default)
         case [dict(), *_]:
+            table = table_of(document, subject)
+            if not _is_list(table, classes):
+                return _from_table(table, classes, default)
             entries = _entries(table)
         case [[str(), str(), _], *_] if all(_is_triple(entry) for entry in document):
             entries = [(true, predicted, _number(cost)) for true, predicted, cost in document]

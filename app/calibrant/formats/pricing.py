@@ -43,7 +43,7 @@ def from_matrix(
     matrix = matrix[np.ix_(np.argsort(down), order)].astype(np.float64)
     blank = np.isnan(matrix)
     matrix[blank] = np.nan if default is None else default
-    matrix[blank & np.eye(*matrix.shape, dtype=bool)] = 0
+    matrix[blank & np.eye(len(rows), len(columns), dtype=bool)] = 0
     decisions = (*classes, *actions)
     _check(matrix, lambda n: _pair(classes[n // len(decisions)], decisions[n % len(decisions)]))
     return DenseCosts(actions, matrix)
@@ -120,9 +120,9 @@ def _actions(names: Sequence[str]) -> tuple[str, ...]:
 def _each_once(indices: Sequence[int], classes: Sequence[str], side: str) -> None:
     times = np.bincount(np.array(indices, np.int64), minlength=len(classes))
     if times.max() > 1:
-        cause = f"The costs have {times.max()} {side}s for {quoted(classes[times.argmax()])}."
+        cause = f"The costs have {times.max()} {side}s for {quoted(classes[int(times.argmax())])}."
         raise InputError("duplicate_cost", cause, "Keep one.")
-    if missing := [classes[index] for index in np.flatnonzero(times == 0)]:
+    if missing := [classes[index] for index in np.flatnonzero(times == 0).tolist()]:
         raise InputError(
             code="missing_class",
             cause=f"The costs have no {side} for {listed(missing)}.",

@@ -86,7 +86,7 @@ def _open(store: Store, name: str, request: LatentRequest) -> tuple[Labelled, st
 
 
 def _refuse_to_replace(db: Session, model: Model, request: LatentRequest) -> None:
-    if not request.replace and db.get(Resource, (model.id, "hierarchy")):
+    if not request.replace and db.get(Resource, (model.id, "hierarchy")) is not None:
         raise ConflictError(
             code="hierarchy_exists",
             cause=f"The model {model.name!r} already has a hierarchy.",

@@ -147,7 +147,7 @@ class CsadaLoss(nn.Module):
         """
         present = np.unique(true)
         running = self.shares(present).cumsum()
-        draw = torch.rand((), dtype=torch.float64, generator=self.generator).item() * running[-1]
+        draw = torch.rand((), generator=self.generator, device="cpu").item() * running[-1]
         row, target = divmod(int(np.searchsorted(running[:-1], draw, "right")), self.costs.shape[0])
         rows = np.flatnonzero((true == present[row]) & (running[-1] > 0))
         share = running[-1] / max(len(rows), 1)

@@ -1,13 +1,14 @@
 """A classifier's head as a torch module, and gradient descent on stored features."""
 
-from collections.abc import Callable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from calibrant.core.arrays import Vector, beside, host
+from calibrant.core.arrays import Vector, beside, host, like
 from calibrant.core.labelled import Labelled
 from calibrant.core.mix import row_weights
 from calibrant.core.parts.affine import anchored
@@ -17,8 +18,34 @@ Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 BATCH = 128
 _SAMPLE = 4096
-_LOGIT_STEP = 0.2
+_LOGIT_STEP = 0.3
 """Adam moves each weight by about its learning rate, so this bounds a logit's change a step."""
+_BIAS_STEP = 0.01
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
+
+
+class _Adam:
+    """`torch.optim.Adam` imports the compiler, which would cost a worker 90 MB and two seconds."""
+
+    def __init__(self, weights: Sequence[Tensor], rate: float) -> None:
+        self._weights, self._rate = list(weights), rate
+        self._means = [torch.zeros_like(each) for each in weights]
+        self._squares = [torch.zeros_like(each) for each in weights]
+        self._counts = [each.new_zeros(()) for each in weights]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        slopes = [each.grad for each in self._weights if each.grad is not None]
+        moments = self._means, self._squares
+        adam(self._weights, slopes, *moments, [], self._counts, lr=self._rate, **_ADAM)
 
 
 class TrainableHead(nn.Module):
@@ -34,8 +61,8 @@ class TrainableHead(nn.Module):
         self.register_buffer("centre", centre)
         self.spread = spread
         self.weight, self.bias = nn.Parameter(weight * spread), nn.Parameter(bias + weight @ centre)
-        inward = torch.randn(hidden, len(centre), generator=torch.Generator().manual_seed(0))
-        self.inward = nn.Parameter(inward.to(weight) / len(centre) ** 0.5)
+        inward = np.random.default_rng(0).normal(0, len(centre) ** -0.5, (hidden, len(centre)))
+        self.inward = nn.Parameter(centre.new_tensor(inward))
         self.outward = nn.Parameter(weight.new_zeros(len(weight), hidden))
 
     @classmethod
@@ -46,12 +73,12 @@ class TrainableHead(nn.Module):
         centre = features.mean(dim=0)
         spread = float((features - centre).square().mean().sqrt()) or 1.0
         if stored is not None and stored.hidden is None and stored.width == len(centre):
-            weight, bias = (torch.tensor(part).to(centre) for part in (stored.weight, stored.bias))
+            weight, bias = (centre.new_tensor(part) for part in (stored.weight, stored.bias))
             return cls(weight, bias, centre, spread, hidden)
         inverse = torch.linalg.pinv(features - centre, rtol=1e-3)
         weight, bias = centre.new_zeros(data.classes, len(centre)), centre.new_zeros(data.classes)
         for batch in sample.batches():
-            logits = torch.as_tensor(anchored(batch.logits, "mean"))
+            logits = like(anchored(batch.logits, "mean"), centre)
             weight.addmm_(logits.T, inverse[:, batch.rows].T)
             bias += logits.sum(dim=0) / len(sample)
         return cls(weight, bias - weight @ centre, centre, spread, hidden)
@@ -68,7 +95,7 @@ class TrainableHead(nn.Module):
         if len(self.inward) == 0:
             weight = self.weight / self.spread
             return Head(host(weight), host(self.bias - weight @ self.centre))
-        identity = torch.eye(len(self.centre)).to(self.centre)  # x = relu(x) - relu(-x)
+        identity = torch.ones_like(self.centre).diag()  # x = relu(x) - relu(-x)
         inward = torch.cat([identity, -identity, self.inward]) / self.spread
         outward = torch.cat([self.weight, -self.weight, self.outward], dim=1)
         inner = Head(host(inward), host(-inward @ self.centre))
@@ -77,10 +104,8 @@ class TrainableHead(nn.Module):
     def descend(self, loss: Loss, data: Labelled, mix: Vector | None, steps: int) -> Iterator[int]:
         """Train in place on batches drawn with the class mix, yielding the count of steps taken."""
         rate = _LOGIT_STEP / (len(self.centre) + len(self.inward))
-        weights = {"params": [self.weight, self.inward, self.outward]}
-        optimizer = torch.optim.Adam(
-            [weights, {"params": [self.bias], "lr": 0.01}], rate, fused=True
-        )
+        weights = [self.weight, self.inward, self.outward] if len(self.inward) else [self.weight]
+        optimizers = _Adam(weights, rate), _Adam([self.bias], _BIAS_STEP)
         chances = row_weights(data.labels, mix)
         batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=chances)
         for step, rows in enumerate(batches, 1):
@@ -88,9 +113,10 @@ class TrainableHead(nn.Module):
             inputs = (_features(data, rows) - self.centre) / self.spread
             labels = torch.as_tensor(data.labels[rows], dtype=torch.int64, device=inputs.device)
             with torch.enable_grad():
-                optimizer.zero_grad()
+                self.zero_grad()
                 torch.autograd.backward(loss(self, inputs, labels))
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
             yield step
 
 
@@ -101,4 +127,4 @@ def cross_entropy(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
 def _features(data: Labelled, rows: Vector) -> Tensor:
     features = data.outputs.arrays["features"]
     chosen = features[beside(rows if data.index is None else data.index[rows], features)]
-    return torch.as_tensor(data.backend.floats(chosen))
+    return torch.as_tensor(data.backend.floats(chosen), device=data.backend.device)

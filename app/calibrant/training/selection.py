@@ -107,7 +107,9 @@ def _try_all(
     recipe: Recipe, runs: Sequence[Run], parts: Sequence[Labelled], problem: Problem
 ) -> tuple[list[_Candidate], Vector]:
     """Every candidate, and its loss on each held-out row."""
-    candidates, losses, settings = [], [], [recipe.control, *recipe.settings]
+    candidates: list[_Candidate] = []
+    losses: list[Vector] = []
+    settings = [recipe.control, *recipe.settings]
     for done, setting in enumerate(settings):
         problem.progress(done / (len(settings) + 1))
         found: dict[int, list[Vector]] = {}

@@ -56,7 +56,7 @@ class LcaSoftLabelLoss(nn.Module):
         nearest, farthest = self._range
         distances = self._distances.between(true[:, None], np.arange(self.classes))
         if nearest == farthest:
-            return torch.ones(distances.shape)
+            return torch.ones(distances.shape, device="cpu")
         # Dividing before the power is the same MinMax, and cannot overflow.
         scaled, least = (distances / farthest) ** self.power, (nearest / farthest) ** self.power
         return torch.from_numpy((1 - scaled) / (1 - least)).float()

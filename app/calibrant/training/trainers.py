@@ -25,7 +25,7 @@ def fit_csada(data: Labelled, problem: Problem) -> Fitted:
     start = TrainableHead.start(data, problem.facts.head, pinned.get("hidden", 0))
     longest = _steps(data, problem)
     stops = {longest} if "steps" in pinned else {longest // part for part in (8, 4, 2, 1)}
-    fixed = {"hidden": pinned.get("hidden", 0), "epsilon": pinned.get("epsilon", 1.0)}
+    fixed = {"hidden": pinned.get("hidden", 0), "epsilon": pinned.get("epsilon", 0.5)}
 
     def prepare(rows: Labelled, mix: Vector | None) -> Run:
         def run(setting: Params) -> Iterator[tuple[Params, Head]]:
@@ -39,7 +39,7 @@ def fit_csada(data: Labelled, problem: Problem) -> Fitted:
 
         return run
 
-    settings = _grid(pinned, {"lambda": (0.25, 2.0), "tau": (1.0, 3.0)})
+    settings = _grid(pinned, {"lambda": (0.25, 1.0), "tau": (1.0, 3.0)})
     return retrain(Recipe("csada", prepare, settings, {"lambda": 0.0, "tau": 0.0}), data, problem)
 
 

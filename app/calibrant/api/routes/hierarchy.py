@@ -52,7 +52,7 @@ def put_hierarchy(
     source: UploadedFile,
     by: Annotated[Distance | None, Query(description="A tree's default is `information`.")] = None,
 ) -> HierarchyRecord:
-    """Takes `parent,child` edges, nested JSON, or one path a class. Versions keep their own copy."""
+    """Takes `parent,child` edges, nested JSON or one path a class. Versions keep a copy."""
     row = models.get(store, model)
     hierarchy, warnings = read_hierarchy(source, row.classes, by)
     models.put_resource(store, row, "hierarchy", hierarchy)

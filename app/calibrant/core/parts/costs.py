@@ -40,7 +40,9 @@ class Costs(ABC):
         for index, action in enumerate(rule.actions if rule else (), classes):
             rows = decided == index
             if action in self.actions:
-                charges[rows] = self.between(true[rows], np.array(classes + self.actions.index(action)))
+                charges[rows] = self.between(
+                    true[rows], np.array(classes + self.actions.index(action))
+                )
             elif rule:
                 charges[rows] = rule.between(true[rows], decided[rows])
         return charges
@@ -134,7 +136,7 @@ class SparseCosts(Costs):
 
     @lazy
     def _places(self) -> Vector:
-        return np.add(self.true * len(self.defaults), self.decided)
+        return np.ravel_multi_index((self.true, self.decided), self.shape)
 
     @lazy
     def _excess(self) -> Sparse:
@@ -162,7 +164,7 @@ class SparseCosts(Costs):
         np.minimum.at(mildest, self.true[wrong], self.values[wrong])
         np.maximum.at(worst, self.decided[wrong], self.values[wrong])
         saved, worst = mildest - self.values[~wrong], worst[:classes]
-        return np.divide(worst, worst + saved, out=np.ones(classes), where=saved > 0)
+        return np.asarray(np.divide(worst, worst + saved, out=np.ones(classes), where=saved > 0))
 
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
         return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]

@@ -178,7 +178,7 @@ class Tree(Hierarchy):
         """One half, and more for a class that is less specific than others."""
         own, gains = self.specificity[self.groups :], self._gains[self.groups :, 0]
         deeper = own.max() - own
-        return np.divide(gains + deeper, 2 * gains + deeper, np.ones(len(own)), where=gains > 0)
+        return np.where(gains > 0, (gains + deeper) / np.maximum(2 * gains + deeper, 1e-9), 1.0)
 
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
         return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]

@@ -37,7 +37,7 @@ class CriticalErrors:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CostFigures:
-    """`change` is from the `raw` model's mean cost. `actions` has the share of rows sent to each."""
+    """`change` is from the `raw` model's mean cost. `actions` has each one's share of rows."""
 
     interval: Interval
     raw: float
@@ -90,7 +90,7 @@ def cost_figures(
 
 
 def critical_cost(costs: Costs) -> float:
-    """Ten times the median cost of a mistake; if none costs that much, three quarters of the most."""
+    """Ten times the median cost of a mistake; if none costs that much, 3/4 of the most."""
     values, pairs = costs.mistakes()
     if values[-1] == 0:
         return 1.0

@@ -12,9 +12,18 @@ from calibrant.core.mix import row_weights
 from calibrant.core.parts.adjuster import Adjuster, Scored
 from calibrant.core.parts.hierarchy import Distance
 from calibrant.core.problem import Facts
-from calibrant.core.reports import calibration, classes, costs, lca, sets
+from calibrant.core.reports import calibration, classes
+from calibrant.core.reports.costs import CostFigures, cost_figures, cost_measures
 from calibrant.core.reports.figures import figures, intervals
-from calibrant.core.scoring import Scores
+from calibrant.core.reports.lca import LcaFigures, lca_figures, lca_measures
+from calibrant.core.reports.sets import (
+    AbstentionFigures,
+    SetFigures,
+    abstention_figures,
+    set_figures,
+    set_measures,
+)
+from calibrant.core.scoring import Measure, Scores
 
 TOP_K = (2, 3, 5, 10)
 
@@ -48,20 +57,20 @@ class Report:
     groups: dict[str, classes.GroupFigures | None]
     per_class: list[classes.ClassFigures]
     most_confused: list[classes.Confusion]
-    sets: sets.SetFigures | None
-    abstention: sets.AbstentionFigures | None
-    lca: lca.LcaFigures | None
+    sets: SetFigures | None
+    abstention: AbstentionFigures | None
+    lca: LcaFigures | None
     cost: float | None
-    costs: costs.CostFigures | None
+    costs: CostFigures | None
 
 
 def report(adjuster: Adjuster, data: Labelled, facts: Facts, options: Options = DEFAULTS) -> Report:
     """`data` is on numpy, and all its rows are labelled."""
     facts = replace(facts, hierarchy=facts.hierarchy and facts.hierarchy.measured(options.by))
     gaps = calibration.ClasswiseGaps(data.classes)
-    more = {"rank": _rank, "gaps": gaps, **sets.set_measures(adjuster)}
-    more |= lca.lca_measures(facts.hierarchy, options.top_k)
-    more |= costs.cost_measures(facts.costs, data.intake)
+    more: dict[str, Measure] = {"rank": _rank, "gaps": gaps, **set_measures(adjuster)}
+    more |= lca_measures(facts.hierarchy, options.top_k)
+    more |= cost_measures(facts.costs, data.intake)
     scores = Scores.of([(adjuster, data)], more)
     headline, per_class = figures(scores, facts), classes.by_class(scores, facts)
     confidence, correct, ranks = scores.confidence, scores.correct, scores.more["rank"]
@@ -81,11 +90,11 @@ def report(adjuster: Adjuster, data: Labelled, facts: Facts, options: Options = 
         groups=classes.by_group(scores, facts),
         per_class=per_class,
         most_confused=classes.most_confused(scores, facts.classes),
-        sets=sets.set_figures(adjuster, scores),
-        abstention=sets.abstention_figures(adjuster, scores),
-        lca=lca.lca_figures(facts.hierarchy, adjuster, scores),
+        sets=set_figures(adjuster, scores),
+        abstention=abstention_figures(adjuster, scores),
+        lca=lca_figures(facts.hierarchy, adjuster, scores),
         cost=headline.cost,
-        costs=costs.cost_figures(facts.costs, adjuster, scores, options.critical),
+        costs=cost_figures(facts.costs, adjuster, scores, options.critical),
     )
 
 
