@@ -25,7 +25,7 @@ def run_time(*command):
 
 
 def start_server(folder):
-    """The seconds from launch to a 200 from /readyz, the idle megabytes, and whether torch is in."""
+    """Seconds from launch to a 200 from /readyz, idle megabytes, and whether torch is loaded."""
     with closing(Server(folder)) as server:
         start = time.perf_counter()
         server.start()
