@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 .PHONY: demo test test-postgres lint clean
 
@@ -15,7 +15,7 @@ test: $(VENV)/.dev
 
 # The service's tests again, on a PostgreSQL that they start.
 test-postgres: $(VENV)/.dev
-	$(PYTEST) --database postgresql -m service tests/service $(ARGS)
+	$(PYTEST) --database postgresql -m service tests/service tests/faults $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -34,14 +34,16 @@ def run(server, tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_a_models_whole_life(run, model_name):
+def test_a_models_whole_life(run, model_name, tmp_path):
     m = model_name
     assert "ankle-boot" in run(f"register {m} classes.csv").out
     for resource in ("costs.csv", "head.npz"):
         run(f"put {m} {resource.partition('.')[0]} {resource}")
     assert run(f"get {m} counts --json")["counts"][-1] == 50
     assert "2,000 rows of logits" in run(f"upload {m} val.npz").out
-    assert run(f"cluster {m} val --json")["kind"] == "clusters"
+    assert "level 1, cluster" in run(f"cluster {m} val").out
+    (tmp_path / "sparse.csv").write_text("true,predicted,cost\ncoat,shirt,40\n")
+    assert "cost 2 unless listed" in run(f"put {m} costs sparse.csv --default 2").out
 
     fitted = run(
         f"fit {m} val --method mla --param gamma=0.3 --param center=False --promote --json"
@@ -77,6 +79,7 @@ def test_a_models_whole_life(run, model_name):
     [
         ("models", "client-fashion"),
         ("models {}", "counts, "),
+        ("get {} counts", "5,000"),
         ("datasets {}", "shifted"),
         ("methods", "count-aware"),
         ("workers", "cpu"),

@@ -14,6 +14,11 @@ from calibrant.errors import ConflictError
 DATASET = "/v1/models/{model}/datasets/{dataset}"
 REPLIES = {
     results.ModelInfo: ("get", "/v1/models/{model}"),
+    results.Counts: ("get", "/v1/models/{model}/counts"),
+    results.Hierarchy: ("get", "/v1/models/{model}/hierarchy"),
+    results.Costs: ("get", "/v1/models/{model}/costs"),
+    results.Head: ("get", "/v1/models/{model}/head"),
+    results.AuditEntry: ("get", "/v1/audit"),
     results.Dataset: ("get", DATASET),
     results.Version: ("get", "/v1/models/{model}/versions/{version}"),
     results.Live: ("get", "/v1/models/{model}/live"),
@@ -56,6 +61,7 @@ def test_declared_fields_are_the_apis(openapi, kind):
 
     def check(kind, schema):
         schema = next(options(schema))
+        schema = schema.get("properties", {}).get("items", schema)  # A page.
         fields = next(options(schema.get("items", schema)))["properties"]
         for name, hint in typing.get_type_hints(kind).items():
             if name == "columns":

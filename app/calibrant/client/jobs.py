@@ -3,11 +3,12 @@
 import logging
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from calibrant.client.progress import progress_bar
 from calibrant.client.records import Record, when
+from calibrant.client.tables import Table
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import CalibrantError
 
@@ -93,6 +94,13 @@ class Job(Record):
         except KeyboardInterrupt:
             self.cancel()
             raise
+
+    def tables(self) -> Iterator[Table]:
+        notes = [(self["error"] or {}).get("detail"), *self.cautions()]
+        if self["request"].get("promote") and self.result:
+            notes.append(self.result.reason)
+        rows = [(name, value) for name, value in self.row().items() if value is not None]
+        yield Table(rows=rows, notes=[note for note in notes if note])
 
     def row(self) -> dict[str, Any]:
         return {

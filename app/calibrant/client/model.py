@@ -39,10 +39,10 @@ class Model:
     def __init__(self, transport: Transport, name: str) -> None:
         self.name, self.path = name, f"/v1/models/{segment(name)}"
         self._transport = transport
-        self.counts = resources.Resource(transport, f"{self.path}/counts")
-        self.costs = resources.Resource(transport, f"{self.path}/costs")
-        self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy")
-        self.head = resources.Head(transport, f"{self.path}/head")
+        self.counts = resources.Resource(transport, f"{self.path}/counts", results.Counts)
+        self.costs = resources.Resource(transport, f"{self.path}/costs", results.Costs)
+        self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy", results.Hierarchy)
+        self.head = resources.Head(transport, f"{self.path}/head", results.Head)
         self.traffic = resources.Traffic(transport, f"{self.path}/traffic")
 
     def __repr__(self) -> str:

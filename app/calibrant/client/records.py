@@ -78,7 +78,7 @@ def when(timestamp: str) -> str:
 
 
 def _cell(field: str, value: Any) -> Any:
-    return when(value) if field.endswith("_at") and value else value
+    return when(value) if field.rpartition("_")[2] == "at" and value else value
 
 
 @cache

@@ -2,39 +2,39 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic
 
 from calibrant.client import results
 from calibrant.client.inputs import Data, staged_arrays, staged_table
 from calibrant.client.jobs import Job
-from calibrant.client.records import Record
+from calibrant.client.records import R, Record
 from calibrant.client.transport import Transport
 
 
-class Resource:
-    def __init__(self, transport: Transport, path: str) -> None:
-        self._transport, self._path = transport, path
+class Resource(Generic[R]):
+    def __init__(self, transport: Transport, path: str, reply: type[R]) -> None:
+        self._transport, self._path, self._reply = transport, path, reply
 
-    def put(self, table: Data, **options: Any) -> Record:
+    def put(self, table: Data, **options: Any) -> R:
         """Store a file, a data frame or JSON. `options` are the route's query parameters."""
         with staged_table(table, self._path.rpartition("/")[2]) as parts:
-            return Record(self._transport.upload("PUT", self._path, parts, query=options))
+            return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
 
-    def get(self) -> Record:
-        return Record(self._transport.json("GET", self._path))
+    def get(self) -> R:
+        return self._reply(self._transport.json("GET", self._path))
 
     def delete(self) -> None:
         self._transport.send("DELETE", self._path)
 
 
-class Head(Resource):
-    def put(self, table: Data, **options: Any) -> Record:
+class Head(Resource[results.Head]):
+    def put(self, table: Data, **options: Any) -> results.Head:
         """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those."""
         with staged_arrays({"file": table}) as parts:
-            return Record(self._transport.upload("PUT", self._path, parts, query=options))
+            return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
 
 
-class Hierarchy(Resource):
+class Hierarchy(Resource[results.Hierarchy]):
     def build(
         self,
         dataset: str,
@@ -42,7 +42,7 @@ class Hierarchy(Resource):
         vectors: str | None = None,
         by: str | None = None,
         replace: bool = False,
-    ) -> Record:
+    ) -> results.Hierarchy:
         """Cluster the classes by their mean features or logits, and store that hierarchy."""
         fields = {"dataset": dataset, "vectors": vectors, "by": by, "replace": replace}
         Job.start(self._transport, f"{self._path}/latent", fields).finish()

@@ -99,9 +99,13 @@ class Client:
         path = "/v1/ood-estimates/line"
         return results.Line(self._transport.send_json("POST", path, fields, repeatable=True))
 
-    def audit(self, model: str | None = None, limit: int | None = 100) -> Records[Record]:
+    def audit(
+        self, model: str | None = None, limit: int | None = 100
+    ) -> Records[results.AuditEntry]:
         """Who promoted, replaced or deleted what, the newest first."""
-        return Records(map(Record, self._transport.listing("/v1/audit", limit, model=model)))
+        return Records(
+            map(results.AuditEntry, self._transport.listing("/v1/audit", limit, model=model))
+        )
 
     def workers(self) -> Records[Record]:
         return Records(map(Record, self._transport.listing("/v1/workers")))

@@ -98,7 +98,7 @@ def text(cell: Any) -> str:
         case int():
             return f"{cell:,}"
         case float():
-            return f"{cell:,.0f}" if abs(cell) >= 1e4 else f"{cell:.4g}"
+            return f"{cell:,.0f}" if abs(cell) >= 1e3 else f"{cell:.4g}"
         case list() | tuple():
             shown = ", ".join(map(text, cell[:12]))
             return shown if len(cell) <= 12 else f"{shown} and {len(cell) - 12:,} more"

@@ -67,7 +67,13 @@ class Report(Record):
 
         seen = [each for each in self.per_class if each.recall is not None]
         weakest = [
-            (each.name, each.count, each.rows, percent(each.recall), percent(each.precision))
+            (
+                each.name,
+                figure(each.count, ",.0f"),
+                each.rows,
+                percent(each.recall),
+                percent(each.precision),
+            )
             for each in sorted(seen, key=lambda each: each["recall"])[:_CLASSES_SHOWN]
         ]
         yield Table(("", "trained on", "rows", "recall", "precision"), weakest, "Weakest classes")

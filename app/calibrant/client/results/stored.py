@@ -1,4 +1,4 @@
-"""Models, datasets and methods."""
+"""Models, datasets, methods and the audit trail."""
 
 from collections.abc import Iterator
 
@@ -31,9 +31,7 @@ class ModelInfo(ModelSummary):
     counts: list[int] | None
 
     def tables(self) -> Iterator[Table]:
-        yield Table(
-            rows=list({**self.row(), "classes": self.classes, "counts": self.counts}.items())
-        )
+        yield Table(rows=list({**self.row(), "classes": self.classes}.items()))
 
 
 class Dataset(Record):
@@ -63,6 +61,16 @@ class Live(Record):
     def tables(self) -> Iterator[Table]:
         before = "" if self.previous is None else f" Before it: {version_name(self.previous)}."
         yield Table(title=f"Live: {version_name(self.version)}.{before}")
+
+
+class AuditEntry(Record):
+    at: str
+    actor: str
+    action: str
+    model: str | None
+    detail: Record
+
+    columns = ("at", "actor", "action", "model", "detail")
 
 
 class Method(Record):

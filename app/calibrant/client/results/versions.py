@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from calibrant.client.records import Record, Records
-from calibrant.client.results.figures import TITLES, Figures, before_and_after, written
+from calibrant.client.results.figures import TITLES, Figures, before_and_after, span, written
 from calibrant.client.tables import Table, text
+
+_LEADERS_SHOWN = 5
 
 
 class Metrics(Figures):
@@ -65,8 +67,27 @@ def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
         yield Table(title=f"{name}: {version['method']}", notes=notes)
         return
     aim = f"{version['method']} for {TITLES[version['objective']]}"
-    chosen = [text(version["params"])] if version["params"] else []
-    yield Table(title=f"{name}: {aim}, on {version['dataset']}", notes=chosen)
+    chosen = {k: v for k, v in version["params"].items() if not isinstance(v, dict | list)}
+    yield Table(
+        title=f"{name}: {aim}, on {version['dataset']}", notes=[text(chosen)] * bool(chosen)
+    )
+    if version.get("leaderboard"):
+        yield _leaders(version["leaderboard"], version["objective"])
     title = f"Out of fold, on {metrics['rows']:,} rows"
     header = ("raw", "adjusted")
     yield before_and_after(metrics["raw"], metrics, metrics["change"], header, title, notes)
+
+
+def _leaders(leaderboard: list[dict[str, Any]], objective: str) -> Table:
+    rows = [
+        (
+            entry["name"],
+            written(objective, entry["figure"]["estimate"]),
+            span(objective, entry["figure"]),
+            "chosen" * entry["chosen"],
+        )
+        for rank, entry in enumerate(leaderboard)
+        if rank < _LEADERS_SHOWN or entry["chosen"]
+    ]
+    title = f"The best of {len(leaderboard)} candidates"
+    return Table(("", TITLES[objective], "95% interval", ""), rows, title)
