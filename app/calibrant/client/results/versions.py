@@ -79,6 +79,7 @@ def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
 
 
 def _leaders(leaderboard: list[dict[str, Any]], objective: str) -> Table:
+    """Candidates that were dropped early are left out, because their figures are on fewer rows."""
     rows = [
         (
             entry["name"],
@@ -87,7 +88,7 @@ def _leaders(leaderboard: list[dict[str, Any]], objective: str) -> Table:
             "chosen" * entry["chosen"],
         )
         for rank, entry in enumerate(leaderboard)
-        if rank < _LEADERS_SHOWN or entry["chosen"]
+        if (rank < _LEADERS_SHOWN and not entry["dropped"]) or entry["chosen"]
     ]
-    title = f"The best of {len(leaderboard)} candidates"
+    title = f"The finalists among {len(leaderboard)} candidates"
     return Table(("", TITLES[objective], "95% interval", ""), rows, title)
