@@ -27,7 +27,7 @@ def held_by(worker_id: object) -> sa.ColumnElement[bool]:
     return ACTIVE & (workflows.c.status == "PENDING") & (workflows.c.executor_id == worker_id)
 
 
-def select_jobs(*columns: Any) -> sa.Select[Any]:
+def select_jobs(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
     """A query over jobs that may use `STATUS`, `ACTIVE` and the columns of `workflows`."""
     joined = sa.outerjoin(Job, workflows, workflows.c.workflow_uuid == Job.id)
     return sa.select(*columns).select_from(joined)

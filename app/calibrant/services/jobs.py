@@ -182,7 +182,7 @@ def _record(db: Session, job_id: str) -> JobRecord:
     return _describe(*row)
 
 
-def _described(db: Session) -> sa.Select[Any]:
+def _described(db: Session) -> sa.Select[*tuple[Any, ...]]:
     runs = queue.workflows.c.recovery_attempts
     attended = sa.exists().where(workers.alive(db))
     return select_jobs(Job, Model.name, STATUS, runs, attended).join(

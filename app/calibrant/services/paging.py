@@ -26,7 +26,7 @@ class Page(BaseModel, Generic[T]):
 
 def paged(
     db: Session,
-    query: sa.Select[Any],
+    query: sa.Select[*tuple[Any, ...]],
     key: InstrumentedAttribute[Any],
     paging: Paging,
     describe: Callable[..., T],

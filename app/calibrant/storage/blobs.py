@@ -113,7 +113,7 @@ class Blobs:
 
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
+        return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
 
 
 @contextmanager

@@ -110,7 +110,7 @@ class Runner:
         problem = {"code": known.code, "detail": str(known)}
         self._update(job_id, outcome="failed", error=problem, finished_at=now())
 
-    def _ours(self, job_id: str, *columns: object) -> sa.Select[Any]:
+    def _ours(self, job_id: str, *columns: object) -> sa.Select[*tuple[Any, ...]]:
         return select_jobs(*columns).where(Job.id == job_id, held_by(self.worker_id))
 
     def _update(self, job_id: str, **values: object) -> None:
