@@ -7,7 +7,13 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant-benchmarks"
 
-CALIBRATORS = ("torch==2.13.0", "scikit-learn==1.9.1", "probmetrics[extra]==1.3.0", "netcal")
+CALIBRATORS = (
+    "torch==2.13.0",
+    "scikit-learn==1.9.1",
+    "probmetrics==1.3.0",
+    "numba",  # probmetrics imports it without requiring it.
+    "netcal==1.4.0",
+)
 
 
 def peer_python(name, *requirements):

@@ -70,7 +70,7 @@ ADJUSTERS = {
         steps=(
             Affine.of(0.8, 0.0, "logsumexp"),
             GapCurve(_knots[:4], _slopes[:3]),
-            Matrix(np.ones(K), _normal(K), _normal(K, 2) / 4, _normal(2, K) / 4),
+            Matrix(np.ones(K), _normal(K), _normal(2 * K, 2) / 4, _normal(2, K) / 4),
         ),
     ),
     "1vs1": replace(PLAIN, steps=(Duels(_normal(K) * 2, center=True), Affine.of(0.7))),

@@ -25,14 +25,16 @@ def observed_mix(sizes: Vector, counts: Vector | None = None) -> Vector:
 
     Frequencies are shrunk towards an even mix, or a power of the training counts if they follow
     one, by as much as sampling noise explains the difference (the Dirichlet-multinomial's method
-    of moments). Classes that were left out keep their share of that smooth mix.
+    of moments), and wholly if it is within two standard errors. Classes that were left out keep
+    their share of that smooth mix.
     """
     sampled = ~left_out(sizes)
     mix = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
     mix /= mix[sampled].sum()
     rows, seen, smooth = sizes.sum(), sizes[sampled], mix[sampled]
-    spread = ((seen - rows * smooth) ** 2 / (rows * smooth)).sum() / max(len(seen) - 1, 1)
-    if spread > 1:
+    freedom = max(len(seen) - 1, 1)
+    spread = ((seen - rows * smooth) ** 2 / (rows * smooth)).sum() / freedom
+    if spread > 1 + 2 * np.sqrt(2 / freedom):
         strength = max((rows - spread) / (spread - 1), 1.0)
         mix[sampled] = (seen + strength * smooth) / (rows + strength)
     return np.divide(mix, mix.sum())

@@ -11,7 +11,7 @@ from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.selection import entrants
 from calibrant.core.selection.chains import Chain, ChainFits
 from calibrant.core.selection.race import Candidate, Race
-from calibrant.core.selection.verdict import leaderboard, winner
+from calibrant.core.selection.verdict import leaderboard, likeliest, winner
 from calibrant.core.validation import held_out_rows
 
 _CHEAP_HEAD = 1 << 22
@@ -19,7 +19,7 @@ _CHEAP_HEAD = 1 << 22
 
 
 def fit(data: Labelled, problem: Problem) -> Fitted:
-    chains, heats = entrants.opening_chains(data, problem), []
+    chains, heats = entrants.chains(data, problem), []
     if len(data) > 2 * (heat_rows := min(max((1 << 21) // data.classes, 1000), 10_000)):
         sample = data.sample(heat_rows)
         third = np.sort(shuffled_by_class(sample.labels)[::3])
@@ -28,9 +28,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
 
     race = Race(data, problem, held_out_rows(data.labels))
     race.run(entrants.candidates(chains, problem), lambda done: problem.progress(0.2 + done / 2))
-    ranked = sorted(race.entered, key=lambda each: race.gap(each.log_losses, race.raw.log_losses))
-    race.run(entrants.candidates(entrants.bent_chains([each.chain for each in ranked]), problem))
-    best = winner(race, sorted(race.finishers, key=entrants.complexity))
+    best = winner(race, entrants.simplest_first(race.finishers))
     problem.progress(0.8)
     hint = _features_hint(race, best, data)
 
@@ -55,8 +53,10 @@ def _finalists(heat: Race, chains: list[Chain]) -> list[Chain]:
     heat.run(
         entrants.candidates(chains, heat.problem), lambda done: heat.problem.progress(done / 5)
     )
-    best = winner(heat, sorted(heat.finishers, key=entrants.complexity)).chain
-    onward = {(), ("temperature",), best, *entrants.slow_starters(chains)}
+    field = entrants.simplest_first(heat.finishers)
+    onward = {(), ("temperature",), winner(heat, field).chain}
+    for family in entrants.slow_starters(chains):
+        onward.add(likeliest(heat, [each for each in field if each.chain in family]).chain)
     return [chain for chain in chains if chain in onward]
 
 

@@ -12,7 +12,7 @@ from calibrant.core.parts.affine import anchored
 from calibrant.core.parts.head import Head
 from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling import traits
-from calibrant.core.scaling.directions import Directions
+from calibrant.core.scaling.directions import Directions, affordable_rank
 from calibrant.core.scaling.linear import PENALTIES, PENALTY, fit_linear
 from calibrant.core.scaling.views import glimpse, tempered
 
@@ -22,7 +22,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     intake = replace(data.intake, head=old, retrained=True)
     data = replace(data, outputs=Outputs(features=data.outputs.features), intake=intake)
     temper = tempered(data)
-    rank = problem.params.get("rank", min(max((1 << 15) // data.classes, 8), 256))
+    rank = problem.params.get("rank", affordable_rank(data.classes))
     directions = Directions.of(host(glimpse(data).whole().features), rank)
     linear = fit_linear(
         data.through(temper),

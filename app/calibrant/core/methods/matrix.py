@@ -1,14 +1,18 @@
-"""Matrix scaling: each class's score also draws on the other classes' logits."""
+"""Matrix scaling: each class's score also draws on the other classes'.
+
+It draws on their probabilities as well as their log probabilities, which lets it undo a habit of
+confusing two classes. Given counts, it is count-aware scaling and a matrix fitted together.
+"""
 
 import numpy as np
 
-from calibrant.core.arrays import host
+from calibrant.core.arrays import Vector, host
 from calibrant.core.labelled import Labelled
 from calibrant.core.params import Number
-from calibrant.core.parts.matrix import Matrix
+from calibrant.core.parts.matrix import Matrix, both_scales
 from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling import traits
-from calibrant.core.scaling.directions import Directions
+from calibrant.core.scaling.directions import Directions, affordable_rank
 from calibrant.core.scaling.linear import PENALTIES, PENALTY, fit_linear
 from calibrant.core.scaling.views import glimpse, tempered
 
@@ -16,15 +20,24 @@ from calibrant.core.scaling.views import glimpse, tempered
 def fit(data: Labelled, problem: Problem) -> Fitted:
     temper = tempered(data)
     data = data.through(temper)
-    rank = problem.params.get("rank", max((1 << 15) // data.classes, 8))
-    directions = Directions.of(host(glimpse(data).whole().logits), min(rank, data.classes - 1))
+    rank = problem.params.get("rank", affordable_rank(data.classes))
+    directions = _directions(host(glimpse(data).whole().logits), rank)
     counts = problem.facts.counts
     known = () if counts is None else traits.from_counts(counts)
-    linear = fit_linear(data, problem, known, inputs=lambda batch: directions.project(batch.logits))
+    linear = fit_linear(
+        data, problem, known, inputs=lambda batch: directions.project(both_scales(batch.logits))
+    )
     shift = linear.shift - directions.centre @ directions.basis @ linear.mixing
     arrays = linear.scale, shift, directions.basis, linear.mixing
     matrix = Matrix(*(np.ascontiguousarray(array, np.float32) for array in arrays))
     return Fitted((temper, matrix), {**linear.penalties, "rank": len(linear.mixing)})
+
+
+def _directions(logits: Vector, rank: int) -> Directions:
+    """Probabilities are stretched first, so that a change of 1 counts as a large one in a logit."""
+    stretch = np.repeat(np.float32([1, max(3 * logits.std(), 1)]), logits.shape[1])
+    stretched = Directions.of(both_scales(logits) * stretch, rank)
+    return Directions(stretched.centre / stretch, stretched.basis * stretch[:, None])
 
 
 METHOD = Method(

@@ -16,8 +16,8 @@ from calibrant.core.scaling.terms import fit_terms
 from calibrant.core.scaling.views import glimpse, to_mix
 
 _MOST_KNOTS = 5
-_MISTAKES_A_KNOT = 6
-_FIRST_DOUBT, _BEND_DOUBT = 3.0, 0.7
+_MISTAKES_A_KNOT = 12
+_FIRST_DOUBT, _BEND_DOUBT = 3.0, 0.5
 """Prior standard deviations of the first log slope, and of its change at each knot."""
 
 

@@ -9,6 +9,11 @@ from calibrant.core.arrays import Array, Vector, like
 _SPARE_DIRECTIONS = 8
 
 
+def affordable_rank(classes: int) -> int:
+    """As many directions as keep a mixing near 32,000 weights."""
+    return min(max((1 << 15) // classes, 8), 256)
+
+
 @dataclass(frozen=True, slots=True)
 class Directions:
     """`(rows - centre) @ basis` has uncorrelated columns, largest first, and a mean square of 1."""
@@ -28,7 +33,9 @@ class Directions:
         projected = (rows @ span).astype(np.float64)
         variances, turn = np.linalg.eigh(projected.T @ projected / len(rows))
         kept = np.flatnonzero(variances > 1e-8 * variances[-1])[::-1][:rank]
-        return cls(centre, span @ turn[:, kept] / np.sqrt(variances[kept].sum()))
+        # Halfway to whitening: small directions may matter, but less often than large ones.
+        deviations = np.sqrt(variances[kept])
+        return cls(centre, span @ turn[:, kept] / np.sqrt(deviations * deviations.sum()))
 
     def project(self, rows: Array) -> Array:
         return rows @ like(self.basis, rows) - like(self.centre @ self.basis, rows)

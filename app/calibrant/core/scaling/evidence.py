@@ -14,7 +14,7 @@ from calibrant.core.scaling.posterior import Posterior
 
 _TUNED_STEPS = 8
 _TRIALS_A_STEP = 6
-_DOUBT = 2.0
+_DOUBT = 1.7
 """The standard deviation of the log of a penalty, before the rows are seen."""
 
 

@@ -20,7 +20,7 @@ PENALTY = Number(1e-6, 1e9)
 PENALTIES = {"shift_penalty": PENALTY, "scale_penalty": PENALTY}
 
 _SHIFT, _SCALE = Group("shift_penalty", 0.3), Group("scale_penalty", 0.05)
-_MIXING = Group("mixing_penalty", 1.0)
+_MIXING = Group("mixing_penalty", 1.5)
 _RULED_OUT = -1e4
 
 

@@ -40,9 +40,13 @@ def from_counts(counts: Vector) -> Iterator[Trait]:
 
 
 def from_mix(mix: Vector) -> Iterator[Trait]:
-    """Classes that are commoner in these rows than the model expects need a higher shift."""
+    """Classes that are commoner in these rows than the model expects need a higher shift.
+
+    The mix comes from the labels, so the evidence would overrate it: its penalties are fixed.
+    """
     if np.ptp(mix) > 0:
-        yield Trait.of("mix", np.log(mix), 0.5)
+        shift, scale = Group("mix_shift", 0.5, tuned=False), Group("mix_scale", 0.01, tuned=False)
+        yield Trait(np.log(mix) - np.log(mix).mean(), shift, scale)
 
 
 def from_logits(centred: Vector) -> Iterator[Trait]:

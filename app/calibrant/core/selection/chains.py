@@ -1,18 +1,53 @@
 """Methods applied one after another, each fitted to the logits that the last one left."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from calibrant.core.labelled import Labelled
-from calibrant.core.problem import Fitted, Problem
+from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling.views import from_mix
+from calibrant.errors import InputError
 
 Chain: TypeAlias = tuple[str, ...]
 """The names of methods, in order. The empty chain is the raw model."""
 
+LINKS = (
+    "temperature",
+    "ala",
+    "mla",
+    "beta",
+    "spline",
+    "isotonic",
+    "count-aware",
+    "vector",
+    "matrix",
+)
+"""The methods that can be chained, simplest first."""
+
+LONGEST = 4
+
 
 def chain_name(chain: Chain) -> str:
     return "+".join(chain) or "raw"
+
+
+def chained(methods: Sequence[Method]) -> Method:
+    """The method that fits `methods` in turn."""
+    chain = tuple(method.name for method in methods)
+    if len(chain) > LONGEST or len(set(chain)) < len(chain) or not set(chain) <= set(LINKS):
+        raise InputError(
+            code="bad_chain",
+            cause=f"The methods in {chain_name(chain)[:80]!r} cannot be chained.",
+            remedy=f"Join up to {LONGEST} different methods from {', '.join(LINKS)}.",
+        )
+    return Method(
+        name=chain_name(chain),
+        summary=f"{', then '.join(chain)}.",
+        objective=methods[-1].objective,
+        fit=lambda data, problem: ChainFits(data, problem)[chain],
+        needs=tuple(need for method in methods for need in method.needs),
+    )
 
 
 class ChainFits:
@@ -29,19 +64,16 @@ class ChainFits:
         return self._fits[chain]
 
     def _fit(self, chain: Chain) -> Fitted:
-        from calibrant.core.methods import METHODS  # Methods import this module.
+        from calibrant.core.methods import METHODS  # That package imports this module.
 
         data, problem, fit = self._data, self._problem, METHODS[chain[-1]].fit
         if len(chain) == 1:
             return fit(data, problem)
         first = self[chain[:-1]]
-        if first.head is not None:
-            data = replace(data, intake=replace(data.intake, head=first.head, retrained=True))
         steps = (*first.steps, *from_mix(data, problem))
         last = fit(data.through(*steps), problem)
         earlier = {chain[0]: first.params} if len(chain) == 2 else first.params
-        return replace(
-            first,
+        return Fitted(
             steps=(*steps, *last.steps),
             params={**earlier, chain[-1]: last.params},
             warnings=first.warnings + last.warnings,

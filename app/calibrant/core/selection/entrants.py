@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from calibrant.core.checks import lacking
 from calibrant.core.labelled import Labelled
 from calibrant.core.problem import Problem
@@ -12,10 +14,8 @@ _BY_SIMPLICITY = (
     *("temperature", "ala", "mla", "beta", "spline", "1vs1", "isotonic"),
     *("count-aware", "vector", "matrix", "features", "lca-head", "csada"),
 )
-_TRAINED_FOR = {"csada": "cost", "lca-head": "lca"}
-_NEW_HEADS = ("features", *_TRAINED_FOR)
-_STRAIGHT = ("ala", "mla", "count-aware", "vector", "matrix", "features")
-"""Methods that a spline may follow."""
+_TRAINED = ("csada", "lca-head")
+_NEW_HEADS = ("features", *_TRAINED)
 
 
 def may_replace_head(data: Labelled, problem: Problem) -> bool:
@@ -23,46 +23,47 @@ def may_replace_head(data: Labelled, problem: Problem) -> bool:
     return bool(problem.params.get("features", data.outputs.kind == "features"))
 
 
-def opening_chains(data: Labelled, problem: Problem) -> list[Chain]:
-    """The raw model, every method that applies, and count-aware scaling followed by a matrix."""
-    from calibrant.core.methods import METHODS  # That package imports this module.
-
-    def applies(name: str) -> bool:
-        if name in _NEW_HEADS and not may_replace_head(data, problem):
-            return False
-        if name in _TRAINED_FOR and problem.objective != _TRAINED_FOR[name]:
-            return False
-        untrainable = name in _TRAINED_FOR and name not in problem.trainers
-        has_features = data.outputs.features is not None
-        return not untrainable and not lacking(METHODS[name], problem.facts, has_features)
-
-    chains: list[Chain] = [(), *((name,) for name in _BY_SIMPLICITY if applies(name))]
-    return [*chains, ("count-aware", "matrix")] if applies("count-aware") else chains
+def chains(data: Labelled, problem: Problem) -> list[Chain]:
+    """The raw model, every method that applies, and the chains that can add something."""
+    names = [name for name in _BY_SIMPLICITY if _applies(name, data, problem)]
+    by_class = "count-aware" if "count-aware" in names else "vector"
+    found: list[Chain] = [(), *((name,) for name in names)]
+    found += [("spline", by_class), ("spline", "matrix")]
+    return [*found, ("count-aware", "matrix")] if "count-aware" in names else found
 
 
-def slow_starters(chains: list[Chain]) -> list[Chain]:
-    """Those of `chains` that a sample of the rows cannot judge: they gain most from the rest."""
-    by_class: list[Chain] = [("count-aware",), ("count-aware", "matrix")]
-    if by_class[0] not in chains:
-        by_class = [("vector",), ("matrix",)]
-    return [chain for chain in chains if chain in by_class or chain == ("features",)]
+def slow_starters(entered: list[Chain]) -> list[list[Chain]]:
+    """Chains that a sample of the rows undersells, in families of which one member will do."""
+    by_class = "count-aware" if ("count-aware",) in entered else "vector"
+    families = ([(name,), ("spline", name)] for name in (by_class, "matrix", "features"))
+    return [members for family in families if (members := [c for c in family if c in entered])]
 
 
-def bent_chains(ranked: list[Chain]) -> list[Chain]:
-    """From chains in order of log loss: the best straight one, with a spline after it."""
-    straight = [chain for chain in ranked if chain and chain[-1] in _STRAIGHT]
-    return [(*chain, "spline") for chain in straight[:1]]
-
-
-def candidates(chains: Iterable[Chain], problem: Problem) -> list[Candidate]:
+def candidates(entered: Iterable[Chain], problem: Problem) -> list[Candidate]:
     """Each chain deciding by least expected penalty, where the objective is one, and by argmax."""
     penalty = {"cost": problem.facts.costs, "lca": problem.facts.hierarchy}.get(problem.objective)
     rules = [None] if penalty is None else [penalty, None]
-    every = (Candidate(chain, rule) for chain in chains for rule in rules)
+    every = (Candidate(chain, rule) for chain in entered for rule in rules)
     return [each for each in every if not each.is_raw]
 
 
-def complexity(candidate: Candidate) -> tuple[list[int], bool]:
+def simplest_first(among: Iterable[Candidate]) -> list[Candidate]:
     """Chains compare by their most flexible method. A rule fits nothing, and theory favours it."""
-    ranks = sorted(map(_BY_SIMPLICITY.index, candidate.chain), reverse=True)
-    return ranks, candidate.rule is None
+
+    def complexity(each: Candidate) -> tuple[list[int], bool]:
+        return sorted(map(_BY_SIMPLICITY.index, each.chain), reverse=True), each.rule is None
+
+    return sorted(among, key=complexity)
+
+
+def _applies(name: str, data: Labelled, problem: Problem) -> bool:
+    from calibrant.core.methods import METHODS  # That package imports this module.
+
+    method, counts = METHODS[name], problem.facts.counts
+    if name in _NEW_HEADS and not may_replace_head(data, problem):
+        return False
+    if name in _TRAINED and (problem.objective != method.objective or name not in problem.trainers):
+        return False
+    if "counts" in method.needs and counts is not None and np.ptp(counts) == 0:
+        return False
+    return not lacking(method, problem.facts, data.outputs.features is not None)

@@ -33,7 +33,9 @@ def _affine(step: Affine, logits: Value) -> Value:
 
 @apply.register
 def _matrix(step: Matrix, logits: Value) -> Value:
-    return logits @ step.down @ step.up + logits * step.scale + step.shift
+    logs = _anchored(logits, "logsumexp")
+    both_scales = logs.op("Concat", logs.op("Exp"), axis=1)
+    return both_scales @ step.down @ step.up + logits * step.scale + step.shift
 
 
 @apply.register
