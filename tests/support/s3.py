@@ -1,17 +1,13 @@
 """A throwaway SeaweedFS on loopback: a real server that speaks S3."""
 
-import json
 import os
 import subprocess
 import uuid
 from contextlib import suppress
 
-import botocore.session
 import httpx
 
 from tests.support.server import eventually, free_port
-
-ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 
 
 class S3:
@@ -26,8 +22,8 @@ class S3:
         self.environment = {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ENDPOINT_URL_S3": self.endpoint,
-            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_ACCESS_KEY_ID": "dummy-access-key",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
@@ -36,43 +32,33 @@ class S3:
         }
 
     def start(self):
-        keys = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
-        identities = [{"name": "tests", "credentials": keys, "actions": ["Admin"]}]
-        (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))
         options = self.ports | {
             "dir": self.folder,
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "s3": "true",
-            "s3.config": "s3.json",
             "s3.port.iceberg": 0,
             "s3.localSocket": "s3.sock",
             "filer.localSocket": "filer.sock",
             "master.peers": "none",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 64,
-            "volume.max": 100,
+            "volume.max": 0,
             "volume.minFreeSpace": "100MiB",
         }
         with (self.folder / "weed.log").open("w") as log:
             self.process = subprocess.Popen(
                 [self.program, "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=self.folder,
-                env={"AWS_EC2_METADATA_DISABLED": "true"},
+                env=self.environment,
                 stdout=log,
                 stderr=log,
             )
         eventually(self._answers)
 
     def new_bucket(self):
-        name = uuid.uuid4().hex
-        botocore.session.Session().create_client(
-            "s3",
-            endpoint_url=self.endpoint,
-            aws_access_key_id=ACCESS_KEY,
-            aws_secret_access_key=SECRET_KEY,
-        ).create_bucket(Bucket=name)
-        return f"s3://{name}/calibrant"
+        """SeaweedFS makes it on the first write."""
+        return f"s3://{uuid.uuid4().hex}/calibrant"
 
     def close(self):
         self.process.kill()

@@ -93,6 +93,7 @@ def _answer(store: Store, listener: socket.socket, children: Sequence[Child]) ->
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     gc.freeze()  # Or each full collection would pause requests to walk all that was imported.
+    gc.enable()
     server.run([listener])
 
 

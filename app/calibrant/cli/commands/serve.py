@@ -1,5 +1,6 @@
 """Run the service."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -28,6 +29,8 @@ def serve(
     device: Device = None,
 ) -> None:
     """Migrate, serve the API and the dashboard, and supervise a worker."""
+    # Looking for garbage among imports takes a fifth of the start. `serve` turns it on again.
+    gc.disable()
     from calibrant.processes.serve import serve
     from calibrant.settings import read_settings
 
