@@ -85,3 +85,11 @@ def test_abstention_needs_no_asking():
 def test_what_cannot_be_answered_is_refused(name, asked, words):
     with pytest.raises(InputError, match=words):
         Predictor.asking(ADJUSTERS[name], **asked)
+
+
+def test_logits_still_mask_where_a_retrained_head_replaces_them():
+    adjuster = ADJUSTERS["retrained"]
+    features = rows_for(adjuster).features
+    favourites = answers(adjuster, Outputs(features=features))["indices"]
+    logits = np.where(np.eye(K)[favourites], -np.inf, 0)
+    assert (answers(adjuster, Outputs(logits, features=features))["indices"] != favourites).all()

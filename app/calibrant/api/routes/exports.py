@@ -7,6 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from calibrant import limits
 from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.predict import BINARY
 from calibrant.api.routes.versions import VersionNumber
 from calibrant.api.uploads import received
@@ -25,6 +26,7 @@ _FORM = {"type": "object", "properties": {"file": BINARY["schema"]}, "required":
 @router.get(
     "/{version}/export",
     summary="Export a version",
+    dependencies=HEAVY,
     response_class=Response,
     responses={200: {"content": {_FILE: BINARY}}},
 )
@@ -47,6 +49,7 @@ def export_version(
     "/import",
     summary="Import a version",
     status_code=201,
+    dependencies=HEAVY,
     openapi_extra={
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
     },

@@ -16,7 +16,7 @@ DEFAULT_FLOOR = 1e-30
 class Intake:
     """Probabilities are raised to `floor` before their logarithm; features go through `head`.
 
-    A `retrained` head differs from the classifier's own, so the classifier's logits are no use.
+    A `retrained` head differs from the classifier's own, so the classifier's logits only mask.
     """
 
     floor: float = DEFAULT_FLOOR
@@ -26,7 +26,7 @@ class Intake:
     def read(self, outputs: Outputs) -> tuple[Array, Array | None]:
         """Finite logits from float32 outputs, and which of them are masked, if any are."""
         if self.retrained or outputs.kind == "features":
-            return self._through_head(outputs.features), None
+            return self._through_head(outputs.features), _mask_of(outputs.logits)
         if (probabilities := outputs.probabilities) is not None:
             xp = namespace(probabilities)
             return xp.log(xp.maximum(probabilities, like(self.floor, probabilities))), None
@@ -48,11 +48,15 @@ class Intake:
         return self.head.apply(features)
 
 
+def _mask_of(logits: Array | None) -> Array | None:
+    return None if logits is None or logits.min() > MASKED_BELOW else logits <= MASKED_BELOW
+
+
 def _unmasked(logits: Array) -> tuple[Array, Array | None]:
     """Stand the mean of the row's other logits in for masked ones, which leaves centring alone."""
-    if logits.min() > MASKED_BELOW:
+    if (mask := _mask_of(logits)) is None:
         return logits, None
-    xp, mask = namespace(logits), logits <= MASKED_BELOW
+    xp = namespace(logits)
     mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(xp.astype(~mask, logits.dtype))
     return xp.where(mask, mean, logits), mask
 
