@@ -16,7 +16,7 @@ from calibrant.storage.store import Store
 class Results:
     """`after` is the report of `version`, and `before` that of `baseline`.
 
-    `tuned` is the version whose γ curve is shown: `version` if it has one, else the newest that has.
+    `tuned` is the version whose γ curve is shown: `version`, or else the newest with one.
     """
 
     model: str

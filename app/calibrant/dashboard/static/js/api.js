@@ -2,6 +2,8 @@
 
 import { h, present } from "./ui/dom.js";
 
+export const SERVER = new URL(".", location).href.slice(0, -1);
+
 export const storedKey = {
   get: () => sessionStorage.getItem("key"),
   set: (key) => sessionStorage.setItem("key", key),
@@ -34,7 +36,7 @@ export function send(method, url, { body, signal, onprogress, as = "json" } = {}
       request.setRequestHeader("Content-Type", "application/json");
       body = JSON.stringify(body);
     }
-    // The next status arrives with the headers, in time to read a refusal as JSON.
+    // The status arrives with the headers, in time to read a refusal as JSON.
     request.onreadystatechange = () => {
       if (request.readyState === request.HEADERS_RECEIVED && request.status >= 400) request.responseType = "json";
     };

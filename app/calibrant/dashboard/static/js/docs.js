@@ -1,52 +1,48 @@
-// The API reference: RapiDoc, in the dashboard's colours and with its key.
+// The API reference: RapiDoc, with the dashboard's theme and key.
 
-import { send, storedKey } from "./api.js";
+import { send, SERVER, storedKey } from "./api.js";
 import { signIn } from "./sign-in.js";
 import { failure } from "./ui/blocks.js";
 import { fill, h } from "./ui/dom.js";
 
-const COLOURS = {
-  "bg-color": "--surface",
-  "text-color": "--text",
-  "primary-color": "--accent",
-  "nav-bg-color": "--page",
-  "nav-text-color": "--muted",
-  "nav-hover-bg-color": "--line",
-  "nav-hover-text-color": "--text",
-  "nav-accent-color": "--accent",
-};
+/** The topics that a newcomer meets first. The others follow. */
+const FIRST = ["models", "datasets", "fits", "jobs", "versions", "predict", "reports"];
+
+const INTRODUCTION = `Make a deployed classifier better without retraining it.
+
+1. Register a **model**: a name, and its classes in the order of its outputs.
+2. Upload a **dataset** of its outputs on labelled rows that it was not trained on.
+3. Ask for a **fit**. Its **job** ends in a new **version**.
+4. Read the version's **report**, make it live, and **predict**.
+
+Each route has an example on a model called \`pets\`, and can be tried from here, on this server.
+An error is an RFC 9457 problem, whose \`detail\` gives the cause and the remedy. The document
+behind this page is at \`/openapi.json\`.`;
 
 const viewer = h("rapi-doc", {
+  theme: "#3557d6",
+  "color-scheme": "auto",
   "render-style": "focused",
   "schema-style": "table",
+  "sort-endpoints-by": "none",
+  "nav-item-overflow": "wrap",
   "show-header": "false",
   "show-method-in-nav-bar": "as-colored-text",
   "allow-server-selection": "false",
-  "show-curl-before-try": "true",
-  "font-size": "large",
-  "regular-font": "Inter, system-ui, sans-serif",
+  "allow-advanced-search": "false",
 });
-
-/** RapiDoc computes shades from each colour, so it needs them in hex. */
-function paint() {
-  const probe = document.body.appendChild(h("i"));
-  for (const [attribute, variable] of Object.entries(COLOURS)) {
-    probe.style.color = `var(${variable})`;
-    const channels = getComputedStyle(probe).color.match(/\d+/g);
-    viewer.setAttribute(attribute, `#${channels.map((part) => Number(part).toString(16).padStart(2, "0")).join("")}`);
-  }
-  probe.remove();
-  viewer.setAttribute("theme", document.documentElement.dataset.theme);
-}
 
 const main = document.body.appendChild(h("main"));
 try {
   await signIn(main);
-  const description = await send("GET", "openapi.json");
-  paint();
-  addEventListener("themechange", paint);
+  const api = await send("GET", "openapi.json");
   main.replaceWith(viewer);
-  await viewer.loadSpec({ ...description, servers: [{ url: new URL(".", location).href.slice(0, -1) }] });
+  await viewer.loadSpec({
+    ...api,
+    info: { ...api.info, description: INTRODUCTION },
+    tags: FIRST.map((name) => ({ name })),
+    servers: [{ url: SERVER }],
+  });
   if (storedKey.get()) viewer.setApiKey("key", storedKey.get());
 } catch (error) {
   document.body.append(fill(main, failure(error)));

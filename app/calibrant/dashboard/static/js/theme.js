@@ -6,7 +6,6 @@
   const apply = () => {
     root.dataset.theme = localStorage.getItem("theme") ?? (system.matches ? "dark" : "light");
     document.getElementById("theme")?.setAttribute("aria-pressed", root.dataset.theme === "dark");
-    dispatchEvent(new Event("themechange"));
   };
 
   apply();

@@ -3,7 +3,7 @@
 import { name } from "../ui/blocks.js";
 import { short } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { AFTER, BEFORE, chart, grid, logarithmic, picture, THIRD, tip } from "./picture.js";
+import { AFTER, BEFORE, chart, grid, logAxis, picture, THIRD, tip } from "./picture.js";
 
 const METHODS = [
   { key: "one_vs_one", gamma: "1vs1", label: "1vs1", color: BEFORE, width: 5 },
@@ -29,15 +29,16 @@ export function angles(found) {
       title: "Boundary angles of MLA against 1vs1",
       about:
         `In theory, for an equiangular head, MLA's boundaries lie ${degrees(found.mla_gap)} from those of 1vs1 on average, ` +
-        `and ALA's ${degrees(found.ala_gap)}. Each γ is from that method's newest version, or else its usual value.`,
+        `and ALA's ${degrees(found.ala_gap)}. Each γ is the newest fitted, or else the usual.`,
       legend: METHODS.map(({ label, color, gamma }) => ({ label: `${label}, γ = ${short(gammas[gamma])}`, color, mark: "line" })),
       numbers: [columns, pairs],
     },
     chart("Boundary angles against the ratio of two classes' counts", () => ({
-      x: { ...logarithmic(pairs.map((pair) => pair.count_ratio)), label: "Ratio of the two classes' counts" },
+      x: { type: "log" },
       y: { nice: 5, tickFormat: degrees, label: "Angle from the commoner class" },
       marks: [
         grid(),
+        logAxis("Ratio of the two classes' counts", pairs.map((pair) => pair.count_ratio)),
         METHODS.map(({ key, color, width }) => Plot.line(pairs, { x: "count_ratio", y: key, stroke: color, strokeWidth: width })),
         tip(pairs, { x: "count_ratio", y: "mla", title }, Plot.pointerX),
       ],

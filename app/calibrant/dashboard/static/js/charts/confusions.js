@@ -1,11 +1,12 @@
 // The pairs of classes that cost most, and those that are confused most.
 
 import { name } from "../ui/blocks.js";
+import { h } from "../ui/dom.js";
 import { count, percent, short, whole } from "../ui/format.js";
 import { drawnColumn, numberColumn, table } from "../ui/table.js";
 import { bars, picture } from "./picture.js";
 
-const MOST_PAIRS = 8;
+const MOST_PAIRS = 10;
 
 export function costliest({ label, color, report: { costs } }) {
   if (!costs?.pairs.length) return null;
@@ -30,7 +31,7 @@ export function commonest({ label, color, report: { most_confused: confusions } 
 
 function pairs(title, about, all, color, size, numbers) {
   const columns = [
-    drawnColumn("True → decided", (pair) => [name(pair.true), " → ", name(pair.predicted)]),
+    drawnColumn("True → decided", (pair) => h("span.pair", name(pair.true), " → ", name(pair.predicted))),
     drawnColumn("", (pair) => bars([size(pair) / d3.max(all, size), color])),
     ...numbers,
   ];

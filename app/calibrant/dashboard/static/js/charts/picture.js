@@ -40,13 +40,12 @@ export function chart(description, options) {
   return holder;
 }
 
-/** A logarithmic axis over `values`, with round ticks. */
-export function logarithmic(values) {
+/** The mark of a logarithmic x axis over `values`. Plot's own leaves the fives unlabelled. */
+export function logAxis(label, values) {
   const [least, most] = d3.extent(values);
-  const steps = most / least > 300 ? [1] : [1, 2, 5];
+  const steps = most / least > 200 ? [1] : [1, 2, 5];
   const round = d3.cross(d3.range(13), steps, (power, step) => step * 10 ** power).filter((tick) => least <= tick && tick <= most);
-  const ticks = round.length > 1 ? round : [least, most];
-  return { type: "log", ticks, tickFormat: (tick) => d3.format(".3~s")(tick) };
+  return Plot.axisX(round.length > 1 ? round : [least, most], { ...AXIS, label, labelAnchor: "center", text: d3.format(".3~s") });
 }
 
 export const grid = () => Plot.gridY({ ...GRID, ticks: AXIS.ticks });

@@ -2,7 +2,7 @@
 
 import { count, percent, whole } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { chart, grid, logarithmic, PERCENT, picture, tip } from "./picture.js";
+import { chart, grid, logAxis, PERCENT, picture, tip } from "./picture.js";
 
 const MANY_CLASSES = 40;
 const BANDS = 10;
@@ -25,10 +25,11 @@ export function recall(sides) {
   return picture(
     { title: "Recall against training count", about, legend: sides, numbers: [groupColumns(sides), groups(sides)] },
     chart("Each class's recall against its training count", () => ({
-      x: { ...logarithmic(points.map((point) => point.count)), label: "Training examples", inset: 10 },
+      x: { type: "log", inset: 10 },
       y: { ...PERCENT, domain: [Math.min(d3.min(points, (point) => point.recall), 0.8), 1], nice: 5, label: "Recall" },
       marks: [
         grid(),
+        logAxis("Training examples", points.map((point) => point.count)),
         !crowded && Plot.ruleX(points, Plot.groupX({ y1: "min", y2: "max" }, { ...at, z: "name", stroke: "var(--line-strong)" })),
         Plot.dot(points, { ...at, fill: "color", r: crowded ? 2 : 4.5, fillOpacity: crowded ? 0.3 : 1 }),
         crowded && Plot.line(trend(points), { ...at, z: "color", stroke: "color", strokeWidth: 2.5, curve: "monotone-x" }),

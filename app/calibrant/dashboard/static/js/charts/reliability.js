@@ -39,6 +39,7 @@ export function reliability(sides) {
         Plot.dot(bins, {
           ...at,
           r: "rows",
+          sort: null,
           stroke: "color",
           strokeWidth: 1,
           fill: (bin) => (bin.rows < FEW_ROWS ? "var(--surface)" : bin.color),

@@ -41,7 +41,7 @@ export function newModelPage({ api }) {
     field("Name", name, NAME_RULE.title),
     dropzone(
       "Drop in classes.csv",
-      "The columns name and, for long-tail methods, count. Its other files can come along now, or later.",
+      "With the columns name and, optionally, count. Other files can come along.",
       take,
     ),
     chosen,

@@ -5,9 +5,11 @@ import { results } from "../results/results.js";
 import { empty, notice } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
+import { list } from "../ui/format.js";
 import { chooser, forFitting, labelled, named, names, versionOptions } from "./choosers.js";
 import { promoteButton } from "./promotion.js";
 
+const OPTIONAL = { counts: "training counts", hierarchy: "a hierarchy", costs: "costs" };
 const FOR_TESTING = /(^|[._-])(test|holdout|eval)/i;
 
 export async function overviewTab(context) {
@@ -41,7 +43,14 @@ export async function overviewTab(context) {
     toolbar,
     !dataset && notice("plain", "For the pictures, ", upload, "."),
     later(gather(context, versions, version, baseline, dataset).then(results), "Scoring the rows…"),
+    morePictures(model),
   ];
+}
+
+function morePictures({ name, resources }) {
+  const missing = Object.keys(OPTIONAL).filter((kind) => !resources.includes(kind));
+  const add = h("a", { href: modelLink(name, "data") }, `add ${list(missing.map((kind) => OPTIONAL[kind]))}`);
+  return missing.length > 0 && h("p.muted.writes", "For more methods and pictures, ", add, ".");
 }
 
 export const needsData = (model) =>

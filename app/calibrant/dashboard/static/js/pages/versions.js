@@ -1,5 +1,6 @@
 // Every version: compare, promote, roll back, export and delete.
 
+import { SERVER } from "../api.js";
 import { modelLink } from "../navigation.js";
 import { changeOf, FIGURES } from "../results/figures.js";
 import { methodOf } from "../results/recipe.js";
@@ -26,21 +27,22 @@ export async function versionsTab(context) {
       h("a", { href: modelLink(model.name, [], { version }) }, h("strong", versionLabel(version))),
       version === live.version && [" ", badge("good", "Live")],
     ]),
-    drawnColumn("Method", (each) => each.version > 0 && [name(methodOf(each)), h("div.small.muted", moment(each.created_at))]),
-    drawnColumn("Fitted on", (each) => each.dataset && name(each.dataset)),
+    drawnColumn("Method", (each) => each.version > 0 && [name(methodOf(each)), h("div.small.muted", origin(each))]),
     drawnColumn("Its objective, against raw", gain),
     drawnColumn("", (each) => actions(context, each, live.version)),
   ];
   const about = "Figures are cross-validated on each version's own dataset, with 95% intervals.";
   return [
     h(
-      "section.card.stack",
+      "section.card.stack.versions",
       h("div.row.spread", heading("h2", "Versions", about), previous && promoteButton(context, previous, "button", "Roll back to")),
       table("Versions", columns, versions),
     ),
     usage(model, versions.find((each) => each.version === live.version)),
   ];
 }
+
+const origin = ({ dataset, created_at: made }) => [dataset && ["On ", name(dataset), ", "], moment(made)];
 
 function gain({ metrics, objective }) {
   const interval = metrics?.change[objective];
@@ -64,8 +66,7 @@ function actions(context, record, live) {
 }
 
 function usage(model, live) {
-  const server = new URL(".", location).href.slice(0, -1);
   const kind = live?.needs_features ? "features" : "logits";
-  const code = `from calibrant import Client\n\nmodel = Client("${server}").model("${model.name}")\nmodel.predict(${kind}=${kind})`;
+  const code = `from calibrant import Client\n\nmodel = Client("${SERVER}").model("${model.name}")\nmodel.predict(${kind}=${kind})`;
   return h("section.card.stack", heading("h2", "Use the live version"), h("pre", code));
 }

@@ -3,7 +3,7 @@
 import { picture } from "../charts/picture.js";
 import { facts } from "../ui/blocks.js";
 import { h } from "../ui/dom.js";
-import { moment, short, versionLabel } from "../ui/format.js";
+import { moment, short, versionName } from "../ui/format.js";
 import { FIGURES } from "./figures.js";
 
 const MIXES = { validation: "That of its dataset", balanced: "Even", explicit: "Given with the fit" };
@@ -22,7 +22,7 @@ export function recipe(version) {
   if (version.version === 0) return null;
   const { chosen, ...params } = version.params;
   return picture(
-    { title: versionLabel(version.version), about: "A version never changes, whatever is later done to the model's data." },
+    { title: `How ${versionName(version.version)} was made`, about: "A version never changes, whatever is later done to the model's data." },
     facts({
       Method: methodOf(version),
       Objective: FIGURES[version.objective]?.label,

@@ -28,8 +28,7 @@ export function results(data) {
     "div.stack.loose",
     h("div.stack", verdict(data), warnings(version.warnings), dataset && [cautions(data), overview(sides)]),
     dataset && section("Mistakes", hierarchy(sides), costliest(sides.at(-1)) ?? commonest(sides.at(-1))),
-    section("How it was fitted", leaderboard(version), recipe(version)),
-    section("Long-tail adjustments", gamma(data.tuned), angles(data.angles)),
+    section("Methods", leaderboard(version), gamma(data.tuned), angles(data.angles), recipe(version)),
     dataset && section("Classes", classes(sides)),
   );
 }

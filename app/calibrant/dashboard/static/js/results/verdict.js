@@ -49,7 +49,7 @@ function judge({ version, baseline }, found) {
   return {
     marks: [
       isFew ? badge("caution", "Too few rows to be sure") : badge(TONES[way], SURETY[way]),
-      way !== "worse" && going("worse") && badge("caution", "With a trade-off"),
+      way !== "worse" && going("worse") && badge("caution", way === "better" ? "With a trade-off" : "Worse in other ways"),
     ],
     headline: way === "unclear" ? `${subject} cannot be told from ${rival} on ${name}.` : moved,
     sentences: [
