@@ -166,6 +166,14 @@ def test_a_refused_promotion_has_its_own_status(run, model):
     assert "Not promoted" in refused.out
 
 
+def test_the_key_comes_from_the_environment(run, start_server, monkeypatch):
+    locked = start_server(worker=False, api_key=(key := "k" * 32))
+    monkeypatch.setenv("CALIBRANT_API_KEY", "wröng")
+    run(f"models --url {locked.url}", status=6)
+    monkeypatch.setenv("CALIBRANT_API_KEY", key)
+    assert "None yet" in run(f"models --url {locked.url}").out
+
+
 def test_the_demos_files_never_replace_the_users(run, tmp_path):
     run("demo --files .")
     (mine := tmp_path / "mine").mkdir()

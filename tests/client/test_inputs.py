@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from calibrant.errors import InputError
+from calibrant.errors import InputError, NotFoundError
 
 CLASSES = ["cat", "dog", "bird"]
 LOGITS = np.array([[2, 0.5, -1], [0, 3, 1], [-2, 0, 4], [1, 1.5, 0]], np.float32)
@@ -109,6 +109,11 @@ def test_bad_values_are_refused_in_words(model, logits, code):
         with pytest.raises(InputError) as caught:
             call()
         assert caught.value.code == code
+
+
+def test_a_large_upload_that_is_refused_at_once_keeps_the_servers_words(client):
+    with pytest.raises(NotFoundError, match="nobody"):
+        client.model("nobody").upload("d", logits=np.zeros((10_000, 1000), np.float32))
 
 
 TRAINING = ["dog"] * 5 + ["bird"] * 3 + ["cat"]

@@ -2,6 +2,7 @@
 
 import types
 import typing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,14 @@ def test_declared_fields_are_the_apis(openapi, kind):
         kind,
         openapi["paths"][path][method]["responses"]["200"]["content"]["application/json"]["schema"],
     )
+
+
+def test_the_client_names_every_route(openapi):
+    """A new route must be given a method, or be added to those for other kinds of caller."""
+    source = "".join(path.read_text() for path in Path(results.__file__).parents[1].glob("*.py"))
+    routes = [path for path in openapi["paths"] if path.startswith("/v1/")]
+    steps = {step for path in routes for step in path.split("/") if step and "{" not in step}
+    assert {step for step in steps if f"/{step}" not in source} == {"caller"}
 
 
 def test_records_are_objects_mappings_and_frames(fashion):

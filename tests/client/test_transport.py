@@ -121,6 +121,12 @@ def test_a_failed_job_raises_the_workers_words():
     assert caught.value.code == "oom"
 
 
+def test_losing_the_server_during_a_fit_says_how_to_resume():
+    client, _ = scripted(job("running"), *[httpx.ConnectError("refused")] * 4)
+    with pytest.raises(errors.UnavailableError, match="calibrant wait j"):
+        client.model("m").fit("val")
+
+
 def test_ctrl_c_cancels_a_fit():
     client, sent = scripted(job("running"), KeyboardInterrupt(), job("cancelled"))
     with pytest.raises(KeyboardInterrupt):

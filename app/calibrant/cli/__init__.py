@@ -62,6 +62,6 @@ def build() -> typer.Typer:
 def main() -> None:
     try:
         build()(prog_name="calibrant")
-    except CalibrantError as error:
+    except (CalibrantError, OSError) as error:
         typer.echo(f"{typer.style('Error:', fg='red', bold=True)} {error}", err=True)
         raise SystemExit(exit_code(error)) from None

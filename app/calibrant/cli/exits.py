@@ -16,5 +16,5 @@ _BY_ERROR: dict[type[errors.CalibrantError], int] = {
 }
 
 
-def exit_code(error: errors.CalibrantError) -> int:
+def exit_code(error: Exception) -> int:
     return next((code for kind, code in _BY_ERROR.items() if isinstance(error, kind)), FAILED)

@@ -10,7 +10,7 @@ from calibrant.client.progress import progress_bar
 from calibrant.client.records import Record, when
 from calibrant.client.tables import Table
 from calibrant.client.transport import Transport, segment
-from calibrant.errors import CalibrantError
+from calibrant.errors import CalibrantError, UnavailableError
 
 log = logging.getLogger("calibrant")
 
@@ -80,7 +80,11 @@ class Job(Record):
                     warned = True
                 progress(job.progress)
                 time.sleep(min(0.02 + waited / 20, 1.0))
-                job = job.refresh()
+                try:
+                    job = job.refresh()
+                except UnavailableError as error:
+                    remedy = f"The job is kept: `calibrant wait {job.id}` once the server is back."
+                    raise UnavailableError(error.code, error.cause, remedy) from error
         if job.status == "cancelled":
             raise JobError("cancelled", f"Job {job.id} was cancelled.")
         if job.error is not None:

@@ -4,7 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,23 +61,18 @@ class Transport:
         shows_progress: bool,
         transport: httpx.BaseTransport | None,
     ) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise errors.InputError(
-                code="bad_url",
-                cause=f"The server's address is {url!r}, which is not an HTTP URL.",
-                remedy="Write it like http://127.0.0.1:8000.",
-            )
-        headers = {"User-Agent": f"calibrant/{__version__}"}
+        address = _address(url)
+        headers = {b"User-Agent": f"calibrant/{__version__}".encode()}
         if api_key:
-            headers["Authorization"] = f"Bearer {api_key.strip()}"
+            headers[b"Authorization"] = f"Bearer {api_key.strip()}".encode()
         self._retries = retries
         self.shows_progress = shows_progress
         self.http = httpx.Client(
-            base_url=url,
+            base_url=address,
             headers=headers,
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
             transport=transport,
-            trust_env=httpx.URL(url).host not in _LOOPBACK,  # A proxy has a loopback of its own.
+            trust_env=address.host not in _LOOPBACK,  # A proxy has a loopback of its own.
         )
 
     def json(self, method: str, path: str, **options: Any) -> Any:
@@ -196,6 +191,14 @@ class _Counted(httpx.SyncByteStream):
             yield chunk
             sent += len(chunk)
             self._progress(sent / self._size)
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        if (address := httpx.URL(url)).scheme in ("http", "https") and address.host:
+            return address
+    cause = f"The server's address is {url!r}, which is not an HTTP URL."
+    raise errors.InputError("bad_url", cause, "Write it like http://127.0.0.1:8000.")
 
 
 def _error_in(reply: httpx.Response) -> errors.CalibrantError:
