@@ -22,8 +22,8 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     chains, heats = entrants.chains(data, problem), []
     if len(data) > 2 * (heat_rows := min(max((1 << 21) // data.classes, 1000), 10_000)):
         sample = data.sample(heat_rows)
-        third = np.sort(shuffled_by_class(sample.labels)[::3])
-        heats.append(Race(sample, problem, [third]))
+        scored = np.delete(np.arange(heat_rows), shuffled_by_class(sample.labels)[::3])
+        heats.append(Race(sample, problem, [scored]))
         chains = _finalists(heats[0], chains)
 
     race = Race(data, problem, held_out_rows(data.labels))

@@ -13,7 +13,7 @@ from calibrant.core.temperature import fit_temperature
 from calibrant.core.parts.curve import GapCurve, segment
 from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling.terms import fit_terms
-from calibrant.core.scaling.views import glimpse, to_mix
+from calibrant.core.scaling.views import glimpse, lean, to_mix
 
 _MOST_KNOTS = 5
 _MISTAKES_A_KNOT = 12
@@ -22,11 +22,11 @@ _FIRST_DOUBT, _BEND_DOUBT = 3.0, 0.5
 
 
 def fit(data: Labelled, problem: Problem) -> Fitted:
-    sample = glimpse(data)
-    knots, start = _knots(sample), 1 / fit_temperature(sample)
+    knots = _knots(glimpse(data))
     count = len(knots) - 1
     if count == 1:
-        return _fitted(knots, np.array([start]), data, problem)
+        return _fitted(knots, np.array([1 / fit_temperature(lean(data))]), data, problem)
+    start = 1 / fit_temperature(glimpse(data, 1 << 16))
     # Log slopes take a random walk outwards from the last segment, which ends at 0.
     walk = np.triu(np.ones((count, count))) * np.append([_BEND_DOUBT] * (count - 1), _FIRST_DOUBT)
 

@@ -13,7 +13,7 @@ from calibrant.core.scaling.likelihood import Curvature, Likelihood
 from calibrant.core.scaling.posterior import Posterior
 
 _TUNED_STEPS = 8
-_TRIALS_A_STEP = 6
+_TRIALS_A_STEP = 4
 _DOUBT = 1.7
 """The standard deviation of the log of a penalty, before the rows are seen."""
 
@@ -68,7 +68,7 @@ class ClassWeights:
         """Climb the evidence of the quadratic that fits here, in strides that halve on a turn."""
         if (curvature := self._curvature) is None:
             return
-        strides = np.where(self._tuned, 0.7**self._steps, 0.0)
+        strides = np.where(self._tuned, 0.8**self._steps, 0.0)
         last = np.zeros_like(strides)
         for _ in range(_TRIALS_A_STEP):
             slope = self._evidence_slope(self._approximate(curvature), point, gradient)

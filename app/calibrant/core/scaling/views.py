@@ -18,11 +18,11 @@ def lean(data: Labelled) -> Labelled:
     return replace(data, outputs=replace(data.outputs, features=None))
 
 
-def glimpse(data: Labelled) -> Labelled:
-    """Enough rows for a starting point, or for a mean and a covariance."""
+def glimpse(data: Labelled, size: int = 1 << 21) -> Labelled:
+    """Rows holding about `size` numbers: enough for a mean, a covariance or a starting point."""
     data = lean(data)
     width = max(data.classes, *(array.shape[1] for array in data.outputs.arrays.values()))
-    return data.sample(min(max((1 << 21) // width, 500), 20_000))
+    return data.sample(min(max(size // width, 400), 20_000))
 
 
 def enough(data: Labelled) -> Labelled:
@@ -36,7 +36,7 @@ def tempered(data: Labelled) -> Affine:
     A temperature alone flattens logits that are biased enough to be mostly wrong, however well
     they rank the rows. Those lose each class's mean first.
     """
-    sample, centre = glimpse(data), Affine.of(anchor="mean")
+    sample, centre = glimpse(data, 1 << 16), Affine.of(anchor="mean")
     means = host(sample.through(centre).whole().logits).mean(axis=0)
     unbias = centre.then(Affine.of(shift=-means))
     plain, unbiased = (fit_temperature(sample.through(step)) for step in (centre, unbias))

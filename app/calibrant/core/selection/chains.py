@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from calibrant.core.labelled import Labelled
 from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling.views import from_mix
+from calibrant.core.scaling.views import from_mix, lean
 from calibrant.errors import InputError
 
 Chain: TypeAlias = tuple[str, ...]
@@ -66,7 +66,8 @@ class ChainFits:
     def _fit(self, chain: Chain) -> Fitted:
         from calibrant.core.methods import METHODS  # That package imports this module.
 
-        data, problem, fit = self._data, self._problem, METHODS[chain[-1]].fit
+        method, problem = METHODS[chain[-1]], self._problem
+        data, fit = lean(self._data) if method.name in LINKS else self._data, method.fit
         if len(chain) == 1:
             return fit(data, problem)
         first = self[chain[:-1]]
