@@ -6,9 +6,17 @@ import torch
 from benchmarks.severity import pareto_costs
 from benchmarks.support.timing import print_table, verdict
 from examples.csada_fashion import COSTS, Result, evaluate, networks
-from examples.fashion import evaluation_split
+from examples.fashion import CLASSES, evaluation_split
 
-MATRICES = {"three costly pairs": COSTS, "Pareto draws": torch.tensor(pareto_costs(10, 0).matrix)}
+LOOK_ALIKES = 1 - torch.eye(len(CLASSES))
+for true, predicted in (("shirt", "t-shirt"), ("coat", "pullover"), ("ankle-boot", "sneaker")):
+    LOOK_ALIKES[CLASSES.index(true), CLASSES.index(predicted)] = 25
+
+MATRICES = {
+    "the demo's prices": COSTS,
+    "three look-alike pairs": LOOK_ALIKES,
+    "Pareto draws": torch.tensor(pareto_costs(len(CLASSES), 0).matrix),
+}
 
 
 def main():
@@ -31,7 +39,7 @@ def main():
                 f"halved: {verdict(csada.costliest <= control.costliest / 2)}",
             )
         )
-        print_table((name, "accuracy", "cost", "errors on the 3 costliest pairs"), rows)
+        print_table((name, "accuracy", "cost", "errors on the costliest pairs"), rows)
 
 
 if __name__ == "__main__":

@@ -7,27 +7,26 @@ For a model in the service, pass `Client().model(name).costs.get()` to `CsadaLos
 
 import sys
 from copy import deepcopy
+from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calibrant.training import CsadaLoss
-from examples.fashion import CLASSES, Network, Split, balanced_split, evaluation_split, train
+from examples.fashion import Network, Split, balanced_split, evaluation_split, train
 
-COSTLY = (("shirt", "t-shirt"), ("coat", "pullover"), ("ankle-boot", "sneaker"))
-"""Items taken for cheaper ones that look alike. Each such mistake costs 25, and any other 1."""
-
-COSTS = 1 - torch.eye(len(CLASSES))
-for true, predicted in COSTLY:
-    COSTS[CLASSES.index(true), CLASSES.index(predicted)] = 25
+_TABLE = (files("calibrant") / "demo/data/costs.csv").read_text().splitlines()
+COSTS = torch.tensor(np.loadtxt(_TABLE, delimiter=",", skiprows=1, usecols=range(1, 11)))
+"""The demo's: a mistake costs more the more it underprices the item, up to 26 for a coat."""
 
 
 class Result(NamedTuple):
     accuracy: float
     cost: float
     costliest: int
-    """Errors on the three costliest pairs."""
+    """Errors on the five costliest pairs, of those that cost more than the median."""
 
 
 def fine_tuned(network: nn.Module, split: Split, loss: CsadaLoss, epochs: int = 2) -> nn.Module:
@@ -49,9 +48,10 @@ def fine_tuned(network: nn.Module, split: Split, loss: CsadaLoss, epochs: int = 
 def evaluate(network: nn.Module, split: Split, costs: Tensor) -> Result:
     images, labels = split
     decided = torch.cat([network(batch).argmax(dim=1) for batch in images.split(500)])
-    paid, third_highest = costs[labels, decided], costs.flatten().topk(3).values[-1]
+    paid = costs[labels, decided]
+    costliest = (paid >= costs.flatten().topk(5).values[-1]) & (paid > costs.median())
     accuracy = (decided == labels).float().mean()
-    return Result(float(accuracy), float(paid.mean()), int((paid >= third_highest).sum()))
+    return Result(float(accuracy), float(paid.mean()), int(costliest.sum()))
 
 
 def networks(seed: int, *costs: Tensor) -> list[nn.Module]:
@@ -60,7 +60,7 @@ def networks(seed: int, *costs: Tensor) -> list[nn.Module]:
     split, network = balanced_split(1500), Network(channels=(8, 16))
     train(network, split, epochs=6)
     losses = [CsadaLoss(COSTS, radius=0, weight=0)]
-    losses += [CsadaLoss(each, radius=0.1, weight=0.17, power=3, bounds=(0, 1)) for each in costs]
+    losses += [CsadaLoss(each, radius=0.1, weight=0.12, power=3, bounds=(0, 1)) for each in costs]
     return [network, *(fine_tuned(network, split, loss) for loss in losses)]
 
 

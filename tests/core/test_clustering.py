@@ -27,7 +27,7 @@ def test_a_planted_tree_is_found(source, monkeypatch):
     labels = np.arange(160) % 8
     values = log_softmax(planted(labels)) if source == "log-probabilities" else planted(labels)
     if source == "many classes":
-        monkeypatch.setattr(clustering, "MOST_LATENT_CLASSES", 4)
+        monkeypatch.setattr(clustering, "MOST_TABLED_CLASSES", 4)
     outputs = Outputs(features=values) if source == "features" else Outputs(values)
     found, warnings = latent_hierarchy(Labelled(outputs, labels, 8), names(8), source == "features")
     assert isinstance(found, Tree if source == "many classes" else Latent)

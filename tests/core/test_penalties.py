@@ -96,7 +96,8 @@ def test_the_shortcut_settles_some_rows_and_a_masked_class_is_never_decided(kind
 
 
 @pytest.mark.parametrize("kind", HIERARCHIES)
-def test_expected_distance_from_the_truth_and_the_farthest(kind):
+def test_expected_distance_from_the_truth_and_the_farthest(kind, monkeypatch):
+    monkeypatch.setattr("calibrant.core.parts.hierarchy.MOST_TABLED_CLASSES", 10)
     for hierarchy, classes, logits in cases(HIERARCHIES[kind]):
         true, distances = np.arange(len(logits)) % classes, table(hierarchy, classes)
         naive = (softmax(logits) * distances[true]).sum(axis=1)

@@ -50,7 +50,7 @@ def node(name, *children):
         PATHS,
         [path.split("/") for path in PATHS],
         {"paths": PATHS},
-        {"edges": EDGES},
+        {"edges": EDGES, "name": "ours", "nodes": ["animal", "car"]},
         {"edges": [{"parent": parent, "child": child} for parent, child in EDGES]},
         {child: parent for parent, child in EDGES},
         {path.split("/")[-1]: path for path in PATHS},
@@ -72,6 +72,10 @@ def test_leaves_that_are_not_classes_change_no_distance(read):
     more, warnings = read([*PATHS, "animal/dog/pug", "plant/oak"], by=None)
     np.testing.assert_array_equal(table(more, 4), table(read(PATHS, by=None)[0], 4))
     assert "'pug'" in warnings[0]
+
+
+def test_a_flat_hierarchy_is_pointed_out(read):
+    assert "one parent" in read(list(CLASSES))[1][0]
 
 
 def test_a_class_at_an_inner_node_is_a_member_of_its_own_group(read):
@@ -116,6 +120,8 @@ def test_a_reply_can_be_stored_again_for_another_order_of_the_classes(read, make
         ("a,b,c\nd,e,f", "bad_hierarchy", "3 columns"),
         ("parent,kid\na,b", "missing_column", "`child`"),
         ({"animal": [1.5]}, "bad_hierarchy", "1.5"),
+        ({"links": EDGES}, "bad_hierarchy", "'links'"),
+        ([{"from": up, "to": down} for up, down in EDGES], "missing_column", "`parent`"),
         (7, "bad_hierarchy", "single value"),
         ({"classes": CLASSES, "clusters": [[0, 1]]}, "bad_hierarchy", "4 classes"),
     ],

@@ -10,7 +10,7 @@ from calibrant.core.labelled import Labelled
 from calibrant.core.means import class_means
 from calibrant.core.parts.affine import anchored
 from calibrant.core.parts.head import Head
-from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, ROOT, Distance, Hierarchy
+from calibrant.core.parts.hierarchy import MOST_TABLED_CLASSES, ROOT, Distance, Hierarchy
 from calibrant.core.taxonomy import Edge, build_latent, build_tree, some
 
 _PROJECTED_WIDTH = 256
@@ -23,9 +23,9 @@ def latent_hierarchy(
 ) -> tuple[Hierarchy, list[str]]:
     """2, 4, 8, ... clusters of the classes, and warnings.
 
-    Past `MOST_LATENT_CLASSES` each cluster is split in two instead, so that the levels form a tree.
+    Past `MOST_TABLED_CLASSES` each cluster is split in two instead, so that the levels form a tree.
     """
-    rng, nested = np.random.default_rng(0), len(classes) > MOST_LATENT_CLASSES
+    rng, nested = np.random.default_rng(0), len(classes) > MOST_TABLED_CLASSES
     present = data.class_sizes > 0
     points = _directions(data, from_features, rng if nested else None)[present]
     clusters = np.tile(np.arange(len(classes)), (int(np.log2(len(classes))), 1))

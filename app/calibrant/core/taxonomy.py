@@ -63,7 +63,10 @@ def build_tree(
             name for name in classes if name in place
         ],
     }
-    return tree, [f"{note}: {some(names)}." for note, names in notes.items() if names]
+    warnings = [f"{note}: {some(names)}." for note, names in notes.items() if names]
+    if len(classes) > 2 and len(set(links[-len(classes) :])) == 1:
+        warnings.append("All the classes have one parent, so no mistake is milder than another.")
+    return tree, warnings
 
 
 def build_latent(clusters: Vector, classes: Sequence[str], by: Distance = "depth") -> Latent:

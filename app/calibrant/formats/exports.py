@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, Latent, Tree
+from calibrant.core.parts.hierarchy import MOST_TABLED_CLASSES, Latent, Tree
 from calibrant.core.predict import INCLUDES, rehearse
 from calibrant.errors import InputError
 from calibrant.formats import parts
@@ -49,7 +49,7 @@ def _check_bounded(value: object) -> None:
     """Refuse what could take unbounded time or memory to try out."""
     if isinstance(value, np.ndarray) and value.ndim > 2:
         raise ValueError(f"it has an array of shape {value.shape}")
-    if isinstance(value, Latent) and value.clusters.shape[1] > MOST_LATENT_CLASSES:
+    if isinstance(value, Latent) and value.clusters.shape[1] > MOST_TABLED_CLASSES:
         raise ValueError("its latent hierarchy has too many classes")
     if isinstance(value, Tree):
         nodes = value.parents

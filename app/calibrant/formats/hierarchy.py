@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.core.arrays import Vector
-from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, Distance, Hierarchy
+from calibrant.core.parts.hierarchy import MOST_TABLED_CLASSES, Distance, Hierarchy
 from calibrant.core.taxonomy import Edge, build_latent, build_tree
 from calibrant.errors import InputError
 from calibrant.formats.documents import read_json
@@ -45,9 +45,9 @@ def read_hierarchy(
 
 
 def _unwrapped(document: dict[str, Any]) -> Any:
-    """What is under `edges` or `paths`, beside which a reply of ours has a few other keys."""
-    keys = document.keys() - {"kind", "classes", "depth", "warnings"}
-    keys = {key for key in keys if document[key] is not None}
+    """What is under `edges` or `paths`, without the labels and lists of names beside it."""
+    keys = {key for key, value in document.items() if isinstance(value, list | dict)}
+    keys -= {"classes", "nodes", "warnings"}
     return document[keys.pop()] if keys in ({"edges"}, {"paths"}) else document
 
 
@@ -75,7 +75,7 @@ def _json_edges(document: Any, classes: Sequence[str], subject: str) -> list[Edg
             return [(None if up is None else _name(up), _name(down)) for up, down in document]
         case list() if all(isinstance(item, list) and item for item in document):
             return edges_of_paths([tuple(map(_name, item)) for item in document], classes)
-        case [dict() as first, *_] if {"parent", "path"} & first.keys() and "children" not in first:
+        case [dict() as first, *_] if _is_record(first):
             return _table_edges(table_of(document, subject), classes)
         case dict() if _maps_classes_to_text(document, names):
             return _placed([(child, place or "") for child, place in document.items()], classes)
@@ -96,6 +96,13 @@ def _maps_classes_to_text(document: dict[str, Any], classes: Names) -> bool:
 
 def _is_list_of_names(value: Any) -> bool:
     return isinstance(value, list) and not any(isinstance(item, list | dict) for item in value)
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    """Whether this is a row of a table, such as {"parent": "dog", "child": "beagle"}."""
+    if any(isinstance(field, list | dict) for field in value.values()):
+        return False
+    return bool({"parent", "path"} & value.keys()) or (len(value) > 1 and not _is_node(value))
 
 
 def _is_node(value: dict[str, Any]) -> bool:
@@ -120,6 +127,8 @@ def _nested_paths(value: Any, above: Path) -> Iterator[Path]:
         yield above
     elif isinstance(value, list):
         for item in value:
+            if isinstance(item, list):
+                raise _unreadable(f"There is a list inside a list at {quoted('/'.join(above))}.")
             yield from _nested_paths(item, above)
     elif not isinstance(value, dict):
         yield (*above, _name(value))
@@ -154,7 +163,7 @@ def _respelled(edges: list[Edge], classes: Sequence[str]) -> list[Edge]:
 def _clusters(document: dict[str, Any], classes: Sequence[str]) -> Vector:
     listed, levels = document["classes"], document["clusters"]
     remedy = "Send a tree instead."
-    limits.within(len(classes), MOST_LATENT_CLASSES, "classes", "these clusters", remedy)
+    limits.within(len(classes), MOST_TABLED_CLASSES, "classes", "these clusters", remedy)
     if not (
         isinstance(listed, list)
         and sorted(map(str, listed)) == sorted(classes)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from calibrant import limits
 from calibrant.core.arrays import Vector, beside, host, like
 from calibrant.core.labelled import Labelled
 from calibrant.core.mix import row_weights
@@ -71,6 +72,9 @@ class TrainableHead(nn.Module):
         sample = data.sample(_SAMPLE)
         features = _features(sample, np.arange(len(sample)))
         centre = features.mean(dim=0)
+        if hidden:
+            weights = (2 * len(centre) + hidden) * (len(centre) + data.classes)
+            limits.within(weights, limits.HEAD_VALUES, "weights", "the head", "Set `hidden` to 0.")
         spread = float((features - centre).square().mean().sqrt()) or 1.0
         if stored is not None and stored.hidden is None and stored.width == len(centre):
             weight, bias = (centre.new_tensor(part) for part in (stored.weight, stored.bias))

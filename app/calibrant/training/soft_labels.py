@@ -13,7 +13,7 @@ from torch.nn import functional
 from calibrant.core.arrays import Vector
 from calibrant.core.documents import Document, hierarchy_from
 from calibrant.core.parts.base import Penalty
-from calibrant.core.parts.hierarchy import MOST_LATENT_CLASSES, Hierarchy
+from calibrant.core.parts.hierarchy import MOST_TABLED_CLASSES, Hierarchy
 from calibrant.errors import InputError
 from calibrant.training.tables import class_indices, square_table
 
@@ -49,7 +49,7 @@ class LcaSoftLabelLoss(nn.Module):
         else:
             self._distances = table = square_table(hierarchy)
             self.classes, self._range = table.shape[0], (table.matrix.min(), table.matrix.max())
-        small = self.classes <= MOST_LATENT_CLASSES
+        small = self.classes <= MOST_TABLED_CLASSES
         self._table = self._rows(np.arange(self.classes)) if small else None
 
     def _rows(self, true: Vector) -> Tensor:

@@ -18,8 +18,8 @@ Distance: TypeAlias = Literal["information", "depth"]
 ROOT = "(any class)"
 """The name of a root that the user did not supply."""
 
-MOST_LATENT_CLASSES = 2048
-"""Levels that do not nest need a K x K table, which is 16 MB at this size."""
+MOST_TABLED_CLASSES = 2048
+"""Up to here a K x K table of distances, 16 MB, may be kept. Levels that do not nest need one."""
 
 
 @dataclass(frozen=True)
@@ -183,8 +183,15 @@ class Tree(Hierarchy):
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
         return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]
 
+    @lazy
+    def _table(self) -> Vector:
+        certain = np.eye(len(self.classes), dtype=np.float32)
+        return np.ascontiguousarray(self.expected(certain) * (1 - certain))
+
     def expected_from(self, true: Array, probabilities: Array) -> Array:
         xp = namespace(probabilities)
+        if probabilities.shape[1] <= MOST_TABLED_CLASSES:  # Several times faster than the fold.
+            return xp.einsum("nk,nk->n", probabilities, like(self._table, probabilities)[true])
         nodes, masses = self.lineage(true, probabilities)
         specificity = like(self.specificity, masses)[nodes]
         return xp.sum(xp.diff(specificity, axis=0) * xp.abs(1 - masses[1:]), axis=0)
