@@ -63,10 +63,12 @@ class JsonRequest:
 
 def _end_of_numbers(data: bytes, start: int) -> int:
     """The last `]` before the next key or the object's end. Numbers hold no `"` or `}`."""
-    quote = data.find(b'"', start)
-    stop = len(data) if quote < 0 else quote
-    brace = data.find(b"}", start, stop)
-    return data.rfind(b"]", start, stop if brace < 0 else brace)
+    for at in range(start, len(data), SLICE_BYTES):
+        quote = data.find(b'"', at, at + SLICE_BYTES)
+        brace = data.find(b"}", at, at + SLICE_BYTES if quote < 0 else quote)
+        if quote >= 0 or brace >= 0:
+            return data.rfind(b"]", start, quote if brace < 0 else brace)
+    return start
 
 
 def _slices(data: bytes, start: int, stop: int, entry_end: bytes) -> Iterator[memoryview]:

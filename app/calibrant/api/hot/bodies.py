@@ -2,8 +2,9 @@
 
 import asyncio
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
@@ -11,6 +12,8 @@ from starlette.types import Receive, Send
 from calibrant import limits
 from calibrant.errors import InputError, OverloadedError, UnsupportedFormatError
 from calibrant.formats.predict_request import SEND_LESS
+
+Headers: TypeAlias = Mapping[bytes, bytes]
 
 SMALL_BYTES = 1 << 17
 """A body up to this size is read on the event loop, and is never refused for lack of room."""
@@ -54,9 +57,9 @@ class Claim:
         self.held = 0
 
 
-async def receive_body(receive: Receive, declared: int, claim: Claim) -> list[bytes]:
+async def receive_body(receive: Receive, headers: Headers, claim: Claim) -> list[bytes]:
     """The body in pieces. Room is taken as they arrive, so a declared size alone holds none."""
-    if declared > SMALL_BYTES:
+    if (declared := int(headers.get(b"content-length", 0))) > SMALL_BYTES:
         _check_size(declared)
         claim.check(declared)
     message = await receive()
@@ -80,11 +83,11 @@ async def receive_body(receive: Receive, declared: int, claim: Claim) -> list[by
     return pieces
 
 
-def decoded(pieces: list[bytes], encoding: bytes) -> bytes:
+def decoded(pieces: list[bytes], headers: Headers) -> bytes:
     """The whole body, without its Content-Encoding. `pieces` is emptied, to free it."""
     body = b"".join(pieces)
     pieces.clear()
-    if encoding in (b"", b"identity"):
+    if (encoding := headers.get(b"content-encoding", b"").lower()) in (b"", b"identity"):
         return body
     if encoding not in (b"gzip", b"deflate"):
         cause = f"The Content-Encoding {encoding[:20].decode('latin-1')!r} is not read."
@@ -105,7 +108,8 @@ async def send_reply(send: Send, body: bytes, headers: Sequence[tuple[bytes, byt
     length = (b"content-length", b"%d" % len(body))
     await send({"type": "http.response.start", "status": 200, "headers": (*headers, length)})
     if len(body) <= limits.MIB:
-        return await send({"type": "http.response.body", "body": body})
+        await send({"type": "http.response.body", "body": body})
+        return
     async with asyncio.timeout(PATIENCE_SECONDS):  # Each send waits for the last to be read.
         for start in range(0, len(body), limits.MIB):
             piece, more = body[start : start + limits.MIB], start + limits.MIB < len(body)

@@ -3,17 +3,17 @@
 import asyncio
 import re
 from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
 
 from anyio import to_thread
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from calibrant.api.hot.bodies import Claim, Room, decoded, receive_body, send_reply
-from calibrant.api.hot.dialects import Dialect, Headers, Native, OpenInference, Reply
+from calibrant.api.hot.dialects import Dialect, Native, OpenInference, Reply
 from calibrant.api.metrics import count_rows
 from calibrant.core.predict import Answers
+from calibrant.limits import MIB
 from calibrant.services.predictions import Batch, checked_batch
 from calibrant.services.version_cache import Loaded, VersionCache
 
@@ -27,54 +27,57 @@ _PATHS = re.compile(r"/v1/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/
 
 _SMALL_WORK = 1 << 15
 """Logits that take about as long to adjust as to hand to a thread and back."""
-
-_MEDIUM_WORK = 1 << 20
-"""Logits whose answer needs too little memory to ask for room first."""
-
+_MEDIUM_WORK = 1 << 21
+"""Logits that take a few milliseconds, and too little memory to ask for room first."""
+_MEDIUM_BYTES = 8 * MIB
 _BYTES_A_VALUE = 12
 
+Done: TypeAlias = tuple[Answers, Reply]
 
-@dataclass(frozen=True, slots=True)
+
 class Desk:
-    versions: VersionCache
-    threads: Executor
-    room: Room = field(default_factory=Room)
+    """A request waits only for others of about its size: small, medium or large."""
 
-    async def serve(
-        self,
-        model: str,
-        dialect: Dialect,
-        headers: Headers,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        claim = Claim(self.room)
-        try:
-            pieces = await receive_body(receive, int(headers.get(b"content-length", 0)), claim)
-            loaded = await self.find(model, dialect.version)
-            encoding = headers.get(b"content-encoding", b"").lower()
-            if claim.held or encoding or dialect.is_packed:
-                batch, done = await self._aside(
-                    _begin, pieces, encoding, dialect, loaded, _MEDIUM_WORK
-                )
-            else:
-                batch, done = _begin(pieces, encoding, dialect, loaded, _SMALL_WORK)
-            if done is None:
-                claim.hold(max(claim.held, batch.size) + _BYTES_A_VALUE * batch.reply_values)
-                done = await self._aside(_finish, batch, dialect, loaded)
-            answers, reply = done
-            _observe(scope, loaded, batch, answers)
-            await send_reply(send, *reply)
-        finally:
-            claim.release()
+    def __init__(self, versions: VersionCache) -> None:
+        self.versions = versions
+        self._room = Room()
+        self._medium = ThreadPoolExecutor(2, "medium-predictions")
+        self._large = ThreadPoolExecutor(1, "large-predictions")
 
     async def find(self, model: str, version: int | None) -> Loaded:
         loaded = self.versions.peek(model, version)
         return loaded or await to_thread.run_sync(self.versions.get, model, version)
 
-    async def _aside(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+    async def serve(
+        self, model: str, dialect: Dialect, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        claim = Claim(self._room)
+        try:
+            pieces = await receive_body(receive, dialect.headers, claim)
+            loaded = await self.find(model, dialect.version)
+            batch, (answers, reply) = await self._answer(pieces, dialect, loaded, claim)
+            _observe(scope, loaded, batch, answers)
+            await send_reply(send, *reply)
+        finally:
+            claim.release()
+
+    def close(self) -> None:
+        for threads in (self._medium, self._large):
+            threads.shutdown(cancel_futures=True)
+
+    async def _answer(
+        self, pieces: list[bytes], dialect: Dialect, loaded: Loaded, claim: Claim
+    ) -> tuple[Batch, Done]:
+        if claim.held or dialect.is_packed or b"content-encoding" in dialect.headers:
+            threads = self._large if claim.held > _MEDIUM_BYTES else self._medium
+            batch, done = await _on(threads, _begin, pieces, dialect, loaded, _MEDIUM_WORK)
+        else:
+            batch, done = _begin(pieces, dialect, loaded, _SMALL_WORK)
+        if done is None:
+            claim.hold(max(claim.held, batch.size) + _BYTES_A_VALUE * batch.reply_values)
+            threads = self._large if batch.work > _MEDIUM_WORK else self._medium
+            done = await _on(threads, _finish, batch, dialect, loaded)
+        return batch, done
 
 
 def answering_predictions(app: ASGIApp) -> ASGIApp:
@@ -88,24 +91,27 @@ def answering_predictions(app: ASGIApp) -> ASGIApp:
         scope["caller"].require("predict", native or inferred)
         headers = dict(scope["headers"])
         dialect = (
-            Native(scope["query_string"], headers) if native else OpenInference.of(version, headers)
+            Native(scope["query_string"], headers) if native else OpenInference(version, headers)
         )
         desk: Desk = scope["state"]["desk"]
-        return await desk.serve(native or inferred, dialect, headers, scope, receive, send)
+        return await desk.serve(native or inferred, dialect, scope, receive, send)
 
     return route
 
 
+async def _on(threads: Executor, work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+
+
 def _begin(
-    pieces: list[bytes], encoding: bytes, dialect: Dialect, loaded: Loaded, most: int
-) -> tuple[Batch, tuple[Answers, Reply] | None]:
+    pieces: list[bytes], dialect: Dialect, loaded: Loaded, most: int
+) -> tuple[Batch, Done | None]:
     """Read and check the request, and answer it as well if that is no more than `most` work."""
-    batch = checked_batch(*dialect.read(decoded(pieces, encoding), loaded.adjuster))
-    is_light = batch.logits <= most and batch.reply_values <= most // 32
-    return batch, _finish(batch, dialect, loaded) if is_light else None
+    batch = checked_batch(*dialect.read(decoded(pieces, dialect.headers), loaded.adjuster))
+    return batch, _finish(batch, dialect, loaded) if batch.work <= most else None
 
 
-def _finish(batch: Batch, dialect: Dialect, loaded: Loaded) -> tuple[Answers, Reply]:
+def _finish(batch: Batch, dialect: Dialect, loaded: Loaded) -> Done:
     answers = batch.predictor(batch.outputs)
     return answers, dialect.write(loaded, answers)
 

@@ -1,11 +1,10 @@
 """The two ways of asking for a prediction: Calibrant's own, and the Open Inference Protocol."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import parse_qsl
 
+from calibrant.api.hot.bodies import Headers
 from calibrant.core.mix import NamedMix
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.core.parts.adjuster import Adjuster
@@ -15,7 +14,6 @@ from calibrant.formats import oip, predict_reply, predict_request
 from calibrant.formats.predict_request import Rows
 from calibrant.services.version_cache import Loaded
 
-Headers: TypeAlias = Mapping[bytes, bytes]
 Reply: TypeAlias = tuple[bytes, tuple[tuple[bytes, bytes], ...]]
 
 JSON, NPY, NPZ = b"application/json", b"application/x-npy", b"application/x-npz"
@@ -27,12 +25,10 @@ _ALSO_JSON = (b"", b"application/x-www-form-urlencoded")  # What `curl -d` calls
 class Dialect(Protocol):
     """One request. `read` comes before `write`."""
 
-    @property
-    def version(self) -> int | None: ...
-
-    @property
-    def is_packed(self) -> bool:
-        """Whether a small body may unpack to a large one."""
+    headers: Headers
+    version: int | None
+    is_packed: bool
+    """Whether a small body may unpack to a large one."""
 
     def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]: ...
 
@@ -40,12 +36,10 @@ class Dialect(Protocol):
 
 
 class Native:
-    __slots__ = ("_media_type", "_query", "_wants_npz", "is_packed", "version")
-
     def __init__(self, query_string: bytes, headers: Headers) -> None:
         self._query = _query(query_string)
         self._media_type = _media_type(headers.get(b"content-type", b""))
-        self._wants_npz = NPZ in headers.get(b"accept", b"")
+        self.headers = headers
         self.version = self._query.version
         self.is_packed = self._media_type == NPZ
 
@@ -64,34 +58,26 @@ class Native:
         return rows, Predictor.asking(adjuster, query.top_k, query.include, prior)
 
     def write(self, loaded: Loaded, answers: Answers) -> Reply:
-        if self._wants_npz:
+        if NPZ in self.headers.get(b"accept", b""):
             return predict_reply.to_npz(loaded.number, answers), ((b"content-type", NPZ),)
         return predict_reply.to_json(loaded.number, answers), ((b"content-type", JSON),)
 
 
-@dataclass(slots=True)
 class OpenInference:
-    version: int | None
-    header_length: int | None
-    is_packed: bool = False
-    _request: oip.Inference | None = None
+    is_packed = False
+    _request: oip.Inference
 
-    @classmethod
-    def of(cls, version: str | None, headers: Headers) -> "OpenInference":
-        length = headers.get(HEADER_LENGTH)
-        return cls(
-            None if version is None else whole_number("version", version),
-            None
-            if length is None
-            else whole_number(HEADER_LENGTH.decode(), length.decode("latin-1")),
-        )
+    def __init__(self, version: str | None, headers: Headers) -> None:
+        self.headers = headers
+        self.version = _whole_number("version", version)
+        length = headers[HEADER_LENGTH].decode("latin-1") if HEADER_LENGTH in headers else None
+        self._header_length = _whole_number("Inference-Header-Content-Length", length)
 
     def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]:
-        request = self._request = oip.read_request(body, self.header_length)
+        request = self._request = oip.read_request(body, self._header_length)
         return request.rows, request.predictor(adjuster)
 
     def write(self, loaded: Loaded, answers: Answers) -> Reply:
-        assert self._request is not None
         body, length = oip.write_reply(self._request, loaded.model, loaded.number, answers)
         if length is None:
             return body, ((b"content-type", JSON),)
@@ -118,8 +104,8 @@ def _query(query_string: bytes) -> _Query:
         cause = f"`input` is {kind[:40]!r}."
         raise InputError("invalid_request", cause, f"Use one of {', '.join(KINDS)}.")
     return _Query(
-        whole_number("version", given["version"]) if "version" in given else None,
-        whole_number("top_k", given["top_k"]) if "top_k" in given else None,
+        _whole_number("version", given.get("version")),
+        _whole_number("top_k", given.get("top_k")),
         tuple(value for name, value in pairs if name == "include"),
         predict_request.text_prior(given["prior"]) if "prior" in given else None,
         kind,
@@ -141,7 +127,9 @@ def _media_type(content_type: bytes) -> bytes:
     )
 
 
-def whole_number(name: str, text: str) -> int:
+def _whole_number(name: str, text: str | None) -> int | None:
+    if text is None:
+        return None
     if text.isascii() and text.isdigit() and len(text) <= 18:
         return int(text)
     raise InputError("invalid_request", f"`{name}` is {text[:40]!r}.", "Give a whole number.")

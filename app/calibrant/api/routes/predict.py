@@ -1,8 +1,7 @@
 """Adjusted predictions. `api.hot` answers them; the route here describes them."""
 
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
@@ -20,7 +19,6 @@ from calibrant.storage.store import Store
 
 router = APIRouter(tags=["predict"])
 
-_THREADS = 2
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
@@ -114,5 +112,5 @@ def middleware(app: ASGIApp, store: Store) -> ASGIApp:
 async def lifespan(store: Store) -> AsyncIterator[dict[str, Desk]]:
     tune_process()
     versions = VersionCache(store, store.settings.version_cache_bytes)
-    with versions.following(), ThreadPoolExecutor(_THREADS, "predict") as threads:
-        yield {"desk": Desk(versions, threads)}
+    with versions.following(), closing(Desk(versions)) as desk:
+        yield {"desk": desk}
