@@ -19,7 +19,7 @@ class Fleet:
         self.postgres = Postgres(durable=True)
         shared = {
             "database_url": self.postgres.new_database(),
-            "storage_url": folder / "blobs",
+            "storage_url": str(folder / "blobs"),
             "api_key": "soak",
         }
         self.replicas = [Server(folder / f"api-{n}", worker=False, **shared) for n in range(2)]
@@ -69,10 +69,11 @@ class Fleet:
             self.replicas[1].kill()
             self.replicas[1].launch()
             return
+        pid = eventually(lambda: self._listed(1))["pid"]
         with suppress(AssertionError):
             eventually(lambda: self._listed(1).get("job"), seconds=5, pause=0.02)
         if victim == "worker":
-            psutil.Process(eventually(lambda: self._listed(1))["pid"]).kill()
+            psutil.Process(pid).kill()
         else:
             self.workers[1].kill()
             self.workers[1].launch()

@@ -112,5 +112,5 @@ def disk_full(of: str) -> UnavailableError:
     return UnavailableError(
         code="disk_full",
         cause=f"The disk of the server's {of} is full, so nothing was stored.",
-        remedy="Free some space, for instance by deleting datasets, and try again.",
+        remedy="Free some space on it, and try again.",
     )
