@@ -110,7 +110,8 @@ def test_hopeless_fits_are_refused_before_a_job_is_queued(api, url, model_name):
 
     assert refusal(dataset="nope") == "dataset_not_found"
     assert refusal(dataset="unlabelled") == "missing_labels"
-    assert refusal(method="MLA") == "unknown_method"
+    assert refusal(method="MLA") == refusal(method="mla+") == "unknown_method"
+    assert refusal(method="mla+auto") == "bad_chain"
     assert refusal(method="mla", params={"gama": 1}) == "unknown_param"
     assert refusal(method="mla", params={"gamma": "1"}) == "bad_param"
     assert refusal(method="1vs1", params={"norms": True}) == "missing_features"

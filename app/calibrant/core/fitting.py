@@ -19,6 +19,7 @@ from calibrant.core.problem import Facts, Fit, Fitted, Fold, Method, Problem
 from calibrant.core.reports.figures import Figures, changes, figures
 from calibrant.core.request import FitRequest
 from calibrant.core.scoring import Scores
+from calibrant.core.selection.chains import LONGEST, chained
 from calibrant.core.validation import HeldOut, fit_fold, held_out_rows
 from calibrant.errors import InputError
 
@@ -73,6 +74,9 @@ class Outcome:
 
 
 def method_named(name: str) -> Method:
+    """A registered method, or a chain of them joined by `+`."""
+    if "+" in name:
+        return chained([method_named(link) for link in name.split("+")[: LONGEST + 1]])
     if name not in METHODS:
         raise InputError(
             code="unknown_method",

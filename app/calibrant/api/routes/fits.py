@@ -22,7 +22,9 @@ class FitBody(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     dataset: str = Field(description="A labelled dataset that the model was not trained on.")
-    method: str = Field("auto", json_schema_extra={"enum": [*sorted(METHODS)]})
+    method: str = Field(
+        "auto", description="A method, or a chain of them joined by `+`.", examples=[*METHODS]
+    )
     objective: Objective | None = Field(None, description="By default, what the method is for.")
     params: dict[str, Any] | None = Field(None, description="Pins what would else be fitted.")
     prior: Literal["validation", "balanced"] | list[float] | dict[str, float] | None = Field(
