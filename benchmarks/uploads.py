@@ -130,7 +130,9 @@ def measure(name):
         server.api.put("/v1/models/m", json={"classes": CLASSES}).raise_for_status()
         with watching(server) as (growths, waits):
             upload_time(server, path)
-        pairs = [(copy_time(path), upload_time(server, path)) for _ in range(5 if name in RAW else 1)]
+        pairs = [
+            (copy_time(path), upload_time(server, path)) for _ in range(5 if name in RAW else 1)
+        ]
         size = path.stat().st_size
     copy, upload = map(statistics.median, zip(*pairs, strict=True))
     return (

@@ -80,7 +80,9 @@ def test_one_logit_a_row_is_zero_and_z(tmp_path, shape):
 
 def test_one_row_in_the_unit_range_is_still_logits(tmp_path):
     row = np.array([[0.2, 0.3, 0.5]], np.float32)
-    np.testing.assert_allclose(answers(Adjuster(PETS), logits=row)["probabilities"], softmax(row), 1e-6)
+    np.testing.assert_allclose(
+        answers(Adjuster(PETS), logits=row)["probabilities"], softmax(row), 1e-6
+    )
     assert dataset(tmp_path, logits=row).outputs.kind == "logits"
     assert not dataset(tmp_path, logits=np.vstack([row, Z[:, :3]])).warnings
 
@@ -122,7 +124,9 @@ P = softmax(2 * Z.astype(float), 1)
     ],
 )
 @pytest.mark.parametrize("method", ["temperature", "mla"])
-def test_coarse_probabilities_get_a_floor_that_the_version_keeps(tmp_path, probabilities, floor, method):
+def test_coarse_probabilities_get_a_floor_that_the_version_keeps(
+    tmp_path, probabilities, floor, method
+):
     assert (probabilities == 0).any() and (probabilities == 1).any()
     outcome = fitted(tmp_path, method, probabilities=probabilities, labels=Y)
     adjuster = parts.parse(parts.dump(outcome.adjuster), Adjuster)
@@ -141,7 +145,9 @@ def test_one_probability_a_row_is_only_as_precise_as_its_complement(tmp_path, co
 
 def test_precise_probabilities_lose_nothing_to_the_floor(tmp_path):
     from_logits = fitted(tmp_path, logits=2 * Z, labels=Y).metrics.log_loss
-    assert fitted(tmp_path, probabilities=P, labels=Y).metrics.log_loss == pytest.approx(from_logits, 1e-4)
+    assert fitted(tmp_path, probabilities=P, labels=Y).metrics.log_loss == pytest.approx(
+        from_logits, 1e-4
+    )
 
 
 @pytest.mark.parametrize("method", ["temperature", "ala", "mla", "1vs1"])
@@ -179,7 +185,9 @@ def test_huge_logits_do_not_overflow(tmp_path, method):
     with np.errstate(over="raise", invalid="raise"):
         outcome = fitted(tmp_path, method, facts, logits=huge, features=x, labels=y)
         extreme = np.vstack([huge, 1e4 * np.sign(z), np.zeros_like(z)]).astype(np.float16)
-        assert_sound(outcome, answers(outcome.adjuster, logits=extreme, features=np.tile(x, (3, 1))))
+        assert_sound(
+            outcome, answers(outcome.adjuster, logits=extreme, features=np.tile(x, (3, 1)))
+        )
     assert outcome.metrics.accuracy > (z.argmax(axis=1) == y).mean() - 0.05
     assert outcome.metrics.log_loss < np.log(len(facts.classes))
 
@@ -243,7 +251,9 @@ def test_a_wrong_shape_is_refused_with_both_shapes(tmp_path, arrays, code, words
         checked_outputs(arrays, 4)
 
 
-@pytest.mark.parametrize("odd", [Z.astype(">f4"), np.asfortranarray(Z), np.asfortranarray(Z, ">f8")])
+@pytest.mark.parametrize(
+    "odd", [Z.astype(">f4"), np.asfortranarray(Z), np.asfortranarray(Z, ">f8")]
+)
 def test_byte_order_and_memory_order_do_not_matter(tmp_path, odd):
     stored = dataset(tmp_path, FACTS.classes, logits=odd).outputs.logits
     for logits in (stored, checked_outputs({"logits": odd}, 4).logits):

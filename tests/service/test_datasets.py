@@ -41,12 +41,20 @@ def test_every_way_of_sending_stores_the_same_dataset(api, url):
         {"files": {"logits": ("z.npy", logits), "labels": ("y.npy", labels)}},
         {"files": {"file": ("z.npy", logits)}, "data": {"labels": str(Y.tolist())}},
         {"content": iter([csv[:99], csv[99:]]), "headers": {"content-type": "text/csv"}},
-        {"content": gzip.compress(csv), "headers": {"content-type": "text/csv", "content-encoding": "gzip"}},
+        {
+            "content": gzip.compress(csv),
+            "headers": {"content-type": "text/csv", "content-encoding": "gzip"},
+        },
     ]
     replies = [api.put(f"{url}/d{n}", **request).json() for n, request in enumerate(requests)]
-    assert {(reply["rows"], reply["checksum"]) for reply in replies} == {(60, replies[0]["checksum"])}
+    assert {(reply["rows"], reply["checksum"]) for reply in replies} == {
+        (60, replies[0]["checksum"])
+    }
     stored = safetensors.numpy.load(api.get(f"{url}/d3/arrays").content)
-    assert (stored["logits"].tolist(), stored["labels"].tolist()) == (BODY["logits"], BODY["labels"])
+    assert (stored["logits"].tolist(), stored["labels"].tolist()) == (
+        BODY["logits"],
+        BODY["labels"],
+    )
 
 
 def test_get_list_and_delete(api, url):
@@ -76,7 +84,9 @@ def test_query_parameters_say_what_the_file_cannot(api, model_name):
     url = f"/v1/models/{model_name}/datasets/val"
     files = {"file": ("val.csv", "1,2,3,label\n.8,.1,.1,1\n.1,.7,.2,2\n")}
     assert problem(api.put(url, files=files), 422) == "ambiguous_labels"
-    assert problem(api.put(f"{url}?labels_are=names", files=files), 422) == "probabilities_as_logits"
+    assert (
+        problem(api.put(f"{url}?labels_are=names", files=files), 422) == "probabilities_as_logits"
+    )
     api.put(f"{url}?labels_are=names&input=probabilities", files=files).raise_for_status()
     assert safetensors.numpy.load(api.get(f"{url}/arrays").content)["labels"].tolist() == [0, 1]
 
@@ -88,7 +98,9 @@ def test_features_alone_wait_for_a_head(api, pets, url):
     api.put(f"/v1/models/{pets}/head", json={"weight": np.eye(3, 4).tolist()}).raise_for_status()
     assert problem(api.get(f"{url}/val/report"), 422) == "wrong_width"
     api.put(f"/v1/models/{pets}/head", json={"weight": np.eye(3).tolist()}).raise_for_status()
-    assert api.get(f"{url}/val/report").json()["accuracy"] == pytest.approx((Z.argmax(1) == Y).mean())
+    assert api.get(f"{url}/val/report").json()["accuracy"] == pytest.approx(
+        (Z.argmax(1) == Y).mean()
+    )
 
 
 def test_labels_at_chance_are_not_promoted(server, api, pets, url):
@@ -97,11 +109,13 @@ def test_labels_at_chance_are_not_promoted(server, api, pets, url):
     job = server.wait(api.post(f"/v1/models/{pets}/fits", json=request))
     version = api.get(f"/v1/models/{pets}/versions/{job['result']['version']}").json()
     assert "class order may be wrong" in version["warnings"][0]
-    assert api.post(f"/v1/models/{pets}/predict", json={"logits": [[0, 1, 2]]}).json()["version"] == 0
+    assert (
+        api.post(f"/v1/models/{pets}/predict", json={"logits": [[0, 1, 2]]}).json()["version"] == 0
+    )
 
 
 FORM = {"content-type": "multipart/form-data; boundary=b"}
-PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="v.csv"\r\n\r\ncat,dog,bird\n1,2,3\n'
+PART = b'--b\r\nContent-Disposition: form-data; name="logits"\r\n\r\n[[1, 2, 3]]'
 
 
 @pytest.mark.parametrize(

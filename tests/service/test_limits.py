@@ -65,7 +65,9 @@ def arrow_claiming(size, new):
     with new(file, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(table)
     frame = b"\x28\xb5\x2f\xfd"  # Each zstd frame follows its unpacked size.
-    return file.getvalue().replace(struct.pack("<q", 8 * 1234) + frame, struct.pack("<q", size) + frame)
+    return file.getvalue().replace(
+        struct.pack("<q", 8 * 1234) + frame, struct.pack("<q", size) + frame
+    )
 
 
 def parquet_of_nulls(rows):
@@ -101,7 +103,10 @@ BOMBS = {
     "strings.xlsx": (COUNTS, lambda: zip_claiming("xl/sharedStrings.xml", b"", GIB)),
     "corner.xlsx": (COUNTS, sparse_workbook),
     "classes.json": ("", lambda: str(list(range(limits.CLASSES + 1)))),
-    "weights.npz": (HEAD, lambda: zip_claiming("weight.npy", npy_header(3, 10**8), 128 + 12 * 10**8)),
+    "weights.npz": (
+        HEAD,
+        lambda: zip_claiming("weight.npy", npy_header(3, 10**8), 128 + 12 * 10**8),
+    ),
 }
 
 
@@ -135,5 +140,8 @@ def test_twenty_thousand_classes_and_more_data_than_memory(capped):
     block = np.linspace(-5, 5, 100 * classes, dtype=np.float32).tobytes()
     body = iter([npy_header(rows, classes), *[block] * (rows // 100)])
     headers = {"content-type": "application/x-npy"}
-    assert capped.api.put("/v1/models/wide/datasets/d", content=body, headers=headers).json()["rows"] == rows
+    assert (
+        capped.api.put("/v1/models/wide/datasets/d", content=body, headers=headers).json()["rows"]
+        == rows
+    )
     capped.api.delete("/v1/models/wide").raise_for_status()

@@ -135,9 +135,10 @@ def _check_count(count: Any, subject: str) -> None:
     if type(count) in (int, float) and 1 <= count <= _LARGEST_COUNT and count == int(count):
         return
     found = f"the text {quoted(count)}" if isinstance(count, str) else f"{count!r:.40}"
+    is_missing = count is None or count != count
     raise InputError(
         code="bad_count",
-        cause=f"The count of {subject} is {'missing' if count is None or count != count else found}.",
+        cause=f"The count of {subject} is {'missing' if is_missing else found}.",
         remedy="Give the number of training examples: a whole number, 1 or more.",
     )
 

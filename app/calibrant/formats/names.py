@@ -12,7 +12,7 @@ def tidy(text: str) -> str:
 
 def heading(text: str) -> str:
     """A column's name without case or word separators, so that `Class Name` is `class_name`."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", tidy(text)).casefold())
+    return re.sub(r"[\s_-]+", "", _caseless(text))
 
 
 def quoted(text: str) -> str:
@@ -28,7 +28,7 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 
 
 def _caseless(text: str) -> str:
-    return tidy(text).casefold()
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
 class Names:

@@ -1,5 +1,6 @@
 """Small tables in any format, as cells of clean text that remember where they came from."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,6 +20,7 @@ from calibrant.formats.sheets import sheet_rows
 from calibrant.formats.source import TEXT, Source
 
 FORMATS = (*TEXT, "xlsx", "parquet", "arrow")
+_CURRENCY = re.compile("[$£¥₠-₿]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,8 @@ class Table:
         Where `whole` numbers are expected, 1,234 and 1.234 both mean over a thousand.
         """
         texts = [row[column] for row in self.rows for column in columns]
+        if sign := _CURRENCY.search("".join(texts)):  # A second currency is then no number.
+            texts = [text.replace(sign[0], "", 1) for text in texts]
 
         def locate(text: str) -> str:
             row, column = divmod(texts.index(text), len(columns))

@@ -1,6 +1,7 @@
-"""How large an Arrow file's batches become once unpacked, which pyarrow tells only by doing it.
+"""Arrow's file and stream formats, as batches of bounded size.
 
-The field numbers are those of Message.fbs and File.fbs in Arrow's format specification.
+pyarrow tells how large a compressed batch is only by unpacking it, so the sizes are read here. The
+field numbers are those of Message.fbs and File.fbs in Arrow's format specification.
 """
 
 import struct
@@ -9,7 +10,36 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from calibrant import limits
+from calibrant.formats.parquet import BATCH_ROWS, BATCH_VALUES
+from calibrant.formats.source import Source
+
 MAGIC = b"ARROW1"
+
+
+class ArrowFile:
+    def __init__(self, source: Source, limit: int) -> None:
+        data, self._name = pa.memory_map(str(source.path)).read_buffer(), source.name
+        sizes = list(_unpacked_sizes(data))
+        largest, subject = max(sizes, default=0), f"a batch of {source.name}"
+        remedy = "Write smaller batches: feather.write_feather(table, path, chunksize=1000)."
+        limits.within(largest, limits.BATCH_BYTES, "unpacked bytes", subject, remedy)
+        limits.within(sum(sizes), limit, "unpacked bytes", source.name, "Send less.")
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        if data[: len(MAGIC)].to_pybytes() == MAGIC:
+            reader = pa.ipc.open_file(data, options=options)
+            self._stored = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            reader = self._stored = pa.ipc.open_stream(data, options=options)
+        self.schema: pa.Schema = reader.schema
+
+    def batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        for stored in self._stored:
+            batch = stored.select(names)
+            limits.within(len(batch), limits.ROWS, "rows", self._name, "Send a sample of them.")
+            batch.validate(full=True)  # Arrow trusts a file's offsets unless it is told not to.
+            rows = min(BATCH_ROWS, 1 + len(batch) * 4 * BATCH_VALUES // max(1, batch.nbytes))
+            yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +71,7 @@ class _Table:
         return struct.iter_unpack(layout, self.data[start + 4 : start + 4 + size])
 
 
-def unpacked_sizes(file: pa.Buffer) -> Iterator[int]:
+def _unpacked_sizes(file: pa.Buffer) -> Iterator[int]:
     """The bytes that each compressed batch claims, which is what unpacking it allocates."""
     for message in _messages(file):
         if message.type in ("record batch", "dictionary"):
