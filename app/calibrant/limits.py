@@ -9,8 +9,8 @@ UPLOAD_BYTES = 16 * GIB
 """A dataset or a head, as sent."""
 DECOMPRESSED_BYTES = 16 * GIB
 """A dataset or a head, once unpacked."""
-GZIP_RATIO = 300
-"""How far gzipped text may expand after its first 16 MiB: more than real outputs do."""
+GZIP_RATIO = 600
+"""How far gzipped text may expand after its first 16 MiB. Rounded probabilities can reach 500."""
 JSON_BYTES = 128 * MIB
 """One JSON document of arrays, which is parsed whole. JSON Lines is streamed."""
 JSON_VALUES = 16_000_000

@@ -85,7 +85,7 @@ def sparse_workbook():
 
 DATA, COUNTS, HEAD = "/datasets/big", "/counts", "/head"
 BOMBS = {
-    "rows.csv.gz": (DATA, lambda: gzip_bomb(b"a,b,c\n", b"1.0000001,2.0000002,3.0000003\n" * 9)),
+    "rows.csv.gz": (DATA, lambda: gzip_bomb(b"a,b,c\n", b"1,2,3\n")),
     "line.csv.gz": (DATA, lambda: gzip_bomb(b"a,b,c\n", b"1,")),
     "values.json.gz": (DATA, lambda: gzip_bomb(b'{"logits": [', b"0,")),
     "values.json": (DATA, lambda: b"[" + b"[]," * 9_000_000),

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from calibrant import limits
 from calibrant.formats.source import Source
 
-BATCH_VALUES = 1 << 20
+BATCH_VALUES = 1 << 19
 BATCH_ROWS = 1 << 16
 _OPEN_COLUMNS = 16
 """Each column that is being read holds its dictionary and a page: a few megabytes."""
