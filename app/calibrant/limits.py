@@ -21,6 +21,7 @@ TABLE_BYTES = 64 * MIB
 TABLE_CELLS = 5_000_000
 """Cells of such a table, or values of such a JSON document."""
 TABLE_ROWS = 1_000_000
+COLUMNS = 200_000
 LINE_BYTES = 4 * MIB
 """One line of a text file."""
 HEAD_VALUES = 1 << 27

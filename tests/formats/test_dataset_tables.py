@@ -29,6 +29,7 @@ def read(tmp_path):
         "id,logit_dog,logit_cat,logit_bird,y_true\n7,-1.25,2.5,.5,0\n9,1.125,-3,4,2\n",
         "Unnamed: 0,sample_id,0,1,2,target\n0,a,2.5,-1.25,.5,0.0\n1,b,-3,1.125,4,2.0\n",
         ",logit_0,logit_1,logit_2,label\n0,2.5,-1.25,.5,0\n1,-3,1.125,4,2\n",
+        "class_0,class_1,class_2,class\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
         "V1,V2,V3,label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
         "z(cat),z(dog),z(bird),label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
         "sep=;\ncat;dog;bird;label\n2,5;-1,25;0,5;cat\n-3;1,125;4;bird\n",
@@ -62,6 +63,11 @@ def test_feature_columns_are_ordered_by_number(read):
     header = ",".join(f"feature_{number}" for number in order)
     found = read(f"cat,dog,bird,{header}\n1,2,3,{','.join(map(str, order))}\n")
     assert found.outputs.features.tolist() == [list(range(11))]
+
+
+def test_features_as_many_as_numbered_classes(read):
+    found = read("1,0,feature_0,feature_1\n1,2,3,4\n", ("0", "1"))
+    assert (found.outputs.logits.tolist(), found.outputs.features.tolist()) == ([[2, 1]], [[3, 4]])
 
 
 def test_names_that_look_like_other_things_stay_names(read):
@@ -103,6 +109,8 @@ def test_columns_that_are_not_read_are_named(read):
     [
         ("cat,dgo,bird\n1,2,3\n", "missing_column", ["'dog'", "'dgo'"]),
         ("cat,dgo,bird\n0,1,2\n3,4,5\n", "missing_column", ["'dog'"]),
+        ("cat,dgo,bird,x1,x2,x3\n1,2,3,4,5,6\n", "missing_column", ["'dog'"]),
+        ("cat,dog,bird,label,y_true\n1,2,3,0,1\n", "ambiguous_column", ["'y_true'"]),
         ("cat,dog,bird,cat\n1,2,3,4\n", "ambiguous_column", ["'cat'"]),
         ("cat,dog,bird,label,label\n1,2,3,0,1\n", "ambiguous_column", ["'label'"]),
         ("a_cat,a_dog,a_bird,b_cat,b_dog,b_bird\n1,2,3,4,5,6\n", "ambiguous_column", ["'b_cat'"]),

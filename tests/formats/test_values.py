@@ -114,13 +114,13 @@ P = softmax(2 * Z.astype(float), 1)
 @pytest.mark.parametrize(
     ("probabilities", "floor"),
     [
-        (P.round(3), 5e-4),
-        (P.round(3).astype("f4"), 5e-4),
-        (P.round(3).astype("f2"), 5e-4),
-        (P.round(2), 5e-3),
-        (np.eye(4)[P.argmax(1)], 5e-3),
-        (P.astype("f2"), 2**-25),
-        (P.astype("f2").astype("f4"), 2**-25),
+        (P.round(3), 1e-4),
+        (P.round(3).astype("f4"), 1e-4),
+        (P.round(3).astype("f2"), 1e-4),
+        (P.round(2), 1e-3),
+        (np.eye(4)[P.argmax(1)], 1e-3),
+        (P.astype("f2"), 2**-24 / 10),
+        (P.astype("f2").astype("f4"), 2**-24 / 10),
     ],
 )
 @pytest.mark.parametrize("method", ["temperature", "mla"])
@@ -137,7 +137,11 @@ def test_coarse_probabilities_get_a_floor_that_the_version_keeps(
 
 @pytest.mark.parametrize(
     ("column", "floor"),
-    [(P[:, 0].round(3), 5e-4), (P[:, 0].astype("f2"), 2**-12), (P[:, 0].astype("f4"), 2**-25)],
+    [
+        (P[:, 0].round(3), 1e-4),
+        (P[:, 0].astype("f2"), 2**-11 / 10),
+        (P[:, 0].astype("f4"), 2**-24 / 10),
+    ],
 )
 def test_one_probability_a_row_is_only_as_precise_as_its_complement(tmp_path, column, floor):
     assert dataset(tmp_path, "ny", probabilities=column).floor == pytest.approx(floor)

@@ -68,10 +68,13 @@ class Survey:
 
     @property
     def floor(self) -> float:
-        """What a probability of 0 stands for: half the least step that the data can show."""
+        """What a probability of 0 stands for: a tenth of the least step that the data can show.
+
+        Half a step is the most that it can have been, and most small probabilities are far smaller.
+        """
         if self.kind != "probabilities":
             return DEFAULT_FLOOR
-        return max(self._precision.step / 2, DEFAULT_FLOOR)
+        return max(self._precision.step / 10, DEFAULT_FLOOR)
 
 
 @dataclass(slots=True)

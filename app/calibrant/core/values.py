@@ -135,7 +135,7 @@ def row_name(index: int) -> str:
 
 
 def _first(flags: Vector) -> tuple[int, int]:
-    return divmod(int(flags.argmax()), flags.shape[1])
+    return divmod(int(flags.argmax()), len(flags[0]))
 
 
 def _bad_value(kind: Kind, values: Vector, bad: Vector, first_row: int) -> InputError:
@@ -168,7 +168,7 @@ def _check_sums(values: Vector, first_row: int) -> None:
             code="not_probabilities",
             cause=f"{row_name(first_row + row)} of `probabilities` sums to "
             f"{values[row].sum():.4g}, not 1.",
-            remedy="Send every class's probability, or send the scores as `logits`.",
+            remedy="Send every class's probability, unrounded, or send the scores as `logits`.",
         )
 
 

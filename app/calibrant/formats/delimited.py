@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
+from calibrant import limits
 from calibrant.errors import InputError
 from calibrant.formats.source import Source
 
@@ -45,6 +46,7 @@ def split(lines: Iterable[str], delimiter: str, name: str, skipped: int = 0) -> 
         for cells in csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True):
             if len(consumed) > 1:  # Only strictness tells a cell of many lines from a stray quote.
                 next(csv.reader(consumed, delimiter=delimiter, skipinitialspace=True, strict=True))
+            limits.within(len(cells), limits.COLUMNS, "columns", name, "Write a row a line.")
             skipped += len(consumed)
             consumed.clear()
             yield skipped, trimmed(cells)

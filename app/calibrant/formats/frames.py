@@ -44,8 +44,8 @@ def gather(frame: Frame, source: Source, files: ExitStack) -> Contents:
     for matrices, given in frame.batches:
         for kind, matrix in matrices.items():
             if kind not in spools:
-                file = files.enter_context(tempfile.TemporaryFile(dir=source.scratch))  # noqa: SIM115
-                spools[kind] = file, np.empty_like(matrix[:0])
+                spool = files.enter_context(tempfile.TemporaryFile(dir=source.scratch))  # noqa: SIM115
+                spools[kind] = spool, np.empty_like(matrix[:0])
             file, first = spools[kind]
             if matrix.shape[1] != first.shape[1]:
                 raise ragged(kind, rows, matrix.shape[1], first.shape[1])

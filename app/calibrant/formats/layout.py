@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.errors import InputError
 from calibrant.formats.names import Names, heading, listed
-from calibrant.formats.roles import Role, assign_roles, ignored, role_of, wanted
+from calibrant.formats.roles import Role, assign_roles, ignored, is_id, role_of, wanted
 
 _SEPARATOR = re.compile(r"[_.:\s-]+")
 _BRACKETED = re.compile(r"(.*?)\s*[(\[](.*)[)\]]")
 _NUMBERED = re.compile(r"(\D*?)[_.:\s-]*(\d{1,6})")
 _LONGEST_PREFIX = 40
+_SCORES = ("logits", "probabilities")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,32 +80,33 @@ class Layouts:
 
     def _spread_outputs(self, header: Sequence[str]) -> dict[Role, list[int]]:
         """The outputs that have a column for each class, or for each feature."""
-        named = [g for g in self._by_class(header) if len(g.columns) == len(self.classes)]
-        taken = {column for group in named for column in group.ordered}
-        numbered = [
-            group
-            for group in self._by_number(header)
-            if group.is_a_run
-            and (len(group.columns) > 1 or self._holds_features(group))
-            and (self._holds_features(group) or taken.isdisjoint(group.ordered))
-        ]
-        candidates: dict[Kind, list[_Group]] = defaultdict(list)
-        for group in (*named, *numbered):
-            role = role_of(group.prefix)
-            if self._holds_features(group):
-                if group in numbered:
-                    candidates["features"].append(group)
-            elif role != "labels" and (role or len(group.columns) == len(self.classes)):
-                candidates[role or self.kind or "logits"].append(group)
-        declared = {role_of(group.prefix) for groups in candidates.values() for group in groups}
+        runs = [group for group in self._by_number(header) if group.is_a_run]
+        features = [group for group in runs if self._kind_of(group) == "features"]
+        scores = self._score_groups(header, runs)
         found: dict[Role, list[int]] = {}
-        for kind, groups in candidates.items():
-            if kind in declared or kind == "features" or not declared & {"logits", "probabilities"}:
+        for kind in KINDS:
+            groups = features if kind == "features" else scores
+            if groups := [group for group in groups if self._kind_of(group) == kind]:
                 found[kind] = self._only(groups, header, kind)
         return found
 
-    def _holds_features(self, group: _Group) -> bool:
-        return (role_of(group.prefix) or self.kind) == "features"
+    def _score_groups(self, header: Sequence[str], runs: list[_Group]) -> list[_Group]:
+        """Candidates for logits or probabilities. Those whose prefix says so outrank the rest."""
+        by_class, classes = self._by_class(header), len(self.classes)
+        named = [group for group in by_class if len(group.columns) == classes]
+        taken = {column for group in named for column in group.ordered}
+        numbered = [run for run in runs if len(run.columns) > 1 and taken.isdisjoint(run.ordered)]
+        if declared := [g for g in (*named, *numbered) if role_of(g.prefix) in _SCORES]:
+            return declared
+        in_runs = {column for run in runs for column in run.ordered}
+        if any(not in_runs.issuperset(group.ordered) for group in by_class):
+            numbered = []  # Where some columns name classes, x1, x2 and x3 are something else.
+        fitting = (group for group in (*named, *numbered) if len(group.columns) == classes)
+        return [group for group in fitting if self._kind_of(group) in _SCORES]
+
+    def _kind_of(self, group: _Group) -> Role:
+        role = None if group.prefix == "class" else role_of(group.prefix)
+        return role or self.kind or "logits"
 
     def _only(self, groups: list[_Group], header: Sequence[str], kind: Kind) -> list[int]:
         groups = [group for group in groups if role_of(group.prefix)] or groups
@@ -121,15 +123,13 @@ class Layouts:
 
     def _refuse_strays(self, group: _Group, header: Sequence[str]) -> None:
         """A column like the others, but for no class, means that the file is another model's."""
+        own = set(group.ordered)
+        others = [name for column, name in enumerate(header) if column not in own]
         if group.prefix:
-            own = set(group.ordered)
-            others = (name for column, name in enumerate(header) if column not in own)
             strays = [name for name in others if group.prefix in dict(_splits(name))]
+            strays = [name for name in strays if not is_id(name) and not role_of(name)]
         else:
-            numbered = [g for g in self._by_number(header) if not g.prefix and g.is_a_run]
-            run = {column for each in numbered for column in each.ordered}
-            own = set(group.ordered)
-            strays = [header[column] for column in sorted(run - own)] if own < run else []
+            strays = [name for name in others if name.isdigit()]
         if strays:
             cause = f"The model has no class for the column {listed(strays)}."
             raise InputError("wrong_width", cause, f"Its classes are {listed(self.classes)}.")
@@ -153,7 +153,7 @@ class Layouts:
             code="missing_column",
             cause=f"There is no column for {listed(missing)}; the columns are {listed(header, 8)}.",
             remedy="Head a column with the name of each class, or send one list column called "
-            f"{', '.join(KINDS[:2])} or features.",
+            "logits, probabilities or features.",
         )
 
     def _by_class(self, header: Sequence[str]) -> list[_Group]:

@@ -38,7 +38,7 @@ def decode_npy(data: bytes) -> Vector:
 
 
 def read_npy(source: Source) -> LazyArray:
-    return _lazy(source, partial(source.path.open, "rb"), source.path.stat().st_size, source.name)
+    return _lazy(source, lambda: source.path.open("rb"), source.path.stat().st_size, source.name)
 
 
 def read_npz(source: Source) -> dict[str, Callable[[], LazyArray]]:

@@ -62,8 +62,10 @@ def _batched(values: Iterable[Any], kind: Kind) -> Iterator[list[dict[str, Any]]
             raise InputError("bad_row", cause, 'Write rows as {"logits": [...], "label": ...}.')
         length = len(value.mini)
         limits.within(length, limits.LINE_BYTES, "bytes", f"row {number}", "Send a row an input.")
-        is_list = isinstance(value, simdjson.Array)
-        batch.append({kind: value.as_list()} if is_list else _flat(value.as_dict()))
+        if isinstance(value, simdjson.Array):
+            batch.append({kind: value.as_list()})
+        else:
+            batch.append(_flat(value.as_dict()))
         if (size := size + length + 50) > _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0

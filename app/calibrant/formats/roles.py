@@ -19,6 +19,8 @@ _NAMES: dict[Role, str] = {
     "target y class",
 }
 _ROLES = {heading(name): role for role, names in _NAMES.items() for name in names.split()}
+# Beside `y_true`, `label` may well be the prediction, so neither outranks the other.
+_FOREMOST = {*KINDS, "labels", "label", "ytrue", "truelabel", "trueclass", "groundtruth"}
 _ID = re.compile(r"|#|unnamed:\d+|indexlevel\d+|(.*\W)?(id|ids|idx|index|row|uuid|key)")
 
 
@@ -38,7 +40,7 @@ def assign_roles(names: Iterable[str]) -> dict[Role, str]:
         if role := role_of(name):
             candidates.setdefault(role, []).append(name)
     for role, found in candidates.items():
-        found[:] = [name for name in found if heading(name) in _NAMES[role].split()[:2]] or found
+        found[:] = [name for name in found if heading(name) in _FOREMOST] or found
         if len(found) > 1:
             cause = f"Any of {listed(found)} could be the {role}."
             raise InputError("ambiguous_column", cause, f"Call exactly one of them `{role}`.")
