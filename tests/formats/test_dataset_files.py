@@ -228,6 +228,12 @@ def test_object_arrays_are_refused_unless_they_are_not_wanted(tmp_path):
         ("val.npy", written(np.save, Z.astype(complex)), "wrong_type", "complex128"),
         ("val.npy", written(np.save, Z[:0]), "no_rows", "no rows"),
         ("val.npy", written(np.save, 1.0), "wrong_shape", "shape ()"),
+        (
+            "val.npz",
+            written(np.savez, logits=Z, y=(~Y).astype("i4").view("U1")),
+            "unreadable",
+            "utf",
+        ),
         ("val.npy.gz", b"", "unsupported_format", "text formats"),
         ("val.h5", b"", "unsupported_format", ".parquet"),
         ("val.csv", b"", "no_rows", "val.csv"),

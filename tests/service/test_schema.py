@@ -17,7 +17,10 @@ HOOKS = Path(__file__).parents[1] / "support" / "schema_hooks.py"
 
 
 def stock(server):
-    """The model of the document's examples, with everything that a route can ask for."""
+    """The model of the document's examples, with everything that a route can ask for.
+
+    The spare one is there to be deleted.
+    """
     labels = np.arange(90) % 3
     logits = (np.random.default_rng(0).normal(size=(90, 3)) + 2 * np.eye(3)[labels]).tolist()
     resources = {
@@ -28,7 +31,8 @@ def stock(server):
         "/datasets/val": {"logits": logits, "features": logits, "labels": labels.tolist()},
     }
     for path, body in resources.items():
-        server.api.put(f"/v1/models/pets{path}", json=body).raise_for_status()
+        for model in ("pets", "spare"):
+            server.api.put(f"/v1/models/{model}{path}", json=body).raise_for_status()
     fit = {"dataset": "val", "method": "mla", "coverage": 0.9, "promote": True}
     assert server.wait(server.api.post("/v1/models/pets/fits", json=fit))["status"] == "succeeded"
 

@@ -11,6 +11,8 @@ dice = random.Random(0)
 @schemathesis.hook
 def before_call(context, case, kwargs):
     if case.method == "DELETE":
+        if case.path_parameters.get("model") == "pets":
+            case.path_parameters["model"] = "spare"
         return
     for values in (case.path_parameters, case.query, case.body):
         if isinstance(values, dict):

@@ -75,11 +75,18 @@ def _lazy(source: Source, opener: Opener, size: int, subject: str) -> LazyArray:
             if header.fortran and len(header.shape) > 1:
                 with tempfile.TemporaryFile(dir=source.scratch) as copy:
                     shutil.copyfileobj(file, copy, BLOCK_BYTES)
-                    yield from _read_columns(copy, header.shape, header.dtype)
+                    yield from map(_valid, _read_columns(copy, header.shape, header.dtype))
             else:
-                yield from read_blocks(file, header.shape, header.dtype)
+                yield from map(_valid, read_blocks(file, header.shape, header.dtype))
 
     return LazyArray(header.shape, header.dtype, blocks)
+
+
+def _valid(block: Vector) -> Vector:
+    """numpy does not check that text is Unicode until something tries to use it."""
+    if block.dtype.kind == "U":
+        block.astype(block.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    return block
 
 
 def _read_columns(
