@@ -9,6 +9,7 @@ from fastapi.staticfiles import StaticFiles
 
 from calibrant.api.access import needs
 from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.dashboard import STATIC
@@ -25,8 +26,6 @@ _POLICY = (
 _STRICT = _POLICY + "style-src 'self'; img-src 'self'; require-trusted-types-for 'script'"
 # RapiDoc sets `style` attributes. It shows the OpenAPI document, which holds no user's text.
 _RAPIDOC = _POLICY + "style-src 'self' 'unsafe-inline'; img-src 'self' data:"
-
-Baseline = Annotated[int, Query(ge=0, description="By default the raw model.")]
 
 
 @router.get("/", include_in_schema=False, openapi_extra=needs("open"))
@@ -48,13 +47,14 @@ async def static(request: Request, path: str) -> Response:
     "/v1/models/{model}/datasets/{dataset}/report.html",
     summary="Save a comparison of two versions as one HTML file",
     response_class=HTMLResponse,
+    dependencies=HEAVY,
 )
 def get_html_report(
     store: StoreDep,
     model: ModelName,
     dataset: DatasetName,
     version: VersionQuery = None,
-    baseline: Baseline = 0,
+    baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
 ) -> HTMLResponse:
     """It holds the dashboard's verdict and pictures, and opens with no server and no network."""
     found = results.gather(store, model, dataset, version, baseline)

@@ -20,11 +20,10 @@ An error is an RFC 9457 problem, whose \`detail\` gives the cause and the remedy
 behind this page is at \`/openapi.json\`.`;
 
 const viewer = h("rapi-doc", {
-  theme: "#3557d6",
+  theme: "cobalt",
   "color-scheme": "auto",
   "render-style": "focused",
   "schema-style": "table",
-  "sort-endpoints-by": "none",
   "nav-item-overflow": "wrap",
   "show-header": "false",
   "show-method-in-nav-bar": "as-colored-text",

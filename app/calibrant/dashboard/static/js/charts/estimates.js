@@ -48,7 +48,7 @@ export function classMix(classes, { class_prior: now, reference_prior: before })
   return picture(
     {
       title: "The class mix",
-      about: "The classes that moved most. If the inputs themselves have changed, the estimate of the mix is biased too.",
+      about: "The classes that moved most. Where the inputs have changed too, the mix is much less sure.",
       legend: [{ label: "Reference", color: BEFORE }, { label: "Now, estimated", color: AFTER }],
     },
     table("The class mix", columns, rows, { sortable: false }),

@@ -68,7 +68,7 @@ export function drift(windows) {
   return picture(
     {
       title: "Rows and drift",
-      about: "Each window is tested against the version's reference dataset.",
+      about: "Each window is tested against the labelled reference.",
       legend: [...new Set(windows.map(driftOf))],
     },
     chart("Rows in each window, coloured by the kind of drift", (width) => ({

@@ -24,6 +24,10 @@ export const labelled = (datasets) => datasets.filter((dataset) => dataset.label
 
 export const forFitting = (datasets) => datasets.find((dataset) => /^(val|dev|cal)/i.test(dataset.name)) ?? datasets[0];
 
+/** The labelled dataset that estimates start from: by default the one that `version` was fitted on. */
+export const referenceOf = (known, version, name) =>
+  named(known, name) ?? known.find((each) => each.checksum === version.dataset_checksum) ?? forFitting(known);
+
 /** The dataset that the address names. It is an error, never another dataset, if that has gone. */
 export function named(datasets, name) {
   const found = datasets.find((dataset) => dataset.name === name);

@@ -2,7 +2,7 @@
 
 import { go, modelLink } from "../navigation.js";
 import { badge, heading, name } from "../ui/blocks.js";
-import { button } from "../ui/controls.js";
+import { button, later } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
 import { bytes, capital, count, moment, whole } from "../ui/format.js";
 import { drawnColumn, numberColumn, table, textColumn } from "../ui/table.js";
@@ -19,19 +19,18 @@ const RESOURCES = {
 };
 
 export async function dataTab({ own, model }) {
-  const inventory = h("div.stack");
   let current = model;
 
   async function takeStock() {
-    let datasets;
-    [current, datasets] = await Promise.all([own.get(), own.all("datasets")]);
-    fill(inventory, datasetsCard(own, current, datasets), resourcesCard(own, current, datasets));
+    const [record, datasets] = await Promise.all([own.get(), own.all("datasets")]);
+    current = record;
+    return [datasetsCard(own, record, datasets), resourcesCard(own, record, datasets)];
   }
 
-  await takeStock();
+  const inventory = h("div.stack", await takeStock());
   const everything = "Its datasets and versions go with it, and requests to it will fail.";
   return [
-    uploader(own, takeStock, (kind) => current.resources.includes(kind)),
+    uploader(own, () => fill(inventory, later(takeStock())), (kind) => current.resources.includes(kind)),
     inventory,
     h("div", deleteButton(own, [], `the model “${model.name}”`, everything, { then: () => go("#/"), text: "Delete this model" })),
   ];

@@ -5,13 +5,13 @@ import { picture } from "../charts/picture.js";
 import { badge, empty, heading, name, warnings } from "../ui/blocks.js";
 import { dropzone, later } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
-import { decimal, percent, range, short } from "../ui/format.js";
+import { decimal, percent, range, short, wholePercent } from "../ui/format.js";
 import { drawnColumn, numberColumn, table, textColumn } from "../ui/table.js";
 import { chooser, forFitting } from "./choosers.js";
 
 const FEWEST = 3;
 const COLUMNS = ["name", "id_accuracy", "id_lca", "ood_accuracy"];
-const LINES = { accuracy: "Accuracy", lca: "LCA distance", combined: "Both together", aline_s: "Agreement (ALine-S)", aline_d: "Agreement (ALine-D)" };
+const LINES = { accuracy: "Accuracy", lca: "LCA distance", combined: "All together", aline_s: "Agreement (ALine-S)", aline_d: "Agreement (ALine-D)" };
 
 export async function linePage({ api, query }) {
   const ask = (body) => api.post(["ood-estimates", "line"], body).then(draw);
@@ -31,25 +31,29 @@ export async function linePage({ api, query }) {
   );
 }
 
-/** Models can be compared where they have datasets of the same two names. */
+/** Models can be compared where they have as many classes, and datasets of the same two names. */
 async function registered(api, query, ask) {
-  const models = (await api.all("models")).filter((model) => model.dataset_count >= 2);
+  const candidates = (await api.all("models")).filter((model) => model.dataset_count >= 2);
+  const tasks = d3.group(candidates, (model) => String(model.class_count));
+  const sizes = d3.sort([...tasks.keys()].filter((size) => tasks.get(size).length >= FEWEST), (size) => -tasks.get(size).length);
+  const size = query.classes ?? sizes[0];
+  const models = tasks.get(size) ?? [];
+  const task = sizes.length > 1 && chooser("Models with", "classes", sizes.map((each) => [each, `${each} classes`]), size);
   const owned = await Promise.all(models.map((model) => api.all(["models", model.name, "datasets"])));
   const holders = d3.group(owned.flatMap((sets, at) => sets.map((set) => ({ ...set, model: models[at].name }))), (set) => set.name);
   const shared = d3.sort([...holders.keys()].filter((set) => holders.get(set).length >= FEWEST), (set) => -holders.get(set).length);
   if (shared.length < 2) {
-    return empty(
-      "Compare three models or more",
-      "Give each model of one task a labelled dataset and a shifted one, under the same two names. Or drop in a table below.",
-    );
+    const advice = "Give each model of one task a labelled dataset and a shifted one, under the same two names. Or drop in a table below.";
+    return [task && h("div.toolbar", task), empty("Compare three models or more", advice)];
   }
-  const after = query.shifted ?? shared.find((set) => /shift|ood/i.test(set)) ?? shared[1];
-  const before = query.clean ?? forFitting(shared.filter((set) => set !== after).map((set) => ({ name: set }))).name;
+  const offered = (set) => (shared.includes(set) ? set : null);
+  const after = offered(query.shifted) ?? shared.find((set) => /shift|ood/i.test(set)) ?? shared[1];
+  const before = offered(query.clean) ?? forFitting(shared.filter((set) => set !== after).map((set) => ({ name: set }))).name;
   const having = (set) => (holders.get(set) ?? []).map((each) => each.model);
   const chosen = [...d3.intersection(having(before), having(after))];
   return [
-    h("div.toolbar", chooser("Before the shift", "clean", shared, before), chooser("After it", "shifted", shared, after)),
-    later(ask({ models: chosen.map((model) => ({ name: model })), id_dataset: before, ood_dataset: after }), "Scoring the models…"),
+    h("div.toolbar", task, chooser("Before the shift", "clean", shared, before), chooser("After it", "shifted", shared, after)),
+    later(ask({ models: chosen.map((model) => ({ name: model })), id_dataset: before, ood_dataset: after }), "Scoring each model's live version…"),
   ];
 }
 
@@ -69,11 +73,11 @@ function draw(found) {
   return [
     warnings(found.warnings),
     found.best_line && h("div.columns", ["lca", "accuracy"].map((key) => onTheLine(key, found.lines[key], models))),
-    h("div.columns", ranking(models), found.best_line && lines(found)),
+    h("div.columns", ranking(models, found.level), found.best_line && lines(found)),
   ];
 }
 
-function ranking(models) {
+function ranking(models, level) {
   const shifted = ({ ood_accuracy: known, estimated }) =>
     estimated ? [estimated.extrapolated && [badge("caution", "Extrapolated"), " "], range(estimated, percent)] : percent(known);
   const columns = [
@@ -82,7 +86,7 @@ function ranking(models) {
     numberColumn("LCA", (model) => model.id_lca, decimal),
     numberColumn("After the shift", (model) => model.ood_accuracy ?? model.estimated?.estimate, (_, model) => shifted(model)),
   ];
-  return picture({ title: "The models, best first", about: "A range is an estimate's 90% interval." }, table("Models", columns, models));
+  return picture({ title: "The models, best first", about: `A range is an estimate's ${wholePercent(level)} interval.` }, table("Models", columns, models));
 }
 
 function lines({ lines: all, best_line: best }) {

@@ -6,8 +6,8 @@ import { DRIFTS } from "../results/drift.js";
 import { badge, empty, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { capital, count, decimal, percent, range, versionName, wholePercent } from "../ui/format.js";
-import { chooser, forFitting, labelled, named, names, versionOptions } from "./choosers.js";
+import { capital, count, decimal, list, percent, range, versionName, wholePercent } from "../ui/format.js";
+import { chooser, labelled, named, names, referenceOf, versionOptions } from "./choosers.js";
 import { jobLink } from "./job.js";
 
 export async function shiftTab({ own, model, query }) {
@@ -21,7 +21,7 @@ export async function shiftTab({ own, model, query }) {
     );
   }
   const version = await own.get(["versions", query.version ?? model.live_version]);
-  const reference = named(known, query.reference) ?? known.find((each) => each.checksum === version.dataset_checksum) ?? forFitting(known);
+  const reference = referenceOf(known, version, query.reference);
   const dataset = named(datasets, query.dataset) ?? likeliestShifted(datasets.filter((each) => each !== reference));
   const asked = { version: version.version, reference: reference.name };
   const path = ["datasets", dataset.name, "ood-estimate"];
@@ -47,15 +47,16 @@ const likeliestShifted = (datasets) =>
   datasets.find((each) => each.labelled_rows < each.rows) ?? datasets.find((each) => /shift|ood/i.test(each.name)) ?? datasets[0];
 
 function summary(dataset, found, adapt) {
-  const { accuracy, drift, lca, cost } = found;
+  const { accuracy, drift, lca, cost, learned_from: taught } = found;
   const { tone, label, words } = DRIFTS[drift.kind];
+  const lessons = taught.length > 0 && ` The estimate also learns from the labels of ${list(taught)}.`;
   return h(
     "section.card.verdict",
     h(
       "header",
       badge(tone, label),
-      h("h2", `${capital(versionName(found.version))} is probably right on ${range(accuracy, wholePercent)} of “${dataset.name}”.`),
-      h("p.muted", `That is a ${wholePercent(found.level)} interval, from ${count(found.rows, "row")} and none of their labels. ${words}`),
+      h("h2", `${capital(versionName(found.version))} is probably right on ${range(accuracy, wholePercent)} of the rows of “${dataset.name}”.`),
+      h("p.muted", `That is a ${wholePercent(found.level)} interval, from ${count(found.rows, "row")} and none of their labels. ${words}`, lessons),
       drift.kind === "class_mix" && button("button.primary.writes", "Adapt a version to this mix", adapt),
     ),
     h(

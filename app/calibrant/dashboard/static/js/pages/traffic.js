@@ -7,18 +7,28 @@ import { badge, empty, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { capital, count, moment, percent, range, versionName, whole, wholePercent } from "../ui/format.js";
-import { chooser, versionOptions } from "./choosers.js";
+import { chooser, labelled, names, referenceOf, versionOptions } from "./choosers.js";
+
+const SPANS = [48, 200].map((windows) => [String(windows), `The latest ${windows} windows`]);
 
 export async function trafficTab({ own, model, query }) {
-  const versions = await own.all("versions");
-  const version = Number(query.version ?? model.live_version);
+  const [versions, known, record] = await Promise.all([
+    own.all("versions"),
+    own.all("datasets").then(labelled),
+    own.get(["versions", query.version ?? model.live_version]),
+  ]);
+  const { version } = record;
+  const reference = referenceOf(known, record, query.reference)?.name;
+  const limit = query.limit ?? SPANS[0][0];
   return [
     h(
       "div.toolbar",
       chooser("Version", "version", versionOptions(model, versions), version),
+      reference && chooser("Labelled reference", "reference", names(known), reference),
+      chooser("Show", "limit", SPANS, limit),
       h("div.row", button("button", "Refresh", refresh)),
     ),
-    later(own.get("traffic", { version }).then((found) => draw(found, version)), "Estimating…"),
+    later(own.get("traffic", { version, reference, limit }).then((found) => draw(found, version)), "Estimating…"),
   ];
 }
 
@@ -45,7 +55,7 @@ function summary(windows, version) {
         h("h2", `${capital(versionName(version))} was probably right on ${range(latest.accuracy, wholePercent)} of its latest rows.`),
         h("p.muted", `That is the window from ${moment(latest.start)}, of ${count(latest.rows, "row")}. `, kind?.words),
       ]
-    : [h("h2", "No window has an estimate yet."), h("p.muted", "One needs enough rows, and the labelled dataset that the version was fitted on.")];
+    : [h("h2", "No window has an estimate yet."), h("p.muted", "An estimate needs enough rows, and a labelled dataset as its reference.")];
   return h(
     "section.card.verdict",
     h("header", header),

@@ -2,7 +2,7 @@
 
 import { multipart } from "../api.js";
 import { badge, failure, name, warnings } from "../ui/blocks.js";
-import { button, dropzone, field, select } from "../ui/controls.js";
+import { button, dropzone, field, select, toast } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
 import { bytes } from "../ui/format.js";
 
@@ -55,7 +55,7 @@ export function uploader(own, stored, isTaken) {
   const list = h("div.stack");
   const waiting = new Set();
   const send = button("button.primary", "Upload", async () => {
-    for (const entry of [...waiting]) if (entry.isValid()) await entry.upload();
+    for (const entry of [...waiting]) if (waiting.has(entry) && entry.isValid()) await entry.upload();
   });
   const staged = h("div.stack", list, h("div.row", send));
 
@@ -72,7 +72,7 @@ export function uploader(own, stored, isTaken) {
       const entry = stage(own, group, isTaken, (wasStored) => {
         waiting.delete(entry);
         update();
-        return wasStored && stored();
+        if (wasStored) stored();
       });
       waiting.add(entry);
       list.append(entry.element);
@@ -126,8 +126,9 @@ function stage(own, files, isTaken, leave) {
     try {
       const reply = await request(answers, (share) => (bar.value = share));
       fill(element, h("div.row", h("strong", name(title)), badge("good", "Stored")), warnings(reply.warnings ?? []));
-      await leave(true);
+      leave(true);
     } catch (error) {
+      if (!element.isConnected) toast("bad", `${title} was not stored. ${error.message}`);
       const answer = ([text, more]) => button("button", text, () => upload({ ...answers, ...more }));
       fill(outcome, failure(error), h("div.row", (QUESTIONS[error.code] ?? []).map(answer)));
     }
@@ -135,6 +136,6 @@ function stage(own, files, isTaken, leave) {
   }
 
   showRole();
-  const isValid = () => element.isConnected && (role.value !== "dataset" || dataset.reportValidity());
+  const isValid = () => role.value !== "dataset" || dataset.reportValidity();
   return { element, upload, isValid };
 }
