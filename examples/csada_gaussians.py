@@ -42,7 +42,7 @@ def descend(model: nn.Module, loss: Callable[[], Tensor], steps: int, rate: floa
 def paint(axes: Axes, model: nn.Module, points: Tensor, labels: Tensor, title: str) -> None:
     line = torch.linspace(-5, 5, 300)
     regions = model(torch.cartesian_prod(line, line)).argmax(dim=1).reshape(300, 300).T
-    axes.imshow(regions, COLOURS, alpha=0.18, origin="lower", extent=(-5, 5, -5, 5))
+    axes.imshow(regions.numpy(), COLOURS, alpha=0.18, origin="lower", extent=(-5, 5, -5, 5))
     axes.scatter(*points.T, s=12, c=labels, cmap=COLOURS)
     axes.set(title=title, xticks=[], yticks=[], xlim=(-5, 5), ylim=(-4.5, 5))
 

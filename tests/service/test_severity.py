@@ -95,3 +95,12 @@ def test_a_retrained_head_predicts_from_features(server, api, url):
         "bird",
     ]
     assert api.post(predict, json={"logits": [[1, 0, 0]]}).json()["code"] == "missing_features"
+
+
+@pytest.mark.parametrize(("train", "code"), [("val", "bad_param"), ("wide", "wrong_width")])
+def test_a_training_set_that_cannot_serve_is_refused_before_the_job(api, url, train, code):
+    api.put(f"{url}/hierarchy", json=TREE).raise_for_status()
+    wide = {"logits": [[1, 0, -1]], "features": [[1, 2, 3]], "labels": [0]}
+    api.put(f"{url}/datasets/wide", json=wide).raise_for_status()
+    request = {"dataset": "val", "method": "lca-head", "params": {"train": train}}
+    assert api.post(f"{url}/fits", json=request).json()["code"] == code

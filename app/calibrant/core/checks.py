@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+import numpy as np
+
+from calibrant.core.arrays import host
+from calibrant.core.labelled import Labelled
 from calibrant.core.mix import balanced, read_mix
 from calibrant.core.problem import Facts, Method, Need, Objective, Problem
 from calibrant.core.request import FitRequest
@@ -73,6 +77,33 @@ def pose(
         return Problem(facts, objective, balanced(len(facts.classes)), request.params)
     mix = read_mix("validation" if request.prior is None else request.prior, facts.classes)
     return Problem(facts, objective, mix, request.params)
+
+
+def check_training_set(method: Method, train: Labelled, data: Labelled) -> None:
+    """`params.train` needs labelled features. A new head's must be like those of `data`."""
+    features, train = train.outputs.features, train.known()
+    if features is None or len(train) == 0:
+        lacks = "features" if features is None else "labels"
+        raise InputError(
+            code=f"missing_{lacks}",
+            cause=f"The dataset that `params.train` names has no {lacks}.",
+            remedy="Upload the training set's `features` and `labels`.",
+        )
+    if "features" not in method.needs or (own := data.outputs.features) is None:
+        return
+    if features.shape[1] != own.shape[1]:
+        raise InputError(
+            code="wrong_width",
+            cause=f"The dataset that `params.train` names has {features.shape[1]} features a row, "
+            f"but the fit's dataset has {own.shape[1]}.",
+            remedy="Take both from the same layer of the model.",
+        )
+    if features.shape == own.shape and np.array_equal(host(features[:100]), host(own[:100])):
+        raise InputError(
+            code="bad_param",
+            cause="`params.train` names the rows of the fit's own dataset, so none are held out.",
+            remedy="Leave it out, or name another dataset.",
+        )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from calibrant.core.checks import pose, suggestion
+from calibrant.core.checks import check_training_set, pose, suggestion
 from calibrant.core.diagnosis import AT_CHANCE, at_chance, cautions
 from calibrant.core.extras import BUILDERS
 from calibrant.core.extras.base import Evidence
@@ -104,6 +104,8 @@ def fit(
         trainers=trainers or {},
         progress=lambda done: progress(0.7 * done),
     )
+    if train is not None:
+        check_training_set(method, train, data)
     fitted = method.fit(data, problem)
     folds = fitted.folds or _cross_validate(method.fit, data, problem, progress)
     progress(0.9)

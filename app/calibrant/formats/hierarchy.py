@@ -13,7 +13,7 @@ from calibrant.core.taxonomy import Edge, build_latent, build_tree
 from calibrant.errors import InputError
 from calibrant.formats.documents import read_json
 from calibrant.formats.names import Names, quoted
-from calibrant.formats.paths import MOST_EDGES, Path, edges_of_paths, split_path
+from calibrant.formats.paths import Path, edges_of_paths, split_path
 from calibrant.formats.source import Source
 from calibrant.formats.tables import Table, read_table, table_of
 
@@ -147,7 +147,7 @@ def _name(value: Any) -> str:
 
 def _respelled(edges: list[Edge], classes: Sequence[str]) -> list[Edge]:
     """With classes spelled as they were registered, where only spaces or case differ."""
-    limits.within(len(edges), MOST_EDGES, "edges", "the hierarchy", "Leave some out.")
+    limits.within(len(edges), limits.HIERARCHY_EDGES, "edges", "the hierarchy", "Leave some out.")
     nodes = {node for edge in edges for node in edge if node is not None}
     names, exact = Names(classes), nodes.intersection(classes)
     found = {node: names.find(node) for node in nodes - exact}

@@ -10,8 +10,6 @@ from calibrant.formats.names import Names
 Path = tuple[str, ...]
 """The names from a root down to a node."""
 
-MOST_EDGES = 500_000
-
 
 def split_path(text: str, classes: Names) -> Path:
     """Cut at each slash, except those inside the name of a class at the end, as in T-shirt/top."""
@@ -35,7 +33,9 @@ def edges_of_paths(paths: Iterable[Path], classes: Sequence[str]) -> list[Edge]:
         for name in path:
             node = nodes.setdefault((node, name), len(nodes))
         ends.add(node)
-        limits.within(len(nodes), MOST_EDGES, "nodes", "the hierarchy", "Leave some out.")
+        limits.within(
+            len(nodes), limits.HIERARCHY_EDGES, "nodes", "the hierarchy", "Leave some out."
+        )
 
     places, known = list(nodes), set(classes)
     uses = Counter(name for _, name in places)

@@ -15,7 +15,6 @@ Entry = tuple[str, str, float]
 """A true class, a decision and its cost."""
 
 ANY = "*"
-MOST_ACTIONS = 100
 LARGEST_COST = 1e15
 
 
@@ -105,7 +104,7 @@ def _decision(name: str, decisions: Names) -> int:
 
 
 def _actions(names: Sequence[str]) -> tuple[str, ...]:
-    limits.within(len(names), MOST_ACTIONS, "actions", "the costs", "Check the class names.")
+    limits.within(len(names), limits.ACTIONS, "actions", "the costs", "Check the class names.")
     actions = tuple(map(tidy, names))
     for action in actions:
         if not (0 < len(action) <= limits.CLASS_NAME_LENGTH and action.isprintable()):

@@ -7,12 +7,11 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from calibrant.core import guard
-from calibrant.core.checks import pose
+from calibrant.core.checks import check_training_set, pose
 from calibrant.core.fitting import Outcome, method_named
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.held_out import HeldOutRows
 from calibrant.core.request import FitRequest
-from calibrant.errors import InputError
 from calibrant.formats import parts
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.datasets import DatasetRecord
@@ -39,7 +38,8 @@ def submit(
 
     needed = [dataset]
     if (train := request.params.get("train")) is not None:
-        _check_training_set(datasets.get(store, model, train))
+        rows = (datasets.open_dataset(store, model, n, need_logits=False) for n in (train, dataset))
+        check_training_set(method, *rows)
         needed.append(train)
     body = {"dataset": dataset, **asdict(request), "promote": promote}
     return jobs.submit(store, owner, "fit", body, datasets=needed, idempotency_key=idempotency_key)
@@ -90,13 +90,3 @@ def _rival(
         if row.held_out and row.record["dataset_checksum"] == dataset.checksum:
             return parts.parse(store.blobs.read(row.held_out), HeldOutRows)
     return versions.load_adjuster(store, model.name, number)
-
-
-def _check_training_set(record: DatasetRecord) -> None:
-    if record.features is None or record.labelled_rows == 0:
-        lacks = "features" if record.features is None else "labels"
-        raise InputError(
-            code=f"missing_{lacks}",
-            cause=f"`params.train` names the dataset {record.name!r}, which has no {lacks}.",
-            remedy="Upload the training set's `features` and `labels`.",
-        )
