@@ -13,14 +13,18 @@ export const storedKey = {
 /** The server's refusal, in its own words. */
 export class Problem extends Error {
   constructor(status, body) {
-    super(body?.detail ?? (status ? `The server answered ${status}.` : "The server cannot be reached."));
+    super(
+      body?.detail ?? (status ? `The server answered ${status}.` : "The server cannot be reached."),
+    );
     this.code = body?.code;
   }
 }
 
 /** `address(["models", name], { version })`. Parameters without a value are left out. */
 export function address(segments, query = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+  const search = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+  );
   return present(segments).map(encodeURIComponent).join("/") + (search.size ? `?${search}` : "");
 }
 
@@ -38,7 +42,8 @@ export function send(method, url, { body, signal, onprogress, as = "json" } = {}
     }
     // The status arrives with the headers, in time to read a refusal as JSON.
     request.onreadystatechange = () => {
-      if (request.readyState === request.HEADERS_RECEIVED && request.status >= 400) request.responseType = "json";
+      if (request.readyState === request.HEADERS_RECEIVED && request.status >= 400)
+        request.responseType = "json";
     };
     request.upload.onprogress = (event) => onprogress?.(event.loaded / event.total);
     request.onloadend = () => {
@@ -68,7 +73,7 @@ export function client(signal, root = []) {
     /** Every item of a paged list. */
     async all(path) {
       const items = [];
-      for (let after; after !== null; ) {
+      for (let after; after !== null;) {
         const page = await get(path, { limit: 1000, after });
         items.push(...page.items);
         after = page.next;

@@ -11,7 +11,9 @@ import { empty } from "./ui/blocks.js";
 import { button } from "./ui/controls.js";
 import { fill, h } from "./ui/dom.js";
 
-const PAGES = new Map(Object.entries({ "": modelsPage, new: newModelPage, models: modelPage, line: linePage }));
+const PAGES = new Map(
+  Object.entries({ "": modelsPage, new: newModelPage, models: modelPage, line: linePage }),
+);
 
 const main = document.querySelector("main");
 const forgetKey = document.getElementById("forget-key");
@@ -33,7 +35,11 @@ async function draw() {
     main.inert = true;
     content = await (PAGES.get(first) ?? noPage)({ api: client(signal), signal, segments, query });
   } catch (error) {
-    const next = h("div.row", button("button", "Try again", refresh), h("a.button", { href: "#/" }, "All models"));
+    const next = h(
+      "div.row",
+      button("button", "Try again", refresh),
+      h("a.button", { href: "#/" }, "All models"),
+    );
     content = empty("This page cannot be shown", error.message, next);
   }
   if (signal.aborted) return;

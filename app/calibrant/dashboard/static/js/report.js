@@ -8,4 +8,7 @@ import { moment } from "./ui/format.js";
 const saved = JSON.parse(document.getElementById("results").textContent);
 const about = `A Calibrant report on the dataset ${saved.dataset.name}, as of ${moment(saved.made_at)}.`;
 
-fill(document.querySelector("main"), h("div.stack", heading("h1", saved.model, about), results(saved)));
+fill(
+  document.querySelector("main"),
+  h("div.stack", heading("h1", saved.model, about), results(saved)),
+);

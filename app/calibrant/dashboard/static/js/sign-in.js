@@ -15,7 +15,12 @@ export async function signIn(container) {
 
 function prompt(container) {
   storedKey.forget();
-  const input = h("input", { type: "password", required: true, autocomplete: "current-password", pattern: "[ -~]+" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: "[ -~]+",
+  });
   return new Promise((resolve) => {
     async function tryKey() {
       storedKey.set(input.value.trim());
@@ -28,7 +33,13 @@ function prompt(container) {
           : "The server does not know that key. It may be mistyped or revoked.",
       );
     }
-    const about = ["Use ", h("code", "CALIBRANT_API_KEY"), ", or a key from ", h("code", "calibrant keys create"), "."];
+    const about = [
+      "Use ",
+      h("code", "CALIBRANT_API_KEY"),
+      ", or a key from ",
+      h("code", "calibrant keys create"),
+      ".",
+    ];
     const content = [
       heading("h1", "This server needs a key", about),
       field("Key", input, "It is kept in this tab only, until you close it."),

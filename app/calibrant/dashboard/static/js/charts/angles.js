@@ -17,7 +17,10 @@ export function angles(found) {
   if (!found || found.pairs.every((pair) => pair.count_ratio === 1)) return null;
   const { pairs, gammas } = found;
   const title = (pair) =>
-    [`${pair.common} against ${pair.rare}`, ...METHODS.map(({ key, label }) => `${label} ${degrees(pair[key])}`)].join("\n");
+    [
+      `${pair.common} against ${pair.rare}`,
+      ...METHODS.map(({ key, label }) => `${label} ${degrees(pair[key])}`),
+    ].join("\n");
   const columns = [
     textColumn("Commoner", (pair) => pair.common, name),
     textColumn("Rarer", (pair) => pair.rare, name),
@@ -30,7 +33,11 @@ export function angles(found) {
       about:
         `In theory, for an equiangular head, MLA's boundaries lie ${degrees(found.mla_gap)} from those of 1vs1 on average, ` +
         `and ALA's ${degrees(found.ala_gap)}. Each γ is the newest fitted, or else the usual.`,
-      legend: METHODS.map(({ label, color, gamma }) => ({ label: `${label}, γ = ${short(gammas[gamma])}`, color, mark: "line" })),
+      legend: METHODS.map(({ label, color, gamma }) => ({
+        label: `${label}, γ = ${short(gammas[gamma])}`,
+        color,
+        mark: "line",
+      })),
       numbers: [columns, pairs],
     },
     chart("Boundary angles against the ratio of two classes' counts", () => ({
@@ -38,8 +45,13 @@ export function angles(found) {
       y: { nice: 5, tickFormat: degrees, label: "Angle from the commoner class" },
       marks: [
         grid(),
-        logAxis("Ratio of the two classes' counts", pairs.map((pair) => pair.count_ratio)),
-        METHODS.map(({ key, color, width }) => Plot.line(pairs, { x: "count_ratio", y: key, stroke: color, strokeWidth: width })),
+        logAxis(
+          "Ratio of the two classes' counts",
+          pairs.map((pair) => pair.count_ratio),
+        ),
+        METHODS.map(({ key, color, width }) =>
+          Plot.line(pairs, { x: "count_ratio", y: key, stroke: color, strokeWidth: width }),
+        ),
         tip(pairs, { x: "count_ratio", y: "mla", title }, Plot.pointerX),
       ],
     })),

@@ -13,10 +13,16 @@ export function costliest({ label, color, report: { costs } }) {
   const { threshold, before, after } = costs.critical;
   const about =
     `${label}'s, by share of the whole cost. It makes ${count(after, "mistake")} costing ${short(threshold)} or more` +
-    (costs.change.low === 0 && costs.change.high === 0 ? "." : `, where the raw model makes ${whole(before)}.`);
+    (costs.change.low === 0 && costs.change.high === 0
+      ? "."
+      : `, where the raw model makes ${whole(before)}.`);
   return pairs("The costliest confusions", about, costs.pairs, color, (pair) => pair.share, [
     numberColumn("Share", (pair) => pair.share, percent),
-    numberColumn("Rows × cost", (pair) => pair.count, (rows, pair) => `${whole(rows)} × ${short(pair.cost)}`),
+    numberColumn(
+      "Rows × cost",
+      (pair) => pair.count,
+      (rows, pair) => `${whole(rows)} × ${short(pair.cost)}`,
+    ),
   ]);
 }
 
@@ -31,9 +37,14 @@ export function commonest({ label, color, report: { most_confused: confusions } 
 
 function pairs(title, about, all, color, size, numbers) {
   const columns = [
-    drawnColumn("True → decided", (pair) => h("span.pair", name(pair.true), " → ", name(pair.predicted))),
+    drawnColumn("True → decided", (pair) =>
+      h("span.pair", name(pair.true), " → ", name(pair.predicted)),
+    ),
     drawnColumn("", (pair) => bars([size(pair) / d3.max(all, size), color])),
     ...numbers,
   ];
-  return picture({ title, about }, table(title, columns, all.slice(0, MOST_PAIRS), { sortable: false }));
+  return picture(
+    { title, about },
+    table(title, columns, all.slice(0, MOST_PAIRS), { sortable: false }),
+  );
 }

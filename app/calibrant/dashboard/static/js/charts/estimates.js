@@ -5,18 +5,29 @@ import { percent } from "../ui/format.js";
 import { drawnColumn, numberColumn, table } from "../ui/table.js";
 import { AFTER, bars, BEFORE, chart, GRID, GUIDE, PERCENT, picture } from "./picture.js";
 
-const ESTIMATORS = { average_confidence: "Average confidence", doc: "DoC", atc: "ATC", cot: "COT", cott: "COTT" };
+const ESTIMATORS = {
+  average_confidence: "Average confidence",
+  doc: "DoC",
+  atc: "ATC",
+  cot: "COT",
+  cott: "COTT",
+};
 const MOST_CLASSES = 8;
 
 export function estimators({ accuracy, by_method: byMethod, reference_accuracy: reference }) {
   const ours = { label: "Calibrant", value: accuracy.estimate, color: AFTER };
-  const others = Object.entries(byMethod).map(([key, value]) => ({ label: ESTIMATORS[key] ?? key, value, color: BEFORE }));
+  const others = Object.entries(byMethod).map(([key, value]) => ({
+    label: ESTIMATORS[key] ?? key,
+    value,
+    color: BEFORE,
+  }));
   const rows = [ours, ...others.filter((row) => row.value != null)];
   const at = { x: "value", y: "label" };
   return picture(
     {
       title: "What each estimator says",
-      about: "The published estimators, for comparison. The more they disagree, the stranger the shift.",
+      about:
+        "The published estimators, for comparison. The more they disagree, the stranger the shift.",
     },
     chart(rows.map((row) => `${row.label}: ${percent(row.value)}`).join(", "), () => ({
       height: 40 * rows.length + 50,
@@ -26,8 +37,19 @@ export function estimators({ accuracy, by_method: byMethod, reference_accuracy: 
       marks: [
         Plot.gridX({ ...GRID, ticks: 4 }),
         Plot.ruleX([reference], { ...GUIDE, stroke: BEFORE }),
-        Plot.text([reference], { x: Plot.identity, text: () => "Reference", frameAnchor: "top", dy: -16 }),
-        Plot.ruleY([ours], { y: "label", x1: accuracy.low, x2: accuracy.high, stroke: AFTER, strokeWidth: 2 }),
+        Plot.text([reference], {
+          x: Plot.identity,
+          text: () => "Reference",
+          frameAnchor: "top",
+          dy: -16,
+        }),
+        Plot.ruleY([ours], {
+          y: "label",
+          x1: accuracy.low,
+          x2: accuracy.high,
+          stroke: AFTER,
+          strokeWidth: 2,
+        }),
         Plot.dot(rows, { ...at, r: 4.5, fill: "color" }),
         Plot.text(rows, { ...at, text: (row) => percent(row.value), dy: -13, fill: "var(--text)" }),
       ],
@@ -48,8 +70,12 @@ export function classMix(classes, { class_prior: now, reference_prior: before })
   return picture(
     {
       title: "The class mix",
-      about: "The classes that moved most. Where the inputs have changed too, the mix is much less sure.",
-      legend: [{ label: "Reference", color: BEFORE }, { label: "Now, estimated", color: AFTER }],
+      about:
+        "The classes that moved most. Where the inputs have changed too, the mix is much less sure.",
+      legend: [
+        { label: "Reference", color: BEFORE },
+        { label: "Now, estimated", color: AFTER },
+      ],
     },
     table("The class mix", columns, rows, { sortable: false }),
   );

@@ -20,7 +20,11 @@ export function gamma(tuned) {
     {
       title: `${figure.label} against γ`,
       about: `γ = 0 leaves the model alone, and more favours rare classes. These are the rows that were searched, so the ${figure.sense > 0 ? "peak" : "dip"} flatters.`,
-      legend: used.map((strength) => ({ label: `Version ${version} (${method}), γ = ${short(strength)}`, color: THIRD, mark: "line" })),
+      legend: used.map((strength) => ({
+        label: `Version ${version} (${method}), γ = ${short(strength)}`,
+        color: THIRD,
+        mark: "line",
+      })),
       numbers: [columns, points],
     },
     chart(`${figure.label} against gamma`, () => ({
@@ -30,7 +34,11 @@ export function gamma(tuned) {
         grid(),
         Plot.ruleX(used, { stroke: THIRD, strokeWidth: 1.5 }),
         Plot.line(points, { ...at, stroke: AFTER, strokeWidth: 2 }),
-        tip(points, { ...at, title: (point) => `γ = ${short(point.strength)}\n${figure.show(point.value)}` }, Plot.pointerX),
+        tip(
+          points,
+          { ...at, title: (point) => `γ = ${short(point.strength)}\n${figure.show(point.value)}` },
+          Plot.pointerX,
+        ),
       ],
     })),
   );

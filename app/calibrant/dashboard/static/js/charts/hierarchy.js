@@ -11,7 +11,9 @@ const MOST_GROUPS = 10;
 export function hierarchy(sides) {
   if (!sides[0].report.lca) return null;
   const tallies = sides.map(({ report }) => tally(report));
-  const nodes = new Map(sides.flatMap(({ report }) => report.lca.nodes.map((node) => [node.name, node])));
+  const nodes = new Map(
+    sides.flatMap(({ report }) => report.lca.nodes.map((node) => [node.name, node])),
+  );
   const most = (node) => d3.max(tallies, (mistakes) => mistakes(node.name));
   const busy = d3.sort([...nodes.values()].filter(most), (node) => -most(node));
   if (busy.length === 0) return null;
@@ -19,10 +21,18 @@ export function hierarchy(sides) {
   const share = (mistakes) => (mistakes ?? 0) / most(busy[0]);
   const columns = [
     drawnColumn("Smallest shared group", ({ node, depth }) =>
-      h(depth ? "span.branch.nested" : "span.branch", { style: { marginLeft: `${12 * Math.max(depth - 1, 0)}px` } }, name(node.name)),
+      h(
+        depth ? "span.branch.nested" : "span.branch",
+        { style: { marginLeft: `${12 * Math.max(depth - 1, 0)}px` } },
+        name(node.name),
+      ),
     ),
-    drawnColumn("Mistakes", ({ node }) => bars(...sides.map(({ color }, side) => [share(tallies[side](node.name)), color]))),
-    ...sides.map(({ brief }, side) => numberColumn(brief, ({ node }) => tallies[side](node.name), whole)),
+    drawnColumn("Mistakes", ({ node }) =>
+      bars(...sides.map(({ color }, side) => [share(tallies[side](node.name)), color])),
+    ),
+    ...sides.map(({ brief }, side) =>
+      numberColumn(brief, ({ node }) => tallies[side](node.name), whole),
+    ),
   ];
   const some = busy.length > MOST_GROUPS ? ` These are the ${MOST_GROUPS} busiest groups.` : "";
   return picture(
@@ -31,7 +41,9 @@ export function hierarchy(sides) {
       about: `A mistake counts in the smallest group that holds both classes. The nearer the root, the worse it is.${some}`,
       legend: sides,
     },
-    table("Mistakes on the hierarchy", columns, outline(busy.slice(0, MOST_GROUPS), nodes), { sortable: false }),
+    table("Mistakes on the hierarchy", columns, outline(busy.slice(0, MOST_GROUPS), nodes), {
+      sortable: false,
+    }),
   );
 }
 

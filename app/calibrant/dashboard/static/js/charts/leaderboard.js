@@ -19,10 +19,15 @@ export function leaderboard({ leaderboard: entries, objective }) {
   const columns = [
     textColumn("Candidate", (entry) => entry.name),
     numberColumn(figure.label, (entry) => entry.figure.estimate, figure.show),
-    numberColumn("Change from raw", (entry) => entry.change.estimate, (_, entry) => range(entry.change, figure.change)),
+    numberColumn(
+      "Change from raw",
+      (entry) => entry.change.estimate,
+      (_, entry) => range(entry.change, figure.change),
+    ),
     numberColumn("Rows", (entry) => entry.rows, whole),
   ];
-  const some = drawn.length < entries.length ? `The best ${MOST_DRAWN} of ${entries.length}, with` : "With";
+  const some =
+    drawn.length < entries.length ? `The best ${MOST_DRAWN} of ${entries.length}, with` : "With";
 
   return picture(
     {
@@ -31,12 +36,19 @@ export function leaderboard({ leaderboard: entries, objective }) {
       legend: [
         { label: "Chosen", color: AFTER },
         { label: "Others", color: BEFORE },
-        drawn.some((entry) => entry.dropped) && { label: "Dropped early, on fewer rows", color: BEFORE, mark: "ring" },
+        drawn.some((entry) => entry.dropped) && {
+          label: "Dropped early, on fewer rows",
+          color: BEFORE,
+          mark: "ring",
+        },
       ],
       numbers: [columns, entries],
     },
     chart(`Each candidate's change in ${figure.name} from the raw model`, (width) => {
-      const marginLeft = Math.min(6.4 * d3.max(drawn, (entry) => entry.name.length) + 16, width / 2);
+      const marginLeft = Math.min(
+        6.4 * d3.max(drawn, (entry) => entry.name.length) + 16,
+        width / 2,
+      );
       return {
         height: Math.max(24 * drawn.length + 50, 160),
         marginTop: 6,
@@ -51,10 +63,28 @@ export function leaderboard({ leaderboard: entries, objective }) {
         y: { type: "point", domain: drawn.map((entry) => entry.name) },
         marks: [
           Plot.gridX({ ...GRID, ticks: 4 }),
-          Plot.axisY({ label: null, tickSize: 0, tickPadding: 10, textOverflow: "ellipsis-middle", lineWidth: marginLeft / 12.5, fill: "var(--text)" }),
+          Plot.axisY({
+            label: null,
+            tickSize: 0,
+            tickPadding: 10,
+            textOverflow: "ellipsis-middle",
+            lineWidth: marginLeft / 12.5,
+            fill: "var(--text)",
+          }),
           Plot.ruleX([0], { stroke: "var(--line-strong)" }),
-          Plot.ruleY(drawn, { y: "name", x1: (entry) => entry.change.low, x2: (entry) => entry.change.high, stroke: color, strokeWidth: 2 }),
-          Plot.dot(drawn, { ...at, r: 4, stroke: color, fill: (entry) => (entry.dropped ? "var(--surface)" : color(entry)) }),
+          Plot.ruleY(drawn, {
+            y: "name",
+            x1: (entry) => entry.change.low,
+            x2: (entry) => entry.change.high,
+            stroke: color,
+            strokeWidth: 2,
+          }),
+          Plot.dot(drawn, {
+            ...at,
+            r: 4,
+            stroke: color,
+            fill: (entry) => (entry.dropped ? "var(--surface)" : color(entry)),
+          }),
           tip(drawn, { ...at, title }, Plot.pointerY),
         ],
       };

@@ -6,19 +6,37 @@ import { numberColumn, textColumn } from "../ui/table.js";
 import { AFTER, chart, grid, GUIDE, PERCENT, picture, THIRD, tip } from "./picture.js";
 
 const LINES = {
-  lca: { title: "LCA-on-the-line", x: "id_lca", label: "LCA distance of mistakes before the shift", show: decimal },
-  accuracy: { title: "Accuracy-on-the-line", x: "id_accuracy", label: "Accuracy before the shift", show: percent, axis: PERCENT },
+  lca: {
+    title: "LCA-on-the-line",
+    x: "id_lca",
+    label: "LCA distance of mistakes before the shift",
+    show: decimal,
+  },
+  accuracy: {
+    title: "Accuracy-on-the-line",
+    x: "id_accuracy",
+    label: "Accuracy before the shift",
+    show: percent,
+    axis: PERCENT,
+  },
 };
 
 /** Each of `models` has its figures, and an `estimated` interval if its shifted accuracy is unknown. */
 export function onTheLine(key, line, models) {
   if (!line) return null;
   const { title, x, label, show, axis } = LINES[key];
-  const placed = models.filter((model) => model[x] != null && (model.ood_accuracy != null || model.estimated));
+  const placed = models.filter(
+    (model) => model[x] != null && (model.ood_accuracy != null || model.estimated),
+  );
   const estimated = placed.filter((model) => model.estimated);
   const y = (model) => model.ood_accuracy ?? model.estimated.estimate;
-  const shifted = (model) => (model.estimated ? `about ${percent(y(model))} (${range(model.estimated, percent)})` : percent(y(model)));
-  const ends = d3.extent(placed, (model) => model[x]).map((at) => [at, line.coefficients.intercept + line.coefficients[x] * at]);
+  const shifted = (model) =>
+    model.estimated
+      ? `about ${percent(y(model))} (${range(model.estimated, percent)})`
+      : percent(y(model));
+  const ends = d3
+    .extent(placed, (model) => model[x])
+    .map((at) => [at, line.coefficients.intercept + line.coefficients[x] * at]);
   const columns = [
     textColumn("Model", (model) => model.name, name),
     numberColumn("Before", (model) => model[x], show),
@@ -28,7 +46,10 @@ export function onTheLine(key, line, models) {
     {
       title,
       about: `R² ${decimal(line.r2)} over ${line.models} models. It misses a model that is left out by ${short(100 * line.loo_mae)} points on average.`,
-      legend: [{ label: "Measured", color: AFTER }, estimated.length > 0 && { label: "Estimated by the best line", color: THIRD, mark: "ring" }],
+      legend: [
+        { label: "Measured", color: AFTER },
+        estimated.length > 0 && { label: "Estimated by the best line", color: THIRD, mark: "ring" },
+      ],
       numbers: [columns, placed],
     },
     chart(`Shifted accuracy against ${label}`, () => ({
@@ -38,7 +59,12 @@ export function onTheLine(key, line, models) {
       marks: [
         grid(),
         Plot.line(ends, { ...GUIDE, stroke: "var(--before)" }),
-        Plot.ruleX(estimated, { x, y1: (model) => model.estimated.low, y2: (model) => model.estimated.high, stroke: THIRD }),
+        Plot.ruleX(estimated, {
+          x,
+          y1: (model) => model.estimated.low,
+          y2: (model) => model.estimated.high,
+          stroke: THIRD,
+        }),
         Plot.dot(placed, {
           x,
           y,
@@ -46,7 +72,11 @@ export function onTheLine(key, line, models) {
           stroke: (model) => (model.estimated ? THIRD : AFTER),
           fill: (model) => (model.estimated ? "var(--surface)" : AFTER),
         }),
-        tip(placed, { x, y, title: (model) => `${model.name}\nBefore: ${show(model[x])}\nAfter: ${shifted(model)}` }),
+        tip(placed, {
+          x,
+          y,
+          title: (model) => `${model.name}\nBefore: ${show(model[x])}\nAfter: ${shifted(model)}`,
+        }),
       ],
     })),
   );

@@ -44,18 +44,27 @@ export function chart(description, options) {
 export function logAxis(label, values) {
   const [least, most] = d3.extent(values);
   const steps = most / least > 200 ? [1] : [1, 2, 5];
-  const round = d3.cross(d3.range(13), steps, (power, step) => step * 10 ** power).filter((tick) => least <= tick && tick <= most);
-  return Plot.axisX(round.length > 1 ? round : [least, most], { ...AXIS, label, labelAnchor: "center", text: d3.format(".3~s") });
+  const round = d3
+    .cross(d3.range(13), steps, (power, step) => step * 10 ** power)
+    .filter((tick) => least <= tick && tick <= most);
+  return Plot.axisX(round.length > 1 ? round : [least, most], {
+    ...AXIS,
+    label,
+    labelAnchor: "center",
+    text: d3.format(".3~s"),
+  });
 }
 
 export const grid = () => Plot.gridY({ ...GRID, ticks: AXIS.ticks });
 
 /** What to say of the row nearest the pointer. */
-export const tip = (rows, options, pointer = Plot.pointer) => Plot.tip(rows, pointer({ lineWidth: 26, ...options }));
+export const tip = (rows, options, pointer = Plot.pointer) =>
+  Plot.tip(rows, pointer({ lineWidth: 26, ...options }));
 
 /** `legend` has `{ label, color, mark }`. `numbers` are the columns and rows of the same as a table. */
 export function picture({ title, about, legend = [], numbers }, ...content) {
-  const key = ({ label, color, mark }) => h("span", h("i", { class: mark, style: { color } }), label);
+  const key = ({ label, color, mark }) =>
+    h("span", h("i", { class: mark, style: { color } }), label);
   const keys = present(legend).map(key);
   return h(
     "figure.card.picture",
@@ -68,10 +77,15 @@ export function picture({ title, about, legend = [], numbers }, ...content) {
 
 function asTable(title, columns, rows) {
   const details = h("details", h("summary", "Show the numbers"));
-  details.addEventListener("toggle", () => details.append(table(title, columns, rows)), { once: true });
+  details.addEventListener("toggle", () => details.append(table(title, columns, rows)), {
+    once: true,
+  });
   return details;
 }
 
 /** Thin bars for a table's cell, from `[share of the width, colour]` pairs. */
 export const bars = (...pairs) =>
-  h("div.bars", pairs.map(([share, color]) => h("i", { style: { width: `${100 * share}%`, color } })));
+  h(
+    "div.bars",
+    pairs.map(([share, color]) => h("i", { style: { width: `${100 * share}%`, color } })),
+  );

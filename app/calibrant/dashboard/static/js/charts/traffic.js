@@ -9,7 +9,11 @@ const REALISED = "var(--text)";
 const UNTESTED = { label: "Not tested", color: "var(--line-strong)" };
 
 const middle = (window) => new Date((Date.parse(window.start) + Date.parse(window.end)) / 2);
-const span = (windows) => ({ type: "time", label: null, domain: [new Date(windows[0].start), new Date(windows.at(-1).end)] });
+const span = (windows) => ({
+  type: "time",
+  label: null,
+  domain: [new Date(windows[0].start), new Date(windows.at(-1).end)],
+});
 const interval = (found) => (found ? `${percent(found.estimate)} (${range(found, percent)})` : "–");
 const driftOf = (window) => DRIFTS[window.drift?.kind] ?? UNTESTED;
 
@@ -19,7 +23,9 @@ const title = (window) =>
     `Estimated ${interval(window.accuracy)}`,
     window.realised_accuracy && `Measured ${interval(window.realised_accuracy)}`,
     driftOf(window).label,
-  ].filter(Boolean).join("\n");
+  ]
+    .filter(Boolean)
+    .join("\n");
 
 export function liveAccuracy(windows) {
   const labelled = windows.filter((window) => window.realised_accuracy);
@@ -30,8 +36,14 @@ export function liveAccuracy(windows) {
     textColumn("Version", (window) => window.version, versionLabel),
     numberColumn("Rows", (window) => window.rows, whole),
     numberColumn("Mean confidence", (window) => window.mean_confidence, percent),
-    numberColumn("Estimated accuracy", estimate("estimate"), (_, window) => interval(window.accuracy)),
-    numberColumn("Measured accuracy", (window) => window.realised_accuracy?.estimate, (_, window) => interval(window.realised_accuracy)),
+    numberColumn("Estimated accuracy", estimate("estimate"), (_, window) =>
+      interval(window.accuracy),
+    ),
+    numberColumn(
+      "Measured accuracy",
+      (window) => window.realised_accuracy?.estimate,
+      (_, window) => interval(window.realised_accuracy),
+    ),
     textColumn("Drift", (window) => driftOf(window).label),
   ];
   return picture(
@@ -51,10 +63,21 @@ export function liveAccuracy(windows) {
       marginTop: 10,
       marks: [
         grid(),
-        Plot.rect(windows, { ...edges, y1: estimate("low"), y2: estimate("high"), fill: AFTER, fillOpacity: 0.13 }),
+        Plot.rect(windows, {
+          ...edges,
+          y1: estimate("low"),
+          y2: estimate("high"),
+          fill: AFTER,
+          fillOpacity: 0.13,
+        }),
         Plot.line(windows, { x: middle, y: "mean_confidence", stroke: BEFORE, strokeWidth: 1.25 }),
         Plot.line(windows, { x: middle, y: estimate("estimate"), stroke: AFTER, strokeWidth: 2 }),
-        Plot.dot(windows, { x: middle, y: estimate("estimate"), fill: AFTER, r: windows.length > 50 ? 1.5 : 3.5 }),
+        Plot.dot(windows, {
+          x: middle,
+          y: estimate("estimate"),
+          fill: AFTER,
+          r: windows.length > 50 ? 1.5 : 3.5,
+        }),
         Plot.dot(labelled, { x: middle, y: realised("estimate"), stroke: REALISED, r: 3.5 }),
         tip(windows, { x: middle, y: "mean_confidence", title }, Plot.pointerX),
       ],
@@ -77,7 +100,14 @@ export function drift(windows) {
       x: span(windows),
       y: { nice: 3, ticks: 3, tickFormat: "~s", label: null },
       marks: [
-        Plot.rect(windows, { ...edges, y1: 0, y2: "rows", fill: (window) => driftOf(window).color, fillOpacity: 0.8, insetRight: windows.length < width / 8 ? 2 : 0 }),
+        Plot.rect(windows, {
+          ...edges,
+          y1: 0,
+          y2: "rows",
+          fill: (window) => driftOf(window).color,
+          fillOpacity: 0.8,
+          insetRight: windows.length < width / 8 ? 2 : 0,
+        }),
         Plot.ruleY([0], { stroke: "var(--line-strong)" }),
         tip(windows, { x: middle, y: "rows", title }, Plot.pointerX),
       ],

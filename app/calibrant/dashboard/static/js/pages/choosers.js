@@ -14,7 +14,10 @@ export function chooser(label, parameter, options, chosen) {
 export function versionOptions(model, versions) {
   return [...versions, RAW].map(({ version, method, objective }) => {
     const live = version === model.live_version ? " (live)" : "";
-    return [version, version ? `v${version}${live}: ${method}, ${FIGURES[objective].name}` : `Raw model${live}`];
+    return [
+      version,
+      version ? `v${version}${live}: ${method}, ${FIGURES[objective].name}` : `Raw model${live}`,
+    ];
   });
 }
 
@@ -22,11 +25,14 @@ export const names = (records) => records.map((record) => record.name);
 
 export const labelled = (datasets) => datasets.filter((dataset) => dataset.labelled_rows > 0);
 
-export const forFitting = (datasets) => datasets.find((dataset) => /^(val|dev|cal)/i.test(dataset.name)) ?? datasets[0];
+export const forFitting = (datasets) =>
+  datasets.find((dataset) => /^(val|dev|cal)/i.test(dataset.name)) ?? datasets[0];
 
 /** The labelled dataset that estimates start from: by default the one that `version` was fitted on. */
 export const referenceOf = (known, version, name) =>
-  named(known, name) ?? known.find((each) => each.checksum === version.dataset_checksum) ?? forFitting(known);
+  named(known, name) ??
+  known.find((each) => each.checksum === version.dataset_checksum) ??
+  forFitting(known);
 
 /** The dataset that the address names. It is an error, never another dataset, if that has gone. */
 export function named(datasets, name) {

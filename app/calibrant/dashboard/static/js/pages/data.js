@@ -30,29 +30,61 @@ export async function dataTab({ own, model }) {
   const inventory = h("div.stack", await takeStock());
   const everything = "Its datasets and versions go with it, and requests to it will fail.";
   return [
-    uploader(own, () => fill(inventory, later(takeStock())), (kind) => current.resources.includes(kind)),
+    uploader(
+      own,
+      () => fill(inventory, later(takeStock())),
+      (kind) => current.resources.includes(kind),
+    ),
     inventory,
-    h("div", deleteButton(own, [], `the model “${model.name}”`, everything, { then: () => go("#/"), text: "Delete this model" })),
+    h(
+      "div",
+      deleteButton(own, [], `the model “${model.name}”`, everything, {
+        then: () => go("#/"),
+        text: "Delete the model",
+      }),
+    ),
   ];
 }
 
 function datasetsCard(own, model, datasets) {
   const columns = [
-    textColumn("Name", (each) => each.name, (text) => h("strong", name(text))),
-    textColumn("Holds", (each) => each.kind, (kind, each) => (each.features && kind !== "features" ? `${kind}, features` : kind)),
+    textColumn(
+      "Name",
+      (each) => each.name,
+      (text) => h("strong", name(text)),
+    ),
+    textColumn(
+      "Holds",
+      (each) => each.kind,
+      (kind, each) => (each.features && kind !== "features" ? `${kind}, features` : kind),
+    ),
     numberColumn("Rows", (each) => each.rows, whole),
     numberColumn("Labelled", (each) => each.labelled_rows, whole),
     numberColumn("Size", (each) => each.bytes, bytes),
     numberColumn("Uploaded", (each) => each.created_at, moment),
     drawnColumn("", (each) =>
-      h("div.row", deleteButton(own, ["datasets", each.name], `the dataset “${each.name}”`, "Versions fitted on it keep working.")),
+      h(
+        "div.row",
+        deleteButton(
+          own,
+          ["datasets", each.name],
+          `the dataset “${each.name}”`,
+          "Versions fitted on it keep working.",
+        ),
+      ),
     ),
   ];
   const canFit = labelled(datasets).length > 0;
   const advice = canFit
     ? "Fit on one labelled dataset. Keep another, named test, for a fair verdict."
-    : ["Next, drop in a validation set. From Python: ", h("code", 'np.savez("val.npz", logits=z, labels=y)'), "."];
-  const notes = datasets.flatMap((each) => each.warnings.map((text) => h("p.small.muted", h("strong", `${each.name}: `), text)));
+    : [
+        "Next, drop in a validation set. From Python: ",
+        h("code", 'np.savez("val.npz", logits=z, labels=y)'),
+        ".",
+      ];
+  const notes = datasets.flatMap((each) =>
+    each.warnings.map((text) => h("p.small.muted", h("strong", `${each.name}: `), text)),
+  );
   return h(
     "section.card.stack",
     h(
@@ -61,21 +93,34 @@ function datasetsCard(own, model, datasets) {
       canFit && h("a.button.writes", { href: modelLink(model.name, "fit") }, "Fit a version"),
     ),
     datasets.length > 0 && table("Datasets", columns, datasets),
-    notes.length > 0 && h("details", h("summary", count(notes.length, "note"), " on how they were read"), h("div.stack.tight", notes)),
+    notes.length > 0 &&
+      h(
+        "details",
+        h("summary", count(notes.length, "note"), " on how they were read"),
+        h("div.stack.tight", notes),
+      ),
   );
 }
 
 function resourcesCard(own, model, datasets) {
   const source = d3.greatest(labelled(datasets), (each) => each.labelled_rows);
-  const learn = async () => go(jobLink(await own.post(["hierarchy", "latent"], { dataset: source.name })));
+  const learn = async () =>
+    go(jobLink(await own.post(["hierarchy", "latent"], { dataset: source.name })));
 
   function row([kind, about]) {
     const has = model.resources.includes(kind);
     return h(
       "div.row.spread.resource",
-      h("div.stack", h("div.row", h("h3", capital(kind)), has && badge("good", "Stored")), h("p.small.muted", about)),
+      h(
+        "div.stack",
+        h("div.row", h("h3", capital(kind)), has && badge("good", "Stored")),
+        h("p.small.muted", about),
+      ),
       has && deleteButton(own, kind, `the ${kind}`, "Versions keep their own copy."),
-      !has && kind === "hierarchy" && source && button("quiet.writes", `Learn one from “${source.name}”`, learn),
+      !has &&
+        kind === "hierarchy" &&
+        source &&
+        button("quiet.writes", `Learn one from “${source.name}”`, learn),
     );
   }
   return h(

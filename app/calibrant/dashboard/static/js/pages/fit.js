@@ -30,17 +30,44 @@ const OBJECTIVES = {
 export async function fitTab(context) {
   const { api, own, model, segments } = context;
   if (segments[2]) return jobView(context, segments[2]);
-  const [datasets, methods, jobs] = await Promise.all([own.all("datasets").then(labelled), api.get("methods"), recentJobs(context)]);
-  return [datasets.length ? h("section.card.writes", fitForm(own, model, datasets, methods)) : needsData(model), jobs];
+  const [datasets, methods, jobs] = await Promise.all([
+    own.all("datasets").then(labelled),
+    api.get("methods"),
+    recentJobs(context),
+  ]);
+  return [
+    datasets.length
+      ? h("section.card.writes", fitForm(own, model, datasets, methods))
+      : needsData(model),
+    jobs,
+  ];
 }
 
 function fitForm(own, model, datasets, methods) {
-  const sized = datasets.map((each) => [each.name, `${each.name} (${count(each.labelled_rows, "labelled row")})`]);
+  const sized = datasets.map((each) => [
+    each.name,
+    `${each.name} (${count(each.labelled_rows, "labelled row")})`,
+  ]);
   const dataset = select(sized, forFitting(datasets).name, { onchange: offerMethods });
   const method = select([], null, { onchange: describeMethod });
   const [summary, objectives, pins] = [h("span"), h("div.choices"), h("div.fields")];
-  const prior = select([["", "What the objective implies"], ["validation", "That of the dataset"], ["balanced", "Even"]], "");
-  const [coverage, accuracy] = [90, 99].map((example) => h("input", { type: "number", min: 0.01, max: 99.99, step: "any", placeholder: `such as ${example}` }));
+  const prior = select(
+    [
+      ["", "What the objective implies"],
+      ["validation", "That of the dataset"],
+      ["balanced", "Even"],
+    ],
+    "",
+  );
+  const [coverage, accuracy] = [90, 99].map((example) =>
+    h("input", {
+      type: "number",
+      min: 0.01,
+      max: 99.99,
+      step: "any",
+      placeholder: `such as ${example}`,
+    }),
+  );
   const promote = h("input", { type: "checkbox" });
 
   function lacking(needs = []) {
@@ -56,8 +83,22 @@ function fitForm(own, model, datasets, methods) {
   function offerMethods() {
     const kept = methods.find((each) => each.name === method.value && !lacking(each.needs));
     const option = ({ name, needs }) =>
-      h("option", { value: name, disabled: Boolean(lacking(needs)) }, name, lacking(needs) && ` (needs ${lacking(needs)})`);
-    fill(method, d3.sort(methods, (each) => each.name !== "auto", (each) => Boolean(lacking(each.needs))).map(option));
+      h(
+        "option",
+        { value: name, disabled: Boolean(lacking(needs)) },
+        name,
+        lacking(needs) && ` (needs ${lacking(needs)})`,
+      );
+    fill(
+      method,
+      d3
+        .sort(
+          methods,
+          (each) => each.name !== "auto",
+          (each) => Boolean(lacking(each.needs)),
+        )
+        .map(option),
+    );
     method.value = kept?.name ?? "auto";
     if (!kept) describeMethod();
   }
@@ -65,8 +106,18 @@ function fitForm(own, model, datasets, methods) {
   function describeMethod() {
     const chosen = methods.find((each) => each.name === method.value);
     summary.textContent = chosen.summary;
-    fill(objectives, Object.keys(OBJECTIVES).map((key) => objectiveChoice(key, key === chosen.objective, lacking(OBJECTIVES[key].needs))));
-    fill(pins, Object.entries(chosen.params).map(([name, rule]) => field(name, h("input", { name, autocomplete: "off" }), `Empty, or ${rule}.`)));
+    fill(
+      objectives,
+      Object.keys(OBJECTIVES).map((key) =>
+        objectiveChoice(key, key === chosen.objective, lacking(OBJECTIVES[key].needs)),
+      ),
+    );
+    fill(
+      pins,
+      Object.entries(chosen.params).map(([name, rule]) =>
+        field(name, h("input", { name, autocomplete: "off" }), `Empty, or ${rule}.`),
+      ),
+    );
   }
 
   async function submit() {
@@ -90,13 +141,21 @@ function fitForm(own, model, datasets, methods) {
     "div.fields",
     field("Class mix in deployment", prior),
     field("Prediction sets: coverage, %", coverage, "How often a row's set should hold its class."),
-    field("Hand-over: target accuracy, %", accuracy, "Flags rows for a person until the rest reach it."),
+    field(
+      "Hand-over: target accuracy, %",
+      accuracy,
+      "Flags rows for a person until the rest reach it.",
+    ),
   );
   return form(
     "Fit",
     submit,
     heading("h2", "Fit a version", "What is live stays as it is, unless you say otherwise."),
-    h("div.columns", field("Dataset", dataset, "Rows that the classifier was not trained on."), field("Method", method, summary)),
+    h(
+      "div.columns",
+      field("Dataset", dataset, "Rows that the classifier was not trained on."),
+      field("Method", method, summary),
+    ),
     h("fieldset", h("legend", "What should get better?"), objectives),
     h("details", h("summary", "More options"), h("div.stack", more, pins)),
     h("label.check", promote, "Make it live, if it is no worse than the live version"),

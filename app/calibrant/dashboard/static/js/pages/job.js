@@ -10,14 +10,23 @@ import { drawnColumn, table } from "../ui/table.js";
 const FOLLOW_MS = 400;
 const LIST_MS = 2000;
 const RECENT = 8;
-const TONES = { queued: "plain", running: "accent", succeeded: "good", failed: "bad", cancelled: "plain" };
+const TONES = {
+  queued: "plain",
+  running: "accent",
+  succeeded: "good",
+  failed: "bad",
+  cancelled: "plain",
+};
 
 export const jobLink = (job) => modelLink(job.model, ["fit", job.id]);
 
 const isActive = (job) => job.status === "queued" || job.status === "running";
 
 const status = (job) =>
-  badge(TONES[job.status], capital(job.status) + (job.status === "running" ? `, ${wholePercent(job.progress)}` : ""));
+  badge(
+    TONES[job.status],
+    capital(job.status) + (job.status === "running" ? `, ${wholePercent(job.progress)}` : ""),
+  );
 
 function title({ kind, request }) {
   const what = kind === "fit" ? `Fit ${request.method}` : capital(kind.replaceAll("_", " "));
@@ -36,7 +45,9 @@ export async function jobView({ api, own, model, signal }, id) {
   let job = await api.get(["jobs", id]);
   const [mark, notes] = [h("span", { role: "status" }), h("div.stack")];
   const bar = h("progress", { "aria-label": "Progress" });
-  const cancel = button("button.writes", "Cancel", async () => show(await api.post(["jobs", id, "cancel"])));
+  const cancel = button("button.writes", "Cancel", async () =>
+    show(await api.post(["jobs", id, "cancel"])),
+  );
 
   async function show(now) {
     job = now;
@@ -69,10 +80,19 @@ export async function jobView({ api, own, model, signal }, id) {
 export async function recentJobs({ api, model, signal }) {
   const card = h("section.card.stack");
   const columns = [
-    drawnColumn("Job", (job) => (job.status === "succeeded" ? title(job) : h("a", { href: jobLink(job) }, title(job)))),
+    drawnColumn("Job", (job) =>
+      job.status === "succeeded" ? title(job) : h("a", { href: jobLink(job) }, title(job)),
+    ),
     drawnColumn("Status", status),
-    drawnColumn("Result", ({ result }) =>
-      result?.version && h("a", { href: modelLink(model.name, [], { version: result.version }) }, versionLabel(result.version)),
+    drawnColumn(
+      "Result",
+      ({ result }) =>
+        result?.version &&
+        h(
+          "a",
+          { href: modelLink(model.name, [], { version: result.version }) },
+          versionLabel(result.version),
+        ),
     ),
     drawnColumn("Asked for", (job) => moment(job.created_at)),
   ];
@@ -80,7 +100,8 @@ export async function recentJobs({ api, model, signal }) {
 
   async function update() {
     jobs = (await api.get("jobs", { model: model.name, limit: RECENT })).items;
-    fill(card, h("h2", "Recent jobs"), table("Recent jobs", columns, jobs)).hidden = jobs.length === 0;
+    fill(card, h("h2", "Recent jobs"), table("Recent jobs", columns, jobs)).hidden =
+      jobs.length === 0;
   }
 
   await update();

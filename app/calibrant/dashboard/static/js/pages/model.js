@@ -34,10 +34,23 @@ export async function modelPage(context) {
   const content = await tab.draw({ ...context, own, model });
 
   const tabLink = (each) =>
-    h("a", { id: `tab-${each.path}`, href: modelLink(name, each.path), "aria-current": each === tab && "page" }, each.label);
+    h(
+      "a",
+      {
+        id: `tab-${each.path}`,
+        href: modelLink(name, each.path),
+        "aria-current": each === tab && "page",
+      },
+      each.label,
+    );
   return h(
     "div.stack",
-    h("div.row", h("h1", name), liveBadge(model), h("span.muted", count(model.class_count, "class", "classes"))),
+    h(
+      "div.row",
+      h("h1", name),
+      liveBadge(model),
+      h("span.muted", count(model.class_count, "class", "classes")),
+    ),
     h("nav.tabs", { "aria-label": "Model" }, TABS.map(tabLink)),
     watch(own, model, context.signal),
     content,

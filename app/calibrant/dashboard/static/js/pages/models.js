@@ -5,7 +5,8 @@ import { badge, empty, heading } from "../ui/blocks.js";
 import { h } from "../ui/dom.js";
 import { count, versionLabel } from "../ui/format.js";
 
-export const liveBadge = ({ live_version: live }) => badge(live ? "good" : "plain", `${versionLabel(live)} is live`);
+export const liveBadge = ({ live_version: live }) =>
+  badge(live ? "good" : "plain", `${versionLabel(live)} is live`);
 
 export async function modelsPage({ api }) {
   const models = await api.all("models");
@@ -19,7 +20,11 @@ export async function modelsPage({ api }) {
       h("p.small", "To look around first, run ", h("code", "calibrant demo"), "."),
     );
   }
-  return h("div.stack", h("div.row.spread", heading("h1", "Models"), create), h("div.models", models.map(card)));
+  return h(
+    "div.stack",
+    h("div.row.spread", heading("h1", "Models"), create),
+    h("div.models", models.map(card)),
+  );
 }
 
 function card(model) {

@@ -10,12 +10,19 @@ import { handOver, NAME_RULE, roleOf } from "./uploads.js";
 
 export function newModelPage({ api }) {
   const name = h("input", { required: true, ...NAME_RULE, placeholder: "product-photos" });
-  const typed = h("textarea", { rows: 4, placeholder: "cat\ndog\nbird", spellcheck: "false", oninput: () => take([]) });
+  const typed = h("textarea", {
+    rows: 4,
+    placeholder: "cat\ndog\nbird",
+    spellcheck: "false",
+    oninput: () => take([]),
+  });
   const chosen = h("p", { role: "status", hidden: true });
-  let classes, others = [];
+  let classes,
+    others = [];
 
   function take(files) {
-    classes = files.find((file) => roleOf(file) === "counts") ?? (files.length === 1 ? files[0] : null);
+    classes =
+      files.find((file) => roleOf(file) === "counts") ?? (files.length === 1 ? files[0] : null);
     if (files.length) others = files.filter((file) => file !== classes);
     if (classes) typed.value = "";
     const words = [
@@ -27,8 +34,12 @@ export function newModelPage({ api }) {
 
   async function create() {
     const model = name.value;
-    const names = typed.value.split("\n").map((line) => line.trim()).filter(Boolean);
-    if (!classes && names.length === 0) throw new Error("The model has no classes yet. Drop in a file of them, or type them.");
+    const names = typed.value
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
+    if (!classes && names.length === 0)
+      throw new Error("The model has no classes yet. Drop in a file of them, or type them.");
     if ((await api.all("models")).some((other) => other.name === model)) {
       throw new Error(`There is already a model called “${model}”. Choose another name.`);
     }
@@ -49,7 +60,11 @@ export function newModelPage({ api }) {
   ];
   return h(
     "div.stack.narrow",
-    heading("h1", "New model", "A model is a name and its classes, in the order of your classifier's outputs."),
+    heading(
+      "h1",
+      "New model",
+      "A model is a name and its classes, in the order of your classifier's outputs.",
+    ),
     h("div.card", form("Create model", create, content)),
   );
 }

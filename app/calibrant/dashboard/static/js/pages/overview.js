@@ -14,15 +14,24 @@ const FOR_TESTING = /(^|[._-])(test|holdout|eval)/i;
 
 export async function overviewTab(context) {
   const { own, model, query } = context;
-  const [versions, datasets] = await Promise.all([own.all("versions"), own.all("datasets").then(labelled)]);
+  const [versions, datasets] = await Promise.all([
+    own.all("versions"),
+    own.all("datasets").then(labelled),
+  ]);
   if (versions.length + datasets.length === 0) return needsData(model);
 
   const number = query.version ?? (model.live_version || (versions[0]?.version ?? 0));
-  const [version, baseline] = await Promise.all([number, query.baseline ?? 0].map((each) => own.get(["versions", each])));
+  const [version, baseline] = await Promise.all(
+    [number, query.baseline ?? 0].map((each) => own.get(["versions", each])),
+  );
   const dataset = named(datasets, query.dataset) ?? fairest(datasets, version);
   const pair = { version: version.version, baseline: baseline.version };
   const save = () =>
-    own.download(["datasets", dataset.name, "report.html"], pair, `${model.name}-v${pair.version}-${dataset.name}.html`);
+    own.download(
+      ["datasets", dataset.name, "report.html"],
+      pair,
+      `${model.name}-v${pair.version}-${dataset.name}.html`,
+    );
 
   const toolbar = h(
     "div.toolbar",
@@ -34,7 +43,8 @@ export async function overviewTab(context) {
     h(
       "div.row",
       dataset && button("button", "Save report", save),
-      versions.length === 0 && h("a.button.primary.writes", { href: modelLink(model.name, "fit") }, "Fit a version"),
+      versions.length === 0 &&
+        h("a.button.primary.writes", { href: modelLink(model.name, "fit") }, "Fit a version"),
       !version.live && promoteButton(context, version, "button.primary"),
     ),
   );
@@ -49,7 +59,11 @@ export async function overviewTab(context) {
 
 function morePictures({ name, resources }) {
   const missing = Object.keys(OPTIONAL).filter((kind) => !resources.includes(kind));
-  const add = h("a", { href: modelLink(name, "data") }, `add ${list(missing.map((kind) => OPTIONAL[kind]))}`);
+  const add = h(
+    "a",
+    { href: modelLink(name, "data") },
+    `add ${list(missing.map((kind) => OPTIONAL[kind]))}`,
+  );
   return missing.length > 0 && h("p.muted.writes", "For more methods and pictures, ", add, ".");
 }
 
@@ -64,7 +78,11 @@ export const needsData = (model) =>
 function fairest(datasets, version) {
   const isOwn = (dataset) => dataset.checksum === version.dataset_checksum;
   const tests = datasets.filter((dataset) => FOR_TESTING.test(dataset.name) && !isOwn(dataset));
-  return d3.least(tests, (dataset) => dataset.name.length) ?? datasets.find(isOwn) ?? forFitting(datasets);
+  return (
+    d3.least(tests, (dataset) => dataset.name.length) ??
+    datasets.find(isOwn) ??
+    forFitting(datasets)
+  );
 }
 
 /** The same as the server gathers for a saved report. */

@@ -6,7 +6,16 @@ import { DRIFTS } from "../results/drift.js";
 import { badge, empty, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { capital, count, decimal, list, percent, range, versionName, wholePercent } from "../ui/format.js";
+import {
+  capital,
+  count,
+  decimal,
+  list,
+  percent,
+  range,
+  versionName,
+  wholePercent,
+} from "../ui/format.js";
 import { chooser, labelled, named, names, referenceOf, versionOptions } from "./choosers.js";
 import { jobLink } from "./job.js";
 
@@ -22,7 +31,9 @@ export async function shiftTab({ own, model, query }) {
   }
   const version = await own.get(["versions", query.version ?? model.live_version]);
   const reference = referenceOf(known, version, query.reference);
-  const dataset = named(datasets, query.dataset) ?? likeliestShifted(datasets.filter((each) => each !== reference));
+  const dataset =
+    named(datasets, query.dataset) ??
+    likeliestShifted(datasets.filter((each) => each !== reference));
   const asked = { version: version.version, reference: reference.name };
   const path = ["datasets", dataset.name, "ood-estimate"];
   const adapt = async () => go(jobLink(await own.post([path, "adapt"], asked)));
@@ -44,26 +55,38 @@ export async function shiftTab({ own, model, query }) {
 }
 
 const likeliestShifted = (datasets) =>
-  datasets.find((each) => each.labelled_rows < each.rows) ?? datasets.find((each) => /shift|ood/i.test(each.name)) ?? datasets[0];
+  datasets.find((each) => each.labelled_rows < each.rows) ??
+  datasets.find((each) => /shift|ood/i.test(each.name)) ??
+  datasets[0];
 
 function summary(dataset, found, adapt) {
   const { accuracy, drift, lca, cost, learned_from: taught } = found;
   const { tone, label, words } = DRIFTS[drift.kind];
-  const lessons = taught.length > 0 && ` The estimate also learns from the labels of ${list(taught)}.`;
+  const lessons =
+    taught.length > 0 && ` The estimate also learns from the labels of ${list(taught)}.`;
   return h(
     "section.card.verdict",
     h(
       "header",
       badge(tone, label),
-      h("h2", `${capital(versionName(found.version))} is probably right on ${range(accuracy, wholePercent)} of the rows of “${dataset.name}”.`),
-      h("p.muted", `That is a ${wholePercent(found.level)} interval, from ${count(found.rows, "row")} and none of their labels. ${words}`, lessons),
-      drift.kind === "class_mix" && button("button.primary.writes", "Adapt a version to this mix", adapt),
+      h(
+        "h2",
+        `${capital(versionName(found.version))} is probably right on ${range(accuracy, wholePercent)} of the rows of “${dataset.name}”.`,
+      ),
+      h(
+        "p.muted",
+        `That is a ${wholePercent(found.level)} interval, from ${count(found.rows, "row")} and none of their labels. ${words}`,
+        lessons,
+      ),
+      drift.kind === "class_mix" &&
+        button("button.primary.writes", "Adapt a version to this mix", adapt),
     ),
     h(
       "dl.figures",
       tile("Estimated accuracy", percent(accuracy.estimate), range(accuracy, percent)),
       tile("Reference accuracy", percent(found.reference_accuracy), `On “${found.reference}”`),
-      found.balanced_accuracy != null && tile("Balanced accuracy", percent(found.balanced_accuracy), "Estimated"),
+      found.balanced_accuracy != null &&
+        tile("Balanced accuracy", percent(found.balanced_accuracy), "Estimated"),
       cost != null && tile("Mean cost", decimal(cost), "Estimated"),
       lca && tile("LCA distance", decimal(lca.all), "Estimated"),
     ),

@@ -6,7 +6,16 @@ import { DRIFTS } from "../results/drift.js";
 import { badge, empty, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { capital, count, moment, percent, range, versionName, whole, wholePercent } from "../ui/format.js";
+import {
+  capital,
+  count,
+  moment,
+  percent,
+  range,
+  versionName,
+  whole,
+  wholePercent,
+} from "../ui/format.js";
 import { chooser, labelled, names, referenceOf, versionOptions } from "./choosers.js";
 
 const SPANS = [48, 200].map((windows) => [String(windows), `The latest ${windows} windows`]);
@@ -28,13 +37,20 @@ export async function trafficTab({ own, model, query }) {
       chooser("Show", "limit", SPANS, limit),
       h("div.row", button("button", "Refresh", refresh)),
     ),
-    later(own.get("traffic", { version, reference, limit }).then((found) => draw(found, version)), "Estimating…"),
+    later(
+      own.get("traffic", { version, reference, limit }).then((found) => draw(found, version)),
+      "Estimating…",
+    ),
   ];
 }
 
 function draw({ enabled, windows, warnings: notes }, version) {
   if (!enabled) {
-    return empty("This server keeps no traffic", ["To watch accuracy and drift, set ", h("code", "CALIBRANT_TRAFFIC_RETENTION_DAYS"), " above 0."]);
+    return empty("This server keeps no traffic", [
+      "To watch accuracy and drift, set ",
+      h("code", "CALIBRANT_TRAFFIC_RETENTION_DAYS"),
+      " above 0.",
+    ]);
   }
   if (windows.length === 0) {
     return empty(
@@ -52,20 +68,47 @@ function summary(windows, version) {
   const header = latest
     ? [
         kind && badge(kind.tone, kind.label),
-        h("h2", `${capital(versionName(version))} was probably right on ${range(latest.accuracy, wholePercent)} of its latest rows.`),
-        h("p.muted", `That is the window from ${moment(latest.start)}, of ${count(latest.rows, "row")}. `, kind?.words),
+        h(
+          "h2",
+          `${capital(versionName(version))} was probably right on ${range(latest.accuracy, wholePercent)} of its latest rows.`,
+        ),
+        h(
+          "p.muted",
+          `That is the window from ${moment(latest.start)}, of ${count(latest.rows, "row")}. `,
+          kind?.words,
+        ),
       ]
-    : [h("h2", "No window has an estimate yet."), h("p.muted", "An estimate needs enough rows, and a labelled dataset as its reference.")];
+    : [
+        h("h2", "No window has an estimate yet."),
+        h("p.muted", "An estimate needs enough rows, and a labelled dataset as its reference."),
+      ];
   return h(
     "section.card.verdict",
     h("header", header),
     h(
       "dl.figures",
-      latest && tile("Estimated accuracy", percent(latest.accuracy.estimate), range(latest.accuracy, percent)),
+      latest &&
+        tile(
+          "Estimated accuracy",
+          percent(latest.accuracy.estimate),
+          range(latest.accuracy, percent),
+        ),
       measured &&
-        tile("Measured accuracy", percent(measured.realised_accuracy.estimate), `${count(measured.labelled_rows, "label")}, from ${moment(measured.start)}`),
-      tile("Windows with drift", whole(windows.filter((window) => window.drift?.drifted).length), `Of ${whole(windows.length)}`),
-      tile("Rows", whole(d3.sum(windows, (window) => window.rows)), `Since ${moment(windows[0].start)}`),
+        tile(
+          "Measured accuracy",
+          percent(measured.realised_accuracy.estimate),
+          `${count(measured.labelled_rows, "label")}, from ${moment(measured.start)}`,
+        ),
+      tile(
+        "Windows with drift",
+        whole(windows.filter((window) => window.drift?.drifted).length),
+        `Of ${whole(windows.length)}`,
+      ),
+      tile(
+        "Rows",
+        whole(d3.sum(windows, (window) => window.rows)),
+        `Since ${moment(windows[0].start)}`,
+      ),
     ),
   );
 }

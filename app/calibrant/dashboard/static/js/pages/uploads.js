@@ -28,7 +28,11 @@ const GUESSES = {
   version: /(-v\d+|^adjuster)\.safetensors$/,
 };
 const ARRAYS = ["logits", "probabilities", "features", "labels"];
-const KINDS = [["", "Logits, unless named"], ["probabilities", "Probabilities"], ["features", "Features"]];
+const KINDS = [
+  ["", "Logits, unless named"],
+  ["probabilities", "Probabilities"],
+  ["features", "Features"],
+];
 
 /** What the server asks the user to settle, and the answers that it takes. */
 const QUESTIONS = {
@@ -41,7 +45,8 @@ const QUESTIONS = {
 
 const stem = (file) => file.name.toLowerCase().replace(/\.[^.]*(\.gz)?$/, "");
 
-export const roleOf = (file) => Object.keys(GUESSES).find((role) => GUESSES[role].test(file.name.toLowerCase())) ?? "dataset";
+export const roleOf = (file) =>
+  Object.keys(GUESSES).find((role) => GUESSES[role].test(file.name.toLowerCase())) ?? "dataset";
 
 let handedOver = [];
 
@@ -55,7 +60,8 @@ export function uploader(own, stored, isTaken) {
   const list = h("div.stack");
   const waiting = new Set();
   const send = button("button.primary", "Upload", async () => {
-    for (const entry of [...waiting]) if (waiting.has(entry) && entry.isValid()) await entry.upload();
+    for (const entry of [...waiting])
+      if (waiting.has(entry) && entry.isValid()) await entry.upload();
   });
   const staged = h("div.stack", list, h("div.row", send));
 
@@ -67,7 +73,10 @@ export function uploader(own, stored, isTaken) {
   function add(files) {
     const arrays = files.filter((file) => ARRAYS.includes(stem(file)));
     const together = arrays.length > 1 ? arrays : [];
-    const groups = [...files.filter((file) => !together.includes(file)).map((file) => [file]), together];
+    const groups = [
+      ...files.filter((file) => !together.includes(file)).map((file) => [file]),
+      together,
+    ];
     for (const group of groups.filter((each) => each.length)) {
       const entry = stage(own, group, isTaken, (wasStored) => {
         waiting.delete(entry);
@@ -81,7 +90,8 @@ export function uploader(own, stored, isTaken) {
   }
 
   add(handedOver.splice(0));
-  const hint = "Datasets (npz, npy, safetensors, Parquet, CSV, JSON), counts, a hierarchy, costs or a head.";
+  const hint =
+    "Datasets (npz, npy, safetensors, Parquet, CSV, JSON), counts, a hierarchy, costs or a head.";
   return h("div.card.stack.writes", dropzone("Drop files here, or choose them", hint, add), staged);
 }
 
@@ -91,7 +101,11 @@ function stage(own, files, isTaken, leave) {
   const isOne = files.length === 1;
   const title = files.map((file) => file.name).join(" + ");
   const role = select(isOne ? ROLES : ROLES.slice(0, 1), roleOf(first), { onchange: showRole });
-  const suggested = isOne ? stem(first).replace(/[^a-z0-9._-]+/g, "-").replace(/^[._-]+/, "") : "val";
+  const suggested = isOne
+    ? stem(first)
+        .replace(/[^a-z0-9._-]+/g, "-")
+        .replace(/^[._-]+/, "")
+    : "val";
   const dataset = h("input", { required: true, ...NAME_RULE, value: suggested });
   const kind = select(KINDS, "");
   const datasetFields = [field("Named", dataset), field("Holding", kind)];
@@ -108,15 +122,27 @@ function stage(own, files, isTaken, leave) {
   const element = h("div.staged", { role: "group", "aria-label": title }, controls, outcome);
 
   function showRole() {
-    for (const each of datasetFields) each.style.visibility = role.value === "dataset" ? "" : "hidden";
-    fill(outcome, isTaken(role.value) && h("p.small.toned.caution", `This will replace the model's ${role.value}.`));
+    for (const each of datasetFields)
+      each.style.visibility = role.value === "dataset" ? "" : "hidden";
+    fill(
+      outcome,
+      isTaken(role.value) &&
+        h("p.small.toned.caution", `This will replace the model's ${role.value}.`),
+    );
   }
 
   function request(answers, onprogress) {
-    const body = multipart(isOne ? { file: first } : Object.fromEntries(files.map((file) => [stem(file), file])));
+    const body = multipart(
+      isOne ? { file: first } : Object.fromEntries(files.map((file) => [stem(file), file])),
+    );
     if (role.value === "version") return own.post(["versions", "import"], body, {}, onprogress);
     if (role.value !== "dataset") return own.put(role.value, body, {}, onprogress);
-    return own.put(["datasets", dataset.value], body, { input: kind.value, ...answers }, onprogress);
+    return own.put(
+      ["datasets", dataset.value],
+      body,
+      { input: kind.value, ...answers },
+      onprogress,
+    );
   }
 
   async function upload(answers = {}) {
@@ -125,11 +151,16 @@ function stage(own, files, isTaken, leave) {
     controls.inert = true;
     try {
       const reply = await request(answers, (share) => (bar.value = share));
-      fill(element, h("div.row", h("strong", name(title)), badge("good", "Stored")), warnings(reply.warnings ?? []));
+      fill(
+        element,
+        h("div.row", h("strong", name(title)), badge("good", "Stored")),
+        warnings(reply.warnings ?? []),
+      );
       leave(true);
     } catch (error) {
       if (!element.isConnected) toast("bad", `${title} was not stored. ${error.message}`);
-      const answer = ([text, more]) => button("button", text, () => upload({ ...answers, ...more }));
+      const answer = ([text, more]) =>
+        button("button", text, () => upload({ ...answers, ...more }));
       fill(outcome, failure(error), h("div.row", (QUESTIONS[error.code] ?? []).map(answer)));
     }
     controls.inert = false;

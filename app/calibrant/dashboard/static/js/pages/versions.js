@@ -17,8 +17,16 @@ export async function versionsTab(context) {
   const { own, model } = context;
   const [fitted, live] = await Promise.all([own.all("versions"), own.get("live")]);
   if (fitted.length === 0) {
-    const fit = h("a.button.primary.writes", { href: modelLink(model.name, "fit") }, "Fit a version");
-    return empty("No versions yet", "Each fit makes a version. Until one is promoted, the raw model answers.", fit);
+    const fit = h(
+      "a.button.primary.writes",
+      { href: modelLink(model.name, "fit") },
+      "Fit a version",
+    );
+    return empty(
+      "No versions yet",
+      "Each fit makes a version. Until one is promoted, the raw model answers.",
+      fit,
+    );
   }
   const versions = [...fitted, RAW];
   const previous = versions.find((each) => each.version === live.previous);
@@ -27,7 +35,10 @@ export async function versionsTab(context) {
       h("a", { href: modelLink(model.name, [], { version }) }, h("strong", versionLabel(version))),
       version === live.version && [" ", badge("good", "Live")],
     ]),
-    drawnColumn("Method", (each) => each.version > 0 && [name(methodOf(each)), h("div.small.muted", origin(each))]),
+    drawnColumn(
+      "Method",
+      (each) => each.version > 0 && [name(methodOf(each)), h("div.small.muted", origin(each))],
+    ),
     drawnColumn("Its objective, against raw", gain),
     drawnColumn("", (each) => actions(context, each, live.version)),
   ];
@@ -35,33 +46,55 @@ export async function versionsTab(context) {
   return [
     h(
       "section.card.stack.versions",
-      h("div.row.spread", heading("h2", "Versions", about), previous && promoteButton(context, previous, "button", "Roll back to")),
+      h(
+        "div.row.spread",
+        heading("h2", "Versions", about),
+        previous && promoteButton(context, previous, "button", "Roll back to"),
+      ),
       table("Versions", columns, versions),
     ),
-    usage(model, versions.find((each) => each.version === live.version)),
+    usage(
+      model,
+      versions.find((each) => each.version === live.version),
+    ),
   ];
 }
 
-const origin = ({ dataset, created_at: made }) => [dataset && ["On ", name(dataset), ", "], moment(made)];
+const origin = ({ dataset, created_at: made }) => [
+  dataset && ["On ", name(dataset), ", "],
+  moment(made),
+];
 
 function gain({ metrics, objective }) {
   const interval = metrics?.change[objective];
   if (!interval) return null;
   const { label, show } = FIGURES[objective];
-  return [`${label} ${show(metrics[objective])}`, h("div.small.muted", changeOf(objective, interval, metrics.rows))];
+  return [
+    `${label} ${show(metrics[objective])}`,
+    h("div.small.muted", changeOf(objective, interval, metrics.rows)),
+  ];
 }
 
 function actions(context, record, live) {
   const { own, model } = context;
   const { version } = record;
   const what = versionName(version);
-  const save = () => own.download(["versions", version, "export"], {}, `${model.name}-v${version}.safetensors`);
-  const compare = { href: modelLink(model.name, [], { version, baseline: live }), "aria-label": `Compare ${what} with the live version` };
+  const save = () =>
+    own.download(["versions", version, "export"], {}, `${model.name}-v${version}.safetensors`);
+  const compare = {
+    href: modelLink(model.name, [], { version, baseline: live }),
+    "aria-label": `Compare ${what} with the live version`,
+  };
   return h(
     "div.row",
-    version !== live && [h("a.quiet", compare, "Compare with live"), promoteButton(context, record, "quiet", "Promote", "Promote")],
+    version !== live && [
+      h("a.quiet", compare, "Compare with live"),
+      promoteButton(context, record, "quiet", "Promote", "Promote"),
+    ],
     version > 0 && button("quiet", "Export", save, `Export ${what}`),
-    version > 0 && version !== live && deleteButton(own, ["versions", version], what, "Requests that name it will fail."),
+    version > 0 &&
+      version !== live &&
+      deleteButton(own, ["versions", version], what, "Requests that name it will fail."),
   );
 }
 

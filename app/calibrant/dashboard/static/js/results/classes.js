@@ -8,13 +8,21 @@ import { numberColumn, table, textColumn } from "../ui/table.js";
 
 export function classes(sides) {
   const [before, after] = [sides[0], sides.at(-1)];
-  const rows = after.report.per_class.map((entry, index) => ({ ...entry, was: before.report.per_class[index].recall }));
+  const rows = after.report.per_class.map((entry, index) => ({
+    ...entry,
+    was: before.report.per_class[index].recall,
+  }));
   const columns = [
     textColumn("Class", (row) => row.name, name),
     rows[0].count != null && numberColumn("In training", (row) => row.count, whole),
     numberColumn("Rows", (row) => row.rows, whole),
     numberColumn("Recall", (row) => row.recall, percent),
-    before !== after && numberColumn("Change, pts", (row) => (row.recall == null ? null : row.recall - row.was), points),
+    before !== after &&
+      numberColumn(
+        "Change, pts",
+        (row) => (row.recall == null ? null : row.recall - row.was),
+        points,
+      ),
     numberColumn("Precision", (row) => row.precision, percent),
     numberColumn("Log loss", (row) => row.log_loss, decimal),
   ].filter(Boolean);
@@ -22,7 +30,12 @@ export function classes(sides) {
   const listing = h("div");
   function show(text) {
     const found = rows.filter((row) => row.name.toLowerCase().includes(text.toLowerCase()));
-    fill(listing, found.length ? table("Classes", columns, found) : h("p.muted", "No class has that in its name."));
+    fill(
+      listing,
+      found.length
+        ? table("Classes", columns, found)
+        : h("p.muted", "No class has that in its name."),
+    );
   }
   show("");
   const search = h("input", {

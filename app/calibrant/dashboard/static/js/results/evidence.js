@@ -14,7 +14,8 @@ import { FIGURES } from "./figures.js";
 export function evidence({ version, baseline, dataset, comparison }) {
   if (comparison && !comparison.in_sample) return { ...comparison, kind: "fresh" };
 
-  const fittedHere = (each) => each.metrics && (!dataset || each.dataset_checksum === dataset.checksum);
+  const fittedHere = (each) =>
+    each.metrics && (!dataset || each.dataset_checksum === dataset.checksum);
   if (fittedHere(version)) {
     const { metrics } = version;
     const own = { dataset: dataset?.name ?? version.dataset, rows: metrics.rows, after: metrics };
@@ -29,6 +30,11 @@ export function evidence({ version, baseline, dataset, comparison }) {
 
 /** Two fits agree on a raw figure when they scored the same rows, class mix, costs and hierarchy. */
 function comparable(theirs, ours) {
-  const agree = (key) => ours.raw[key] != null && Math.abs(ours.raw[key] - theirs.raw[key]) <= 1e-6 * ours.raw[key];
-  return Object.fromEntries(Object.keys(FIGURES).filter(agree).map((key) => [key, theirs[key]]));
+  const agree = (key) =>
+    ours.raw[key] != null && Math.abs(ours.raw[key] - theirs.raw[key]) <= 1e-6 * ours.raw[key];
+  return Object.fromEntries(
+    Object.keys(FIGURES)
+      .filter(agree)
+      .map((key) => [key, theirs[key]]),
+  );
 }

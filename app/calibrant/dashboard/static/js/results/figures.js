@@ -6,16 +6,47 @@ import { capital, decimal, percent, points, signed } from "../ui/format.js";
 const RATE = { show: percent, change: points, unit: "points", axis: { tickFormat: "~%" } };
 const LOSS = { show: decimal, change: signed, unit: "", axis: {} };
 
-const figure = (name, kind, sense, about) => ({ name, label: capital(name), ...kind, sense, about });
+const figure = (name, kind, sense, about) => ({
+  name,
+  label: capital(name),
+  ...kind,
+  sense,
+  about,
+});
 
 export const FIGURES = {
   accuracy: figure("accuracy", RATE, +1, "The share of rows that are decided rightly."),
-  balanced_accuracy: figure("balanced accuracy", RATE, +1, "The mean recall over classes, so rare ones count as much."),
-  log_loss: figure("log loss", LOSS, -1, "How far the probabilities are from the truth. Lower is better."),
-  brier: figure("Brier score", LOSS, -1, "The squared error of the probabilities. Lower is better."),
-  ece: figure("calibration error", RATE, -1, "The mean gap between confidence and accuracy (ECE). Lower is better."),
+  balanced_accuracy: figure(
+    "balanced accuracy",
+    RATE,
+    +1,
+    "The mean recall over classes, so rare ones count as much.",
+  ),
+  log_loss: figure(
+    "log loss",
+    LOSS,
+    -1,
+    "How far the probabilities are from the truth. Lower is better.",
+  ),
+  brier: figure(
+    "Brier score",
+    LOSS,
+    -1,
+    "The squared error of the probabilities. Lower is better.",
+  ),
+  ece: figure(
+    "calibration error",
+    RATE,
+    -1,
+    "The mean gap between confidence and accuracy (ECE). Lower is better.",
+  ),
   cost: figure("mean cost", LOSS, -1, "What a decision costs on average."),
-  lca: figure("LCA distance", LOSS, -1, "How far decisions are from the truth in the hierarchy, over all rows."),
+  lca: figure(
+    "LCA distance",
+    LOSS,
+    -1,
+    "How far decisions are from the truth in the hierarchy, over all rows.",
+  ),
 };
 
 /** What a change's interval supports: better, worse, same or unclear. */

@@ -6,7 +6,11 @@ import { h } from "../ui/dom.js";
 import { moment, short, versionName } from "../ui/format.js";
 import { FIGURES } from "./figures.js";
 
-const MIXES = { validation: "That of its dataset", balanced: "Even", explicit: "Given with the fit" };
+const MIXES = {
+  validation: "That of its dataset",
+  balanced: "Even",
+  explicit: "Given with the fit",
+};
 
 function written(value) {
   if (typeof value === "number") return short(value);
@@ -16,13 +20,17 @@ function written(value) {
 
 const pairs = (params) => Object.entries(params).map(([key, value]) => `${key} ${written(value)}`);
 
-export const methodOf = ({ method, params }) => (params.chosen ? `${method}: ${params.chosen}` : method);
+export const methodOf = ({ method, params }) =>
+  params.chosen ? `${method}: ${params.chosen}` : method;
 
 export function recipe(version) {
   if (version.version === 0) return null;
-  const { chosen, ...params } = version.params;
+  const { chosen: _, ...params } = version.params;
   return picture(
-    { title: `How ${versionName(version.version)} was made`, about: "A version never changes, whatever is later done to the model's data." },
+    {
+      title: `How ${versionName(version.version)} was made`,
+      about: "A version never changes, whatever is later done to the model's data.",
+    },
     facts({
       Method: methodOf(version),
       Objective: FIGURES[version.objective]?.label,

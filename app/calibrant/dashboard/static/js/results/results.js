@@ -26,9 +26,21 @@ export function results(data) {
   const sides = dataset ? sidesOf(data) : [];
   return h(
     "div.stack.loose",
-    h("div.stack", verdict(data), warnings(version.warnings), dataset && [cautions(data), overview(sides)]),
-    dataset && section("Mistakes", hierarchy(sides), costliest(sides.at(-1)) ?? commonest(sides.at(-1))),
-    section("Methods", leaderboard(version), gamma(data.tuned), angles(data.angles), recipe(version)),
+    h(
+      "div.stack",
+      verdict(data),
+      warnings(version.warnings),
+      dataset && [cautions(data), overview(sides)],
+    ),
+    dataset &&
+      section("Mistakes", hierarchy(sides), costliest(sides.at(-1)) ?? commonest(sides.at(-1))),
+    section(
+      "Methods",
+      leaderboard(version),
+      gamma(data.tuned),
+      angles(data.angles),
+      recipe(version),
+    ),
     dataset && section("Classes", classes(sides)),
   );
 }
@@ -40,17 +52,28 @@ function sidesOf({ before, after }) {
     label: versionLabel(report.version),
     brief: report.version ? `v${report.version}` : "Raw",
   });
-  return before.version === after.version ? [side(after, AFTER)] : [side(before, BEFORE), side(after, AFTER)];
+  return before.version === after.version
+    ? [side(after, AFTER)]
+    : [side(before, BEFORE), side(after, AFTER)];
 }
 
 function cautions({ dataset, before, after }) {
-  const flattered = new Set([before, after].filter((report) => report.in_sample).map((report) => report.version));
+  const flattered = new Set(
+    [before, after].filter((report) => report.in_sample).map((report) => report.version),
+  );
   const unlabelled = dataset.rows - dataset.labelled_rows;
   return [
     [...flattered].map((number) =>
-      notice("caution", `The pictures below are in-sample, and flatter version ${number}: it was fitted on “${dataset.name}”.`),
+      notice(
+        "caution",
+        `The pictures below are in-sample, and flatter version ${number}: it was fitted on “${dataset.name}”.`,
+      ),
     ),
-    unlabelled > 0 && notice("plain", `Left out for want of a label: ${whole(unlabelled)} of ${count(dataset.rows, "row")}.`),
+    unlabelled > 0 &&
+      notice(
+        "plain",
+        `Left out for want of a label: ${whole(unlabelled)} of ${count(dataset.rows, "row")}.`,
+      ),
   ];
 }
 

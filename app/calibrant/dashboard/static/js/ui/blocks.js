@@ -7,7 +7,8 @@ export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const notice = (tone, ...content) => h(`div.notice.${tone}`, content);
 
 /** The server's messages put code between backticks. */
-const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const warnings = (texts) => texts.map((text) => notice("caution", prose(text)));
 
@@ -37,4 +38,9 @@ export const facts = (entries) =>
 
 /** One large figure, for a `dl.figures`. */
 export const tile = (label, value, ...notes) =>
-  h("div", h("dt", label), h("dd.value", value), notes.filter(Boolean).map((note) => h("dd.small.muted", note)));
+  h(
+    "div",
+    h("dt", label),
+    h("dd.value", value),
+    notes.filter(Boolean).map((note) => h("dd.small.muted", note)),
+  );

@@ -52,7 +52,11 @@ export function field(label, control, hint) {
 /** Options are values, or `[value, text]` pairs. */
 export function select(options, chosen, attributes = {}) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h("select", attributes, pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 /** The file input covers the whole zone, so dropping, clicking and the keyboard are all native. */
@@ -77,7 +81,11 @@ export function dropzone(title, hint, take, { multiple = true } = {}) {
 
 /** Whether the user agrees. The focus starts on Cancel. */
 export function confirm(question, consequence, verb, tone = "accent") {
-  const answers = h("div.row", h("button.button", "Cancel"), h(`button.button.primary.${tone}`, { value: "yes" }, verb));
+  const answers = h(
+    "div.row",
+    h("button.button", "Cancel"),
+    h(`button.button.primary.${tone}`, { value: "yes" }, verb),
+  );
   const dialog = h(
     "dialog",
     { "aria-label": question },

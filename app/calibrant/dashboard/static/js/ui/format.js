@@ -1,6 +1,9 @@
 // Numbers, dates and lists as text. What is unknown shows as a dash.
 
-const known = (format) => (value, ...rest) => (value == null ? "–" : format(value, ...rest));
+const known =
+  (format) =>
+  (value, ...rest) =>
+    value == null ? "–" : format(value, ...rest);
 
 function numbers(options) {
   const { format } = new Intl.NumberFormat("en", options);
@@ -8,7 +11,11 @@ function numbers(options) {
 }
 
 export const whole = numbers({ maximumFractionDigits: 0 });
-export const percent = numbers({ style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 });
+export const percent = numbers({
+  style: "percent",
+  minimumFractionDigits: 1,
+  maximumFractionDigits: 1,
+});
 export const wholePercent = numbers({ style: "percent" });
 export const short = numbers({ maximumSignificantDigits: 3 });
 
@@ -16,11 +23,13 @@ export const short = numbers({ maximumSignificantDigits: 3 });
 function fixed(value, places) {
   const magnitude = value === 0 ? 0 : Math.floor(Math.log10(Math.abs(value)));
   if (magnitude < -5) return value.toExponential(0).replaceAll("-", "−");
-  const digits = magnitude > 0 ? Math.max(Math.min(places, 3 - magnitude), 0) : Math.max(places, -magnitude);
+  const digits =
+    magnitude > 0 ? Math.max(Math.min(places, 3 - magnitude), 0) : Math.max(places, -magnitude);
   return d3.format(`,.${digits}f`)(value);
 }
 
-const withSign = (format) => known((value) => (value === 0 ? "0" : (value > 0 ? "+" : "") + format(value)));
+const withSign = (format) =>
+  known((value) => (value === 0 ? "0" : (value > 0 ? "+" : "") + format(value)));
 
 export const decimal = known((value) => fixed(value, 3));
 export const signed = withSign(decimal);

@@ -18,28 +18,42 @@ export function table(label, columns, rows, { sortable = true } = {}) {
 
   function header(column) {
     const sorts = sortable && column.value && rows.length > 2;
-    const title = sorts ? h("button", { type: "button", onclick: () => sort(column) }, column.label) : column.label;
+    const title = sorts
+      ? h("button", { type: "button", onclick: () => sort(column) }, column.label)
+      : column.label;
     return h(column.number ? "th.number" : "th", { scope: "col" }, title);
   }
 
   function sort(column) {
-    const cell = headers[columns.indexOf(column)];
-    const order = cell.ariaSort === "ascending" ? "descending" : "ascending";
-    for (const each of headers) each.ariaSort = each === cell ? order : null;
+    const sorted = headers[columns.indexOf(column)];
+    const order = sorted.ariaSort === "ascending" ? "descending" : "ascending";
+    for (const each of headers) each.ariaSort = each === sorted ? order : null;
     ordered = d3.sort(rows, (a, b) => d3[order](column.value(a), column.value(b)));
     draw(shown);
   }
 
   function draw(limit) {
     shown = limit;
-    fill(body, ordered.slice(0, shown).map((row) => h("tr", columns.map((column) => cell(column, row)))));
+    fill(
+      body,
+      ordered.slice(0, shown).map((row) =>
+        h(
+          "tr",
+          columns.map((column) => cell(column, row)),
+        ),
+      ),
+    );
     more.hidden = rows.length <= shown;
     more.textContent = `Show more (${whole(shown)} of ${whole(rows.length)})`;
   }
 
   draw(AT_ONCE);
   const grid = h("table", h("thead", h("tr", headers)), body);
-  return h("div.stack.tight", h("div.scroller", { role: "region", "aria-label": label, tabindex: 0 }, grid), more);
+  return h(
+    "div.stack.tight",
+    h("div.scroller", { role: "region", "aria-label": label, tabindex: 0 }, grid),
+    more,
+  );
 }
 
 function cell({ value, show = String, number }, row) {
