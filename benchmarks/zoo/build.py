@@ -1,18 +1,17 @@
 """Train each model of the zoo once, and keep its outputs in a cache folder."""
 
-import os
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.support.peers import CACHE
 from benchmarks.zoo.models import DESIGN, LEFT_OUT, Recipe
 from benchmarks.zoo.task import Task
 
-FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "calibrant" / "zoo"
+FOLDER = CACHE / "zoo"
 SHIFTED_ROWS = 2000
 
 

@@ -30,16 +30,21 @@ class Comparison:
     warnings: list[str]
 
 
+def require_enough(models: int, known: int = 0) -> None:
+    if models < FEWEST or 0 < known < FEWEST:
+        found = f"only {known} of these {models}" if known else f"`models` has only {models}"
+        raise InputError(
+            code="too_few_models",
+            cause=f"A line needs {FEWEST} models with a known shifted accuracy, and {found}"
+            f"{' have one' * bool(known)}.",
+            remedy=f"Add models; or send {FEWEST} or more with no shifted accuracy, for a ranking.",
+        )
+
+
 def compare(zoo: Zoo) -> Comparison:
     """Fit every line, and estimate each unknown model from the best one that covers it."""
     known = np.isfinite(zoo.ood_accuracy)
-    if len(zoo.names) < FEWEST or 0 < known.sum() < FEWEST:
-        raise InputError(
-            code="too_few_models",
-            cause=f"A line needs {FEWEST} models with a known shifted accuracy, and "
-            f"{known.sum()} of these {len(zoo.names)} have one.",
-            remedy=f"Add models; or send {FEWEST} or more with no shifted accuracy, for a ranking.",
-        )
+    require_enough(len(zoo.names), int(known.sum()))
     lines = fit_lines(zoo)
     if not known.any():
         return _ranking_only(zoo, lines)

@@ -33,6 +33,7 @@ class Line:
     loo_mae: float
     models: int
     """How many models with a known shifted accuracy it was scored on."""
+    on_probits: bool
     coefficients: dict[str, float]
     predicted: Vector
     low: Vector
@@ -92,6 +93,7 @@ def _regress(inputs: dict[str, Vector], accuracy: Vector, on_probits: bool = Fal
         rank_correlation=_rank_correlation(fitted[known], target),
         loo_mae=float(np.abs(as_accuracy(left_out) - accuracy[known]).mean()),
         models=int(known.sum()),
+        on_probits=on_probits,
         coefficients=dict(zip(["intercept", *inputs], coefficients.tolist(), strict=True)),
         predicted=as_accuracy(fitted),
         low=as_accuracy(fitted - half),
@@ -120,6 +122,7 @@ def _agreement_lines(zoo: Zoo) -> dict[str, Line]:
             rank_correlation=_rank_correlation(predicted[known], zoo.ood_accuracy[known]),
             loo_mae=float(np.abs(errors).mean()) if scored else np.nan,
             models=len(errors),
+            on_probits=True,
             coefficients={"intercept": float(intercept), "probit_id_accuracy": float(slope)},
             predicted=predicted,
             low=np.maximum(predicted - half, 0),

@@ -1,0 +1,1 @@
+"""Estimates of how stored models do on data that nobody has labelled."""

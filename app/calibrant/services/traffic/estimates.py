@@ -1,0 +1,84 @@
+"""The estimate for a window of traffic, made from its sample and kept until more rows arrive."""
+
+import time
+from contextlib import suppress
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from calibrant.core.intervals import Interval
+from calibrant.core.shift.assessment import assess
+from calibrant.core.shift.drift import Drift
+from calibrant.core.survey import Survey
+from calibrant.errors import InputError, NotFoundError
+from calibrant.services.shift.references import Yardstick, working
+from calibrant.services.traffic.ledger import rows_of
+from calibrant.services.traffic.samples import as_outputs
+from calibrant.services.traffic.tally import Window, cutoff
+from calibrant.storage.store import Store
+from calibrant.storage.tables.models import Model
+from calibrant.storage.tables.traffic import TrafficRow, TrafficWindow
+
+FEWEST_ROWS = 20
+
+
+class WindowEstimate(BaseModel):
+    accuracy: Interval | None = None
+    class_prior: list[float] | None = None
+    drift: Drift | None = None
+
+
+def of_window(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
+    stamp = f"{yardstick.key}/{window.served}"
+    if window.estimate and window.estimate["stamp"] == stamp:
+        return WindowEstimate.model_validate(window.estimate)
+    with working:
+        found = _estimate(yardstick, window)
+    changes: dict[str, object] = {"estimate": found.model_dump() | {"stamp": stamp}}
+    if found.accuracy and yardstick.dataset.name == yardstick.version.dataset:
+        changes["accuracy"] = found.accuracy.estimate
+    key = {name: getattr(window, name) for name in Window._fields}
+    with yardstick.store.writing() as db:
+        db.execute(sa.update(TrafficWindow).filter_by(**key).values(changes))
+    return found
+
+
+def refresh(store: Store, window: Window) -> None:
+    """Estimate unasked, for metrics. Versions that have no reference are passed over."""
+    with store.reading() as db:
+        model, totals = db.get(Model, window.model_id), db.get(TrafficWindow, window._asdict())
+    if model is not None and totals is not None:
+        with suppress(InputError, NotFoundError):
+            of_window(Yardstick.find(store, model.name, window.version, None), totals)
+
+
+def latest_estimates(store: Store) -> list[tuple[str, int, float]]:
+    """The model, version and estimated accuracy of whatever has served in the last two windows."""
+    query = (
+        sa.select(Model.name, TrafficWindow.version, TrafficWindow.accuracy)
+        .join(Model)
+        .where(TrafficWindow.closes > time.time() - store.settings.traffic_window_seconds)
+        .order_by(TrafficWindow.opens)
+    )
+    with store.reading() as db:
+        rows = db.execute(query).all()
+    newest = {(name, number): value for name, number, value in rows if value is not None}
+    return [(*key, accuracy) for key, accuracy in newest.items()]
+
+
+def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
+    fair = rows_of(window) & (TrafficRow.draw < cutoff(window.load))
+    query = sa.select(TrafficRow.kind, TrafficRow.payload).where(fair).order_by(TrafficRow.draw)
+    with yardstick.store.reading() as db:
+        rows = db.execute(query).tuples().all()
+    if len(rows) < FEWEST_ROWS:
+        return WindowEstimate()
+    outputs, _ = as_outputs(rows, len(yardstick.model.classes))
+    if (probabilities := outputs.probabilities) is not None:
+        survey = Survey("probabilities", probabilities.shape, probabilities.dtype)
+        survey.checked(probabilities)
+        yardstick = yardstick.as_coarse_as(survey.floor)
+    found = assess(
+        yardstick.reference(), outputs, lambda: list(yardstick.lessons(outputs).values())
+    )
+    return WindowEstimate(accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift)
