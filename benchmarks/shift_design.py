@@ -109,7 +109,9 @@ def main():
 def write(practice):
     votes = cross_validate(practice)
     errors = 100 * np.abs(ndtr(practice.start + votes.mean(axis=0)) - practice.accuracy)
-    groups = [(name, by == name) for by in (practice.kinds, practice.models) for name in np.unique(by)]
+    groups = [
+        (name, by == name) for by in (practice.kinds, practice.models) for name in np.unique(by)
+    ]
     print_table(
         ["exercises", "number", "cross-validated error, points"],
         ([name, rows.sum(), f"{errors[rows].mean():.2f}"] for name, rows in groups),

@@ -54,7 +54,9 @@ def _outputs(recipe: Recipe, left_out: bool) -> dict[str, np.ndarray]:
         "reference": (task.reference.inputs, task.reference.labels),
         "pool": (task.pool.inputs, task.pool.labels),
     }
-    for seed, (name, shift) in enumerate({**task.shifts, **(task.unseen if left_out else {})}.items()):
+    for seed, (name, shift) in enumerate(
+        {**task.shifts, **(task.unseen if left_out else {})}.items()
+    ):
         rng = np.random.default_rng(seed)
         rows = rng.permutation(len(task.pool.labels))[:SHIFTED_ROWS]
         parts[name] = shift(task.pool.inputs[rows], rng), task.pool.labels[rows]

@@ -79,7 +79,11 @@ def cases(pool: Rows, corrupted: dict[str, Rows], rng: np.random.Generator) -> I
         yield Case("subpopulation", f"leaning-{draw}", pool.leaning(rng).drawn(rng, 2000))
     for factor in (rng.uniform(0.3, 0.9), rng.uniform(1.1, 3)):
         rows = pool.drawn(rng, 2000)
-        yield Case("logit scale", f"scale-{factor:.1f}", replace(rows, logits=rows.logits * np.float32(factor)))
+        yield Case(
+            "logit scale",
+            f"scale-{factor:.1f}",
+            replace(rows, logits=rows.logits * np.float32(factor)),
+        )
     for name, rows in corrupted.items():
         yield Case("corruption", name, rows)
     for name in rng.choice(list(corrupted), 6, replace=False):

@@ -26,8 +26,12 @@ class Recipe:
 
 DESIGN = {
     "fashion-cnn": Recipe(images.fashion, net.pixels, net.cnn, 15000, 6),
-    "fashion-cnn-tail": Recipe(images.fashion, net.pixels, net.cnn, 20000, 16, 3e-3, 2e-3, tail=0.02),
-    "fashion-cnn-smooth": Recipe(images.fashion, net.pixels, net.plain_cnn, 15000, 6, smoothing=0.2),
+    "fashion-cnn-tail": Recipe(
+        images.fashion, net.pixels, net.cnn, 20000, 16, 3e-3, 2e-3, tail=0.02
+    ),
+    "fashion-cnn-smooth": Recipe(
+        images.fashion, net.pixels, net.plain_cnn, 15000, 6, smoothing=0.2
+    ),
     "fashion-cnn-moved": Recipe(images.fashion, net.pixels, net.cnn, 20000, 5, augment=True),
     "fashion-mlp": Recipe(images.fashion, net.pixels, net.mlp, 5000, 60),
     "fashion-linear": Recipe(images.fashion, net.pixels, net.flat, 20000, 5, decay=1e-2),
@@ -45,7 +49,9 @@ LEFT_OUT = {
     "fashion-transformer": Recipe(images.fashion, net.pixels, net.Transformer, 12000, 7),
     "digits-cnn": Recipe(images.digits, net.pixels, net.plain_cnn, 2000, 25),
     "digits-mlp-smooth": Recipe(images.digits, net.pixels, net.mlp, 2000, 25, smoothing=0.15),
-    "numbers-cnn-tail": Recipe(images.numbers, net.pixels, net.cnn, 25000, 10, 3e-3, 1e-3, tail=0.05),
+    "numbers-cnn-tail": Recipe(
+        images.numbers, net.pixels, net.cnn, 25000, 10, 3e-3, 1e-3, tail=0.05
+    ),
     "fortunes-letters": Recipe(texts.fortunes, net.letters, net.deep_bag, 4000, 10),
     "living-words": Recipe(texts.living, net.words, net.bag, 4000, 8, 1e-2),
     "verbs-minilm": Recipe(texts.verbs, net.minilm, net.mlp, 5000, 15),

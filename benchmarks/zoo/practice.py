@@ -37,7 +37,7 @@ class Exercise:
 
 
 def exercises(path: Path, rng: np.random.Generator) -> Iterator[Exercise]:
-    """Each view has its own classes, sizes, mix and decision rule, so no model can be recognised."""
+    """Each view has its own classes, sizes, mix and decision rule, so no model is recognised."""
     reference, pool, corrupted = load(path)
     for _ in range(VIEWS):
         view = _view(reference + pool, corrupted, rng)

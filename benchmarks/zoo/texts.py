@@ -12,9 +12,33 @@ from benchmarks.zoo.task import Task, graded, split
 
 WORDNET = Path("/usr/share/wordnet")
 FORTUNES = Path("/usr/share/games/fortunes")
-TOPICS = "art computers definitions knghtbrd men-women politics science songs-poems startrek zippy"
+TOPICS = [
+    "art",
+    "computers",
+    "definitions",
+    "knghtbrd",
+    "men-women",
+    "politics",
+    "science",
+    "songs-poems",
+    "startrek",
+    "zippy",
+]
 MISREAD = str.maketrans("oleasb", "01cozh")
-SIGNATURE = "sent from my phone please excuse any errors thanks and best regards".split()
+SIGNATURE = [
+    "sent",
+    "from",
+    "my",
+    "phone",
+    "please",
+    "excuse",
+    "any",
+    "errors",
+    "thanks",
+    "and",
+    "best",
+    "regards",
+]
 
 
 def _each_text(change):
@@ -108,9 +132,7 @@ def kinds() -> Task:
 @cache
 def fortunes() -> Task:
     pairs = [
-        (text, topic)
-        for topic in TOPICS.split()
-        for text in (FORTUNES / topic).read_text().split("\n%\n")
+        (text, topic) for topic in TOPICS for text in (FORTUNES / topic).read_text().split("\n%\n")
     ]
     return _task(*zip(*pairs, strict=True), reference=1000, pool=2000)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from calibrant.api.access import needs
 from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
+from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.services.jobs import JobRecord
@@ -41,7 +42,9 @@ class AdaptBody(BaseModel):
     promote: bool = Field(False, description="Go live, if it is no worse under the new mix.")
 
 
-@router.get(_ESTIMATE, summary="Estimate accuracy on a dataset without its labels")
+@router.get(
+    _ESTIMATE, summary="Estimate accuracy on a dataset without its labels", dependencies=HEAVY
+)
 def get_estimate(
     store: StoreDep,
     model: ModelName,
@@ -57,7 +60,10 @@ def get_estimate(
 
 
 @router.post(
-    f"{_ESTIMATE}/adapt", summary="Fit a version for a dataset's class mix", status_code=202
+    f"{_ESTIMATE}/adapt",
+    summary="Fit a version for a dataset's class mix",
+    status_code=202,
+    dependencies=HEAVY,
 )
 def post_adapt(
     store: StoreDep,
@@ -87,6 +93,7 @@ def post_adapt(
     "/ood-estimates/line",
     summary="Estimate shifted accuracy from other models'",
     openapi_extra=needs("read", any_model=True),
+    dependencies=HEAVY,
 )
 def post_line(
     store: StoreDep,

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.estimates import ReferenceQuery
 from calibrant.formats.labels import LabelsAre
 from calibrant.services.datasets import DatasetRecord
@@ -22,15 +23,18 @@ router = APIRouter(prefix="/v1/models/{model}/traffic", tags=["traffic"])
 
 MOST_LABELS = 100_000
 
-RowId = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] | Annotated[
-    StrictInt, Field(ge=-(2**63), lt=2**64)
-]
+RowId = (
+    Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+    | Annotated[StrictInt, Field(ge=-(2**63), lt=2**64)]
+)
 
 
 class LabelsBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    ids: list[RowId] = Field(min_length=1, max_length=MOST_LABELS, description="As sent to predict.")
+    ids: list[RowId] = Field(
+        min_length=1, max_length=MOST_LABELS, description="As sent to predict."
+    )
     labels: list[str | StrictBool | StrictInt | None] = Field(
         max_length=MOST_LABELS, description="Class names or column indices; null withdraws one."
     )
@@ -52,7 +56,7 @@ async def lifespan(store: Store) -> AsyncIterator[dict[str, Any]]:
         yield {"monitor": monitor_for(store)}
 
 
-@router.get("", summary="See estimated accuracy, class mix and drift over time")
+@router.get("", summary="See estimated accuracy, class mix and drift over time", dependencies=HEAVY)
 def get_traffic(
     store: StoreDep,
     model: ModelName,
@@ -83,7 +87,9 @@ def post_labels(
     return labels.post(store, model, body.ids, body.labels, labels_are)
 
 
-@router.post("/datasets", summary="Make a dataset of sampled traffic", status_code=201)
+@router.post(
+    "/datasets", summary="Make a dataset of sampled traffic", status_code=201, dependencies=HEAVY
+)
 def post_dataset(
     store: StoreDep,
     model: ModelName,

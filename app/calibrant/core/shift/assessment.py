@@ -1,4 +1,4 @@
-"""The accuracy, class mix and drift of unlabelled outputs: what a dataset and live traffic share."""
+"""The accuracy, class mix and drift of unlabelled outputs, for datasets and live traffic alike."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -109,6 +109,8 @@ def _start(reference: Reference) -> float:
 def _strange_share(reference: Reference, sample: Sample) -> float:
     rows, scale = some_rows(len(sample), STRANGENESS_ROWS), reference.strangeness.by_features
     features = None if sample.features is None else sample.features[rows]
-    comparable = scale is not None and features is not None and features.shape[1] == scale.bank.width
+    comparable = (
+        scale is not None and features is not None and features.shape[1] == scale.bank.width
+    )
     scores = reference.strangeness.scores(sample.logits[rows], features if comparable else None)
     return float(np.mean(scores > 0.95))

@@ -28,7 +28,9 @@ class Calibration:
         return np.asarray(softmax(masked(scaled, mask)))
 
     @classmethod
-    def fit(cls, logits: Vector, mask: Vector | None, labels: Vector, scale: float) -> "Calibration":
+    def fit(
+        cls, logits: Vector, mask: Vector | None, labels: Vector, scale: float
+    ) -> "Calibration":
         """Least log loss, by turns: a Newton step for the scale from `scale`, then the biases."""
         sizes = np.bincount(labels, minlength=logits.shape[1])
         fitted = cls(scale, np.zeros(len(sizes), np.float32))

@@ -15,7 +15,7 @@ SIGNIFICANCE = 0.01
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """Other shift disturbs the decisions' mix too, so beside it a change of mix cannot be tested."""
+    """Other shift moves the decisions' mix too, so beside it a change of mix cannot be tested."""
 
     drifted: bool
     kind: Literal["none", "class_mix", "other"]
@@ -70,7 +70,9 @@ def same_mix(before: Vector, now: Vector) -> float:
     share = len(now) / totals.sum()
     spread, freedom = share * (1 - share), len(totals) - 1
     statistic = np.sum((counts - share * totals) ** 2 / (totals * spread))
-    variance = 2 * freedom + (1 / spread - 6) * (np.sum(1 / totals) - len(totals) ** 2 / totals.sum())
+    variance = 2 * freedom + (1 / spread - 6) * (
+        np.sum(1 / totals) - len(totals) ** 2 / totals.sum()
+    )
     variance *= 1 - freedom / totals.sum()
     if freedom == 0 or variance <= 0:
         return 1.0

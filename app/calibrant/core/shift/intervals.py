@@ -1,4 +1,4 @@
-"""The interval around an estimate, worked out on the probit scale so that it stays within 0 to 1."""
+"""The interval around an estimate, on the probit scale so that it stays within 0 to 1."""
 
 import math
 from statistics import NormalDist

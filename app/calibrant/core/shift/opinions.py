@@ -70,7 +70,7 @@ def _rebalanced(probabilities: Vector, base: Baseline) -> Vector:
 
 
 def _realigned(sample: Sample, base: Baseline) -> tuple[Vector, float]:
-    """Probabilities once the logits have the reference's mean and spread, and the spreads' ratio."""
+    """Probabilities once the logits have the reference's mean and spread; and their ratio."""
     ratio = sample.spread / base.sample.spread
     scale = base.calibration.scale / ratio
     bias = base.calibration.bias + base.calibration.scale * base.sample.mean - scale * sample.mean

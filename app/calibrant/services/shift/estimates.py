@@ -9,7 +9,7 @@ from calibrant.core.shift.lessons import Lesson
 from calibrant.services import datasets, fits, models
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.jobs import JobRecord
-from calibrant.services.shift.references import Yardstick, working
+from calibrant.services.shift.references import Yardstick
 from calibrant.storage.store import Store
 
 FEW_ROWS = 200
@@ -45,8 +45,7 @@ def of_dataset(
         lessons.update(yardstick.lessons(outputs) if learn else {})
         return list(lessons.values())
 
-    with working:
-        found = estimate(yardstick.reference(), outputs, models.load_facts(store, model), teacher)
+    found = estimate(yardstick.reference(), outputs, models.load_facts(store, model), teacher)
     return DatasetEstimate(
         **{field.name: getattr(found, field.name) for field in fields(found)},
         dataset=dataset,
@@ -70,7 +69,7 @@ def adapt(
     promote: bool = False,
     idempotency_key: str | None = None,
 ) -> JobRecord:
-    """Fit afresh for the dataset's mix, so that sets and abstention keep their promises under it."""
+    """Fit afresh for the dataset's mix, so that sets and abstention keep their promises."""
     yardstick = Yardstick.find(store, model, number, reference)
     old, labelled = yardstick.version, yardstick.dataset.name
     found = of_dataset(store, model, dataset, old.version, labelled, learn=False)

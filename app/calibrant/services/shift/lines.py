@@ -14,7 +14,6 @@ from calibrant.core.shift.agreement import Agreements
 from calibrant.core.shift.lines import Line, Zoo
 from calibrant.errors import InputError
 from calibrant.limits import within
-from calibrant.services.shift.references import working
 from calibrant.services.shift.stored_zoo import Member, measure
 from calibrant.storage.store import Store
 
@@ -73,7 +72,7 @@ class LineFit(BaseModel):
 
 class Lines(BaseModel):
     lines: dict[str, LineFit] = Field(
-        description="Those of `accuracy`, `lca`, `combined`, `aline_s` and `aline_d` that can be fit."
+        description="Whichever fit of `accuracy`, `lca`, `combined`, `aline_s` and `aline_d`."
     )
     best_line: str | None
     estimates: list[LineEstimate]
@@ -100,8 +99,7 @@ def fit(store: Store, request: LineRequest, may_read: Callable[[str], None]) -> 
     if members := _members(request):
         for member in members:
             may_read(member.model)
-        with working:
-            stored, warnings = measure(store, members)
+        stored, warnings = measure(store, members)
         measured = [stored.id_accuracy, stored.id_lca, stored.ood_accuracy]
         figures = np.where(np.isnan(figures), measured, figures)
         agreements = agreements or stored.agreements
@@ -125,7 +123,9 @@ def fit(store: Store, request: LineRequest, may_read: Callable[[str], None]) -> 
 def _members(request: LineRequest) -> list[Member]:
     """Every entry as a stored model; or none, if the request points to nothing stored."""
     pointers = [(e.model, e.version, e.id_dataset, e.ood_dataset) for e in request.models]
-    if all(p is None for each in [*pointers, (request.id_dataset, request.ood_dataset)] for p in each):
+    if all(
+        p is None for each in [*pointers, (request.id_dataset, request.ood_dataset)] for p in each
+    ):
         return []
     within(len(pointers), MOST_STORED_MODELS, "stored models", "`models`", "Send their figures.")
     members = []

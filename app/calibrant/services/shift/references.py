@@ -30,9 +30,6 @@ T = TypeVar("T")
 MOST_LESSONS = 20
 _FEWEST_LESSON_ROWS = 100
 
-working = threading.BoundedSemaphore(2)
-"""Held for each estimate. One takes up to 300 MB, so the others wait their turn."""
-
 
 class _Recent(Generic[T]):
     """The last few results. Their keys name all that they depend on, so none goes stale."""
@@ -81,7 +78,9 @@ class Yardstick:
             try:
                 record = datasets.get(store, name, version.dataset)
             except NotFoundError:
-                cause = f"Version {version.version} was fitted on {version.dataset!r}, which is gone."
+                cause = (
+                    f"Version {version.version} was fitted on {version.dataset!r}, which is gone."
+                )
                 raise _no_reference(cause) from None
         return cls(store, model, version, record).as_coarse_as(record.floor)
 

@@ -39,7 +39,11 @@ class _Run:
 
     @property
     def accuracy(self) -> float:
-        return float(np.mean((self.decided == self.labels)[self.known])) if self.known.any() else np.nan
+        return (
+            float(np.mean((self.decided == self.labels)[self.known]))
+            if self.known.any()
+            else np.nan
+        )
 
     def renumbered(self, numbers: Vector) -> "_Run":
         labels = np.where(self.known, numbers[self.labels], UNLABELLED)
@@ -71,7 +75,9 @@ def measure(store: Store, members: Sequence[Member]) -> tuple[Zoo, list[str]]:
         if facts.hierarchy is None or not wrong.any():
             distances.append(np.nan)
         else:
-            distances.append(facts.hierarchy.between(clean.labels[wrong], clean.decided[wrong]).mean())
+            distances.append(
+                facts.hierarchy.between(clean.labels[wrong], clean.decided[wrong]).mean()
+            )
         own = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)
         before.append(clean.renumbered(own))
         after.append(shifted.renumbered(own))

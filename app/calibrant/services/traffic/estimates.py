@@ -11,7 +11,7 @@ from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import Drift
 from calibrant.core.survey import Survey
 from calibrant.errors import InputError, NotFoundError
-from calibrant.services.shift.references import Yardstick, working
+from calibrant.services.shift.references import Yardstick
 from calibrant.services.traffic.ledger import rows_of
 from calibrant.services.traffic.samples import as_outputs
 from calibrant.services.traffic.tally import Window, cutoff
@@ -32,8 +32,7 @@ def of_window(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
     stamp = f"{yardstick.key}/{window.served}"
     if window.estimate and window.estimate["stamp"] == stamp:
         return WindowEstimate.model_validate(window.estimate)
-    with working:
-        found = _estimate(yardstick, window)
+    found = _estimate(yardstick, window)
     changes: dict[str, object] = {"estimate": found.model_dump() | {"stamp": stamp}}
     if found.accuracy and yardstick.dataset.name == yardstick.version.dataset:
         changes["accuracy"] = found.accuracy.estimate
@@ -81,4 +80,6 @@ def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
     found = assess(
         yardstick.reference(), outputs, lambda: list(yardstick.lessons(outputs).values())
     )
-    return WindowEstimate(accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift)
+    return WindowEstimate(
+        accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift
+    )

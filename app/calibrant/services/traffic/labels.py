@@ -59,7 +59,10 @@ def post(
         newer = {"label": insert.excluded.label, "posted": now}
         db.execute(
             insert.on_conflict_do_update(index_elements=["model_id", "row_id"], set_=newer),
-            [{"model_id": model.id, "row_id": i, "label": y, "posted": now} for i, y in latest.items()],
+            [
+                {"model_id": model.id, "row_id": i, "label": y, "posted": now}
+                for i, y in latest.items()
+            ],
         )
         if UNLABELLED in columns:
             db.execute(sa.delete(TrafficLabel).filter_by(model_id=model.id, label=UNLABELLED))

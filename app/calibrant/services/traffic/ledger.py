@@ -85,4 +85,6 @@ def delete_windows(store: Store, which: sa.ColumnElement[bool]) -> None:
         doomed = db.execute(sa.select(*key).where(which)).all()
     for window in doomed:
         with store.writing() as db:
-            db.connection().execute(sa.delete(TrafficWindow).where(sa.tuple_(*key) == tuple(window)))
+            db.connection().execute(
+                sa.delete(TrafficWindow).where(sa.tuple_(*key) == tuple(window))
+            )

@@ -88,7 +88,9 @@ class Tally:
         kind = next(iter(arrays))
         while (row := self._skip) < len(indices):
             if self._draw < limit:
-                parts = [array[row].astype("<f4", copy=False).tobytes() for array in arrays.values()]
+                parts = [
+                    array[row].astype("<f4", copy=False).tobytes() for array in arrays.values()
+                ]
                 name = None if ids is None else str(ids[row])
                 sampled = SampledRow(self._draw, name, int(indices[row]), kind, b"".join(parts))
                 self.rows.append(sampled)
