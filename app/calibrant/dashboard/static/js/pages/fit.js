@@ -20,7 +20,7 @@ const NEEDS = {
   multiclass: "three classes or more",
 };
 const OBJECTIVES = {
-  log_loss: { aim: "Probabilities that can be trusted" },
+  log_loss: { aim: "Trustworthy probabilities" },
   accuracy: { aim: "More rows right" },
   balanced_accuracy: { aim: "Rare classes found as often" },
   cost: { aim: "Cheaper mistakes", needs: ["costs"] },
