@@ -64,6 +64,7 @@ def test_a_models_whole_life(run, model_name, tmp_path):
     run(f"delete {m} version 1 --yes", status=5)
     run(f"delete {m} version 2 --yes")
     assert [version["version"] for version in run(f"versions {m} --json")] == [3, 1]
+    assert run(f"adapt {m} val --method temperature --json")["prior"] == "explicit"
     assert "version.promote" in run(f"audit --model {m}").out
 
     run(f"download {m} val --out val.safetensors")

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -43,6 +43,14 @@ Promote = Annotated[bool, typer.Option("--promote", help="Make it live, if it is
 Prior = Annotated[
     str | None,
     typer.Option(help="The class mix to expect: balanced, or a share a class, with commas."),
+]
+Method = Annotated[str, typer.Option(help="One of `calibrant methods`.")]
+LabelsAre = Annotated[
+    Literal["names", "indices"] | None, typer.Option(help="How to read labels that are numbers.")
+]
+Input = Annotated[
+    Literal["logits", "probabilities", "features"] | None,
+    typer.Option(help="What the file holds, if it does not say; by default logits."),
 ]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 OnlyModel = Annotated[str | None, typer.Option(help="Only this model's.")]

@@ -30,18 +30,18 @@ def is_frame(value: object) -> bool:
 
 
 def as_json(value: Any) -> bytes:
-    return orjson.dumps(_plain(value))
+    return orjson.dumps(plain(value))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(key): _plain(entry) for key, entry in value.items()}
+        return {str(key): plain(entry) for key, entry in value.items()}
     for convert in ("tolist", "to_list", "to_pylist"):  # numpy, torch and pandas; Polars; Arrow.
         if hasattr(value, convert):
             value = getattr(value, convert)()
             break
     if isinstance(value, list | tuple | range):
-        return [_plain(entry) for entry in value]
+        return [plain(entry) for entry in value]
     pandas = sys.modules.get("pandas")
     return None if pandas is not None and value is pandas.NA else value
 

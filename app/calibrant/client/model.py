@@ -118,11 +118,12 @@ class Model:
         *,
         reference: str | None = None,
         version: int | None = None,
+        method: str = "auto",
         promote: bool = False,
     ) -> results.Fit:
         """Fit a version for the class mix that is estimated on `dataset`, which needs no labels."""
         path = f"{self.path}{_dataset(dataset)}/ood-estimate/adapt"
-        fields = {"reference": reference, "version": version, "promote": promote}
+        fields = {"reference": reference, "version": version, "method": method, "promote": promote}
         return _announced(self.fitted(Job.start(self._transport, path, fields)))
 
     def versions(self) -> Records[results.Version]:
@@ -225,11 +226,16 @@ class Model:
         return results.Comparison(self._get(path, version=version, baseline=baseline))
 
     def estimate(
-        self, dataset: str, version: int | None = None, reference: str | None = None
+        self,
+        dataset: str,
+        version: int | None = None,
+        reference: str | None = None,
+        *,
+        learn: bool = True,
     ) -> results.Estimate:
-        """Accuracy on a dataset, without its labels."""
+        """Accuracy on a dataset, without its labels. It `learn`s from other labelled datasets."""
         path = f"{_dataset(dataset)}/ood-estimate"
-        return results.Estimate(self._get(path, version=version, reference=reference))
+        return results.Estimate(self._get(path, version=version, reference=reference, learn=learn))
 
     def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> results.Angles:
         """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another."""

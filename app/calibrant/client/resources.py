@@ -1,14 +1,18 @@
 """What a model has one of: counts, costs, a hierarchy, a head, and its live traffic."""
 
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic
 
 from calibrant.client import results
-from calibrant.client.inputs import Data, staged_arrays, staged_table
+from calibrant.client.inputs import Data, plain, staged_arrays, staged_table
 from calibrant.client.jobs import Job
 from calibrant.client.records import R, Record
 from calibrant.client.transport import Transport
+from calibrant.errors import InputError
+
+_LABELS_A_REQUEST = 10_000
 
 
 class Resource(Generic[R]):
@@ -70,20 +74,32 @@ class Traffic:
 
     def label(self, ids: Data, labels: Data, *, labels_are: str | None = None) -> Record:
         """Give the true classes of rows that were sent with `ids`."""
-        path, fields = f"{self._path}/labels", {"ids": ids, "labels": labels}
+        ids, labels = plain(ids), plain(labels)
+        if len(ids) != len(labels):
+            cause = f"There are {len(ids):,} ids but {len(labels):,} labels."
+            raise InputError("length_mismatch", cause, "Give one label for each id.")
         options: dict[str, Any] = {"query": {"labels_are": labels_are}, "repeatable": True}
-        return Record(self._transport.send_json("POST", path, fields, **options))
+        totals: Counter[str] = Counter(received=0, matched=0)
+        for start in range(0, len(ids), _LABELS_A_REQUEST):
+            rows = slice(start, start + _LABELS_A_REQUEST)
+            fields = {"ids": ids[rows], "labels": labels[rows]}
+            totals.update(
+                self._transport.send_json("POST", f"{self._path}/labels", fields, **options)
+            )
+        return Record(dict(totals))
 
     def save(
         self,
         name: str,
         *,
+        version: int | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         labelled_only: bool = True,
     ) -> results.Dataset:
         """Keep the sampled rows as a dataset, to refit on."""
-        fields = {"name": name, "labelled_only": labelled_only, **_span(since, until)}
+        fields = {"name": name, "version": version, "labelled_only": labelled_only}
+        fields |= _span(since, until)
         return results.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
 
     def delete(self) -> None:

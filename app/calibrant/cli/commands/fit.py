@@ -7,7 +7,17 @@ from typing import Annotated, Any, Literal
 import typer
 
 from calibrant.cli.exits import NOT_PROMOTED
-from calibrant.cli.options import AsJson, Prior, Promote, Url, connect, prior_of
+from calibrant.cli.options import (
+    AsJson,
+    Input,
+    LabelsAre,
+    Method,
+    Prior,
+    Promote,
+    Url,
+    connect,
+    prior_of,
+)
 from calibrant.cli.output import show
 
 app = typer.Typer()
@@ -27,7 +37,7 @@ def _local_file(help: str) -> Any:
 def fit(
     model: Annotated[str, typer.Argument(help="A model's name, or a dataset's FILE.")],
     dataset: Annotated[str | None, typer.Argument(help="The model's labelled dataset.")] = None,
-    method: Annotated[str, typer.Option(help="One of `calibrant methods`.")] = "auto",
+    method: Method = "auto",
     objective: Annotated[
         Literal["log_loss", "accuracy", "balanced_accuracy", "cost", "lca"] | None,
         typer.Option(help="What to optimise; by default what the method is for."),
@@ -53,13 +63,8 @@ def fit(
     costs: Annotated[Path | None, _local_file("what each mistake costs.")] = None,
     head: Annotated[Path | None, _local_file("the last layer's weight and bias.")] = None,
     labels: Annotated[Path | None, _local_file("labels in a file of their own.")] = None,
-    input: Annotated[
-        Literal["logits", "probabilities", "features"] | None,
-        _local_file("what it holds, if it does not say."),
-    ] = None,
-    labels_are: Annotated[
-        Literal["names", "indices"] | None, _local_file("needed if names are numbers.")
-    ] = None,
+    input: Input = None,
+    labels_are: LabelsAre = None,
     device: Annotated[str | None, _local_file("auto, cpu or cuda:N.")] = None,
     url: Url = None,
     as_json: AsJson = False,
@@ -96,8 +101,8 @@ def fit(
 
     if dataset is None or any((classes, hierarchy, costs, head, labels, input, labels_are, device)):
         raise typer.BadParameter(
-            "Give MODEL and DATASET, or else FILE and --classes. Options marked 'With FILE' are "
-            "for the second form."
+            "Give MODEL and DATASET, or else FILE and --classes. "
+            "Options that describe files are only for the second form."
         )
     if out and not wait:
         raise typer.BadParameter("--out has to wait for the fit.")

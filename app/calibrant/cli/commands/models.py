@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from calibrant.cli.options import DatasetName, ModelName, remote
+from calibrant.cli.options import DatasetName, Input, LabelsAre, ModelName, remote
 
 if TYPE_CHECKING:
     from calibrant.client import Client
@@ -37,13 +37,8 @@ def upload(
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="Labels in a file of their own.")] = None,
     features: Annotated[Path | None, typer.Option(help="Features in a file of their own.")] = None,
-    input: Annotated[
-        Literal["logits", "probabilities", "features"] | None,
-        typer.Option(help="What the file holds, if it does not say; by default logits."),
-    ] = None,
-    labels_are: Annotated[
-        Literal["names", "indices"] | None, typer.Option(help="Needed if names are numbers.")
-    ] = None,
+    input: Input = None,
+    labels_are: LabelsAre = None,
     replace: Annotated[bool, typer.Option("--replace", help="Discard one of this name.")] = False,
 ) -> object:
     """Upload a dataset of logits, probabilities or features."""

@@ -1,11 +1,11 @@
 """Predict, and move versions in and out of a server."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from calibrant.cli.options import DatasetName, ModelName, Prior, Version, prior_of, remote
+from calibrant.cli.options import DatasetName, Input, ModelName, Prior, Version, prior_of, remote
 
 if TYPE_CHECKING:
     from calibrant.client import Client
@@ -17,7 +17,6 @@ Include = Annotated[
     list[str] | None,
     typer.Option(help="Add probabilities, logits, sets, ancestors, expected_cost or ood_scores."),
 ]
-Input = Literal["logits", "probabilities", "features"]
 
 
 @app.command(rich_help_panel="Predict")
@@ -26,9 +25,7 @@ def predict(
     client: "Client",
     model: ModelName,
     file: Annotated[Path, typer.Argument(help="Outputs, in any format that upload takes.")],
-    input: Annotated[
-        Input, typer.Option(help="What the file holds, if it does not say.")
-    ] = "logits",
+    input: Input = None,
     version: Version = None,
     top_k: TopK = None,
     include: Include = None,
@@ -41,7 +38,7 @@ def predict(
     if out is not None:
         format_of(out, "csv", "parquet", "npz")
     handle = client.model(model)
-    asked: dict[str, Any] = {input: file, "version": version, "top_k": top_k}
+    asked: dict[str, Any] = {input or "logits": file, "version": version, "top_k": top_k}
     found = handle.predict(**asked, include=include or (), prior=prior_of(prior))
     if out is None:
         return found
@@ -74,7 +71,9 @@ def export(
     model: ModelName,
     out: Annotated[Path, typer.Option(help="A .safetensors or .onnx file.")],
     version: Version = None,
-    input: Annotated[Input | None, typer.Option(help="What the ONNX graph is fed.")] = None,
+    input: Annotated[
+        str | None, typer.Option(help="What ONNX is fed: logits, probabilities or features.")
+    ] = None,
 ) -> str:
     """Save a version, to apply it without a server."""
     return f"Wrote {client.model(model).export(out, version, input=input)}."

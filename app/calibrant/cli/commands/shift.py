@@ -10,7 +10,9 @@ from calibrant.cli.exits import NOT_PROMOTED
 from calibrant.cli.options import (
     AsJson,
     DatasetName,
+    LabelsAre,
     Limit,
+    Method,
     ModelName,
     Promote,
     Reference,
@@ -37,9 +39,10 @@ def estimate(
     dataset: DatasetName,
     version: Version = None,
     reference: Reference = None,
+    learn: Annotated[bool, typer.Option(help="Learn from other labelled datasets.")] = True,
 ) -> object:
     """Estimate accuracy and drift on a dataset, without labels."""
-    return client.model(model).estimate(dataset, version, reference)
+    return client.model(model).estimate(dataset, version, reference, learn=learn)
 
 
 @app.command(rich_help_panel="Fit")
@@ -48,6 +51,7 @@ def adapt(
     dataset: DatasetName,
     version: Version = None,
     reference: Reference = None,
+    method: Method = "auto",
     promote: Promote = False,
     url: Url = None,
     as_json: AsJson = False,
@@ -55,7 +59,9 @@ def adapt(
     """Fit a version for the class mix of an unlabelled dataset."""
     with connect(url) as client:
         handle = client.model(model)
-        fitted = handle.adapt(dataset, version=version, reference=reference, promote=promote)
+        fitted = handle.adapt(
+            dataset, version=version, reference=reference, method=method, promote=promote
+        )
     show(fitted, as_json)
     if promote and not fitted.promoted:
         raise typer.Exit(NOT_PROMOTED)
@@ -103,7 +109,9 @@ def traffic(
     """Show live accuracy and drift over time."""
     served = client.model(model).traffic
     if save is not None:
-        return served.save(save, since=since, until=until, labelled_only=not unlabelled)
+        return served.save(
+            save, version=version, since=since, until=until, labelled_only=not unlabelled
+        )
     return served.get(version=version, reference=reference, since=since, until=until, limit=limit)
 
 
@@ -113,10 +121,11 @@ def label(
     client: "Client",
     model: ModelName,
     file: Annotated[Path, typer.Argument(help="A table of id,label, with class names.")],
+    labels_are: LabelsAre = None,
 ) -> object:
     """Post late labels for rows that were served with ids."""
     from calibrant.cli.sheets import read_rows
 
     rows = read_rows(file, ("id", "label"))
     ids, labels = ([row[column] for row in rows] for column in ("id", "label"))
-    return client.model(model).traffic.label(ids, labels)
+    return client.model(model).traffic.label(ids, labels, labels_are=labels_are)
