@@ -39,6 +39,7 @@ def test_every_way_of_sending_stores_the_same_dataset(api, url):
         {"files": {"file": ("val.npz", WRITERS["compressed.npz"](Z, Y, PETS))}},
         {"files": {"file": ("val.parquet", WRITERS["wide.parquet"](Z, Y, PETS))}},
         {"files": {"logits": ("z.npy", logits), "labels": ("y.npy", labels)}},
+        {"files": {"logits": logits, "labels": labels}, "data": {"features": ""}},
         {"files": {"file": ("z.npy", logits)}, "data": {"labels": str(Y.tolist())}},
         {"content": iter([csv[:99], csv[99:]]), "headers": {"content-type": "text/csv"}},
         {
@@ -129,6 +130,7 @@ PART = b'--b\r\nContent-Disposition: form-data; name="logits"\r\n\r\n[[1, 2, 3]]
         ({"files": [("file", ("a.csv", b"")), ("file", ("b.csv", b""))]}, 422, "bad_form"),
         ({"files": {str(n): ("z.npy", b"") for n in range(17)}}, 413, "too_large"),
         ({"content": PART, "headers": FORM}, 422, "bad_form"),
+        ({"content": PART.replace(b"name=", b"name*0*=;name*="), "headers": FORM}, 422, "bad_form"),
         ({"content": b"no form", "headers": FORM}, 422, "bad_form"),
         ({"content": b"<a/>", "headers": {"content-type": "text/xml"}}, 415, "unsupported_format"),
     ],

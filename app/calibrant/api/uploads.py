@@ -89,7 +89,8 @@ class _Spool:
         _, options = parse_options_header(headers.get(b"content-disposition"))
         field = _printable(options.get(b"name", b""))
         if filename := _printable(options.get(b"filename", b"")):
-            self._start(field, filename, None)
+            is_bare_array = field != "file" and "." not in filename  # As HTTP libraries send bytes.
+            self._start(field, filename, ".npy" if is_bare_array else None)
         else:
             self._start(field, f"the form field {field!r}", ".json")
 
@@ -153,6 +154,15 @@ async def _pump(request: Request, write: Write, limit: int) -> None:
             await writing
 
 
+def _without_blanks(parts: dict[str, Source]) -> dict[str, Source]:
+    """A browser sends every input of a form, with nothing in those that were left alone."""
+    if not parts:
+        raise _bad_form("is empty")
+    fields = {name: part for name, part in parts.items() if part.suffixes == ".json"}
+    blank = {name for name, field in fields.items() if not field.path.stat().st_size}
+    return {name: part for name, part in parts.items() if name not in blank} or parts
+
+
 def _check_size(size: int, limit: int) -> None:
     limits.within(size, limit, "bytes", "the request body", "Send less.")
 
@@ -169,9 +179,9 @@ async def received(request: Request, limit: int) -> AsyncIterator[dict[str, Sour
                 await _pump(request, _writer(request, spool), limit)
             except FormParserError:
                 raise _bad_form("is malformed") from None
-        if not spool.is_whole or not spool.parts:
-            raise _bad_form("is cut short" if spool.parts else "is empty")
-        yield spool.parts
+        if not spool.is_whole:
+            raise _bad_form("is cut short")
+        yield _without_blanks(spool.parts)
     finally:
         with CancelScope(shield=True):
             await to_thread.run_sync(folder.cleanup)
