@@ -9,6 +9,7 @@ from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
 from calibrant.core.parts.base import STORED
 from calibrant.core.parts.duels import Duels
+from calibrant.core.parts.strangeness import Strangeness
 from calibrant.core.predict import Predictor
 from calibrant.errors import InputError
 from calibrant.formats import parts
@@ -77,6 +78,13 @@ def test_1vs1_with_many_classes_and_close_contests():
         + np.float32(np.arange(300) % 3 - 1)[:, None] * 3
     )
     logits[0] = 0
+    assert_same_answers(run(standalone(adjuster), logits=logits), adjuster, {"logits": logits})
+
+
+def test_ood_scores_of_rows_wide_enough_to_be_sketched():
+    reference, logits = np.random.default_rng(2).standard_normal((2, 30, 300), np.float32)
+    extras = {"ood_scores": Strangeness.of(reference, None)}
+    adjuster = Adjuster(tuple(map(str, range(300))), extras=extras)
     assert_same_answers(run(standalone(adjuster), logits=logits), adjuster, {"logits": logits})
 
 

@@ -62,7 +62,7 @@ def test_every_encoding_gives_the_same_answers(api, url, count):
 
 def test_everything_that_can_be_included(api, url):
     outputs = rows_for(EVERYTHING, 2_000)
-    query = "?top_k=2&include=sets,ancestors&include=logits,probabilities,expected_cost"
+    query = "?top_k=2&include=sets,ancestors&include=logits,probabilities,expected_cost,ood_scores"
     request = {"url": url + query, "content": saved(np.save, outputs.logits)}
     text = api.post(**request, headers=NPY).text
     reply = Predictions.model_validate_json(text, strict=True)

@@ -17,6 +17,7 @@ from calibrant.core.parts.hierarchy import Latent
 from calibrant.core.parts.intake import Intake
 from calibrant.core.parts.matrix import Matrix
 from calibrant.core.parts.sets import Abstention, Sets
+from calibrant.core.parts.strangeness import Strangeness
 from calibrant.core.taxonomy import build_tree
 from calibrant.formats import parts
 
@@ -59,6 +60,7 @@ EXTRAS = {
     "abstain": Abstention(0.9, 0.6),
     "ancestors": Ancestors(TREE, 0.8),
     "expected_cost": ExpectedCost(DENSE),
+    "ood_scores": Strangeness.of(2 * _normal(40, K), _normal(40, D)),
 }
 _knots, _slopes = np.array([-9.0, -2, -0.5, 0, 3]), np.array([0.3, 0.7, 1.4, 0.9])
 

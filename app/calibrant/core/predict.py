@@ -115,7 +115,7 @@ class Predictor:
 
 def rehearse(adjuster: Adjuster) -> Answers:
     """Ask for everything about two made-up rows, so that parts build their tables now."""
-    head = adjuster.intake.head
+    head = adjuster.intake.head if adjuster.intake.retrained else None
     outputs = Outputs(
         logits=np.eye(2, len(adjuster.classes), dtype=np.float32),
         features=np.eye(2, head.width, dtype=np.float32) if head else None,

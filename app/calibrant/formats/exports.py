@@ -42,6 +42,11 @@ def _try_out(adjuster: Adjuster) -> None:
     probabilities = answers.arrays["probabilities"]
     if probabilities.shape != (2, classes) or not np.isfinite(probabilities).all():
         raise ValueError("it does not give a probability for each class")
+    if (head := adjuster.intake.head) and head.apply(np.ones((1, head.width))).shape != (
+        1,
+        classes,
+    ):
+        raise ValueError("its head does not give a logit for each class")
     as_document(answers)
 
 

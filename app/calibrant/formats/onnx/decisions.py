@@ -10,6 +10,7 @@ from calibrant.core.parts.costs import DenseCosts, SparseCosts
 from calibrant.core.parts.expected_cost import ExpectedCost
 from calibrant.core.parts.hierarchy import Hierarchy, Latent, Tree
 from calibrant.core.parts.sets import Abstention, Sets
+from calibrant.core.parts.strangeness import SKETCH_WIDTH, Bank, Strangeness, sketch_signs
 from calibrant.formats.onnx.graph import BOOL, FLOAT, INT, Value
 
 
@@ -21,6 +22,7 @@ class Decided:
     raw: Value
     mask: Value
     features: Value | None
+    feature_width: int | None
     logits: Value
     probabilities: Value
     decided: Value
@@ -69,7 +71,7 @@ def _latent(rule: Latent, probabilities: Value) -> Value:
 
 @singledispatch
 def answer(extra: object, rows: Decided) -> Output | None:
-    """None where the graph's input is not enough."""
+    """None where the graph's input does not suit it."""
     raise NotImplementedError(f"{type(extra).__name__} has no ONNX twin")
 
 
@@ -98,6 +100,33 @@ def _ancestors(extra: Ancestors, rows: Decided) -> Output:
     nodes = chosen.flat().look_up(levels.T)
     sure = _masses(extra.hierarchy, rows.probabilities).pick(nodes) > float(extra.threshold)
     return Output(nodes.pick((sure.cast(INT) * np.arange(len(levels))).reduce("Max")).flat(), INT)
+
+
+@answer.register
+def _strangeness(extra: Strangeness, rows: Decided) -> Output | None:
+    centred = rows.raw - rows.raw.reduce("Mean")
+    scale, vectors = extra.by_logits, centred
+    if rows.features is not None and extra.by_features is not None:
+        scale, vectors = extra.by_features, rows.features
+        if scale.bank.width != rows.feature_width:
+            return None
+    distances = _nearest(scale.bank, vectors)
+    values = distances / scale.distance_spread - centred.reduce("Max") / scale.top_spread
+    beyond = (values - scale.reference[-1]).op("Relu")
+    ranks = (values > scale.reference).cast(FLOAT).reduce("Sum") + beyond / (beyond + 1.0)
+    return Output((ranks / (len(scale.reference) + 1.0)).flat(), FLOAT)
+
+
+def _nearest(bank: Bank, vectors: Value) -> Value:
+    """The distance from each vector's direction to the nearest in the bank."""
+    if bank.width > SKETCH_WIDTH:
+        columns, signs = np.arange(bank.width), sketch_signs(bank.width)
+        start = np.zeros(SKETCH_WIDTH)
+        vectors = vectors.sparse_product(columns, columns % SKETCH_WIDTH, signs, start)
+    stored = bank.directions.astype(np.float32)
+    stored /= np.maximum(np.linalg.norm(stored, axis=1, keepdims=True), 1e-30)
+    cosines = (vectors / vectors.reduce("L2").op("Max", 1e-30) @ stored.T).reduce("Max")
+    return (cosines * -2.0 + 2.0).op("Relu").op("Sqrt")
 
 
 def _masses(hierarchy: Hierarchy, probabilities: Value) -> Value:

@@ -108,7 +108,8 @@ def _decide(adjuster: Adjuster, given: Value, kind: Kind) -> Decided:
     is_class = decided < classes
     confidence = is_class.where(probabilities.pick(is_class.where(decided, 0)), 0.0)
     features = given if kind == "features" else None
-    return Decided(classes, raw, mask, features, logits, probabilities, decided, confidence)
+    width = adjuster.intake.head.width if adjuster.intake.head else None
+    return Decided(classes, raw, mask, features, width, logits, probabilities, decided, confidence)
 
 
 def _logits(intake: Intake, given: Value, kind: Kind, classes: int) -> Value:
