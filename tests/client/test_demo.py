@@ -59,6 +59,7 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
     eventually(lambda: "Ctrl-C" in demo.log or demo.process.poll() is not None, 200)
     assert demo.process.poll() is None, demo.log
 
+    assert "warning" not in demo.log.lower()
     rows = re.findall(r"^(\S+).*?" + r" +([\d.]+)%" * 4 + " ", demo.log, re.MULTILINE)
     table = {name: [float(value) for value in values] for name, *values in rows}
     for method in ("ala", "mla", "1vs1", "auto"):

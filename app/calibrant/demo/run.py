@@ -37,6 +37,7 @@ def run(port: int | None, *, stay: bool) -> None:
                 data_dir=Path(folder),
                 port=port,
                 log_level="warning",
+                log_format="text",
                 drain_seconds=1,
                 traffic_window_seconds=tour.WINDOW_SECONDS,
             )

@@ -107,8 +107,11 @@ def _before_and_after(reports: dict[str, Report]) -> Table:
         for name, report in reports.items()
     ]
     title = f"Before and after: accuracy on {reports['raw'].rows:,} test images that no fit saw"
-    note = "The head is the classes commonest in training, and the tail the rarest."
-    return Table(("", "overall", *groups, "log loss", "ECE", "cost"), rows, title, [note])
+    notes = [
+        "The head is the classes commonest in training, and the tail the rarest.",
+        "min-cost makes more mistakes on purpose, where they are cheap.",
+    ]
+    return Table(("", "overall", *groups, "log loss", "ECE", "cost"), rows, title, notes)
 
 
 def _invite(url: str, model: Model) -> None:
