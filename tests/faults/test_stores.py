@@ -4,8 +4,13 @@ import os
 import time
 
 import psutil
+import pytest
 
-from calibrant.services import keys, models
+from calibrant.errors import UnavailableError
+from calibrant.services import keys, live, models
+from calibrant.settings import Settings
+from calibrant.storage import database
+from calibrant.storage.migrate import open_store
 from calibrant.storage.tables.models import Dataset, Version
 from tests.support.needs import need
 from tests.support.pets import LOGITS, dataset, is_right, stock
@@ -100,3 +105,15 @@ def test_damage_is_found_by_checksum_and_never_answers(server, api, model_name):
     for name in ("datasets/val", "versions/1", "versions/2"):
         assert f"{model_name}/{name}" in verified.stderr
     assert api.delete(path).status_code == 204
+
+
+def test_a_frozen_writer_loses_its_lock(postgres, tmp_path, monkeypatch):
+    store = open_store(Settings(data_dir=tmp_path, database_url=postgres.new_database()))
+    stock(store)
+    with pytest.raises(UnavailableError), monkeypatch.context() as patch:
+        patch.setattr(database, "LOCK_MS", 300)
+        with models.editing(store, "pets") as (_, frozen):
+            patch.undo()
+            assert live.promote(store, "pets", 2).version == 2
+            frozen.live_version = 3
+    assert live.get(store, "pets").version == 2

@@ -54,6 +54,15 @@ def test_a_blob_stays_if_its_commit_may_have_been_made(store):
     assert store.blobs.read(blob) == b"new"
 
 
+def test_a_blob_stays_if_something_fails_after_its_commit(store):
+    stock(store)
+    with pytest.raises(KeyError), store.blobs.adding(b"new") as blob:
+        with models.editing(store, "pets") as (db, model):
+            models.set_resource(db, model, "counts", blob)
+        raise KeyError
+    assert store.blobs.read(blob) == b"new"
+
+
 def test_input_checked_against_other_classes_is_not_stored(store):
     stale = registry.register(store, "pets", CLASSES)
     registry.register(store, "pets", CLASSES[::-1])

@@ -101,5 +101,5 @@ def _account(scope: Scope, status: int, seconds: float, *, routine: bool) -> Non
             "key": caller and caller.name,
             "code": problem and problem.code,
         }
-        why = f" {problem.cause}" if problem and status >= 500 else ""
+        why = f" {problem.cause} {scope['reason']}".rstrip() if problem and status >= 500 else ""
         log.log(level, "%s %s %d%s", method, path, status, why, extra={"fields": fields})

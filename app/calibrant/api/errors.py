@@ -14,7 +14,7 @@ from starlette.types import Scope
 
 from calibrant import errors
 from calibrant.logs import request_id
-from calibrant.storage.database import disk_full
+from calibrant.storage.database import disk_full, reason
 from calibrant.storage.shelves import NO_SPACE
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def error_response(error: Exception, scope: Scope) -> Response:
         remedy=remedy,
         request_id=request_id.get(),
     )
-    scope["problem"] = problem
+    scope["problem"], scope["reason"] = problem, reason(error)
     if is_inference_protocol(scope["path"]):
         problem = InferenceProblem(**problem.model_dump(), error=problem.detail)
         return Response(problem.model_dump_json(), status, headers, "application/json")

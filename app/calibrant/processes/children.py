@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from pkgutil import resolve_name
 
 from calibrant.errors import CalibrantError, InputError
@@ -74,7 +75,8 @@ class Child:
             with self._lock:
                 if self._stopping.is_set():
                     return
-                self._process = self._start()
+                with suppress(OSError):  # With no memory to fork, try again after a longer pause.
+                    self._process = self._start()
 
 
 def _run(target: str, settings: Settings, *arguments: object) -> None:

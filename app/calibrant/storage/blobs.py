@@ -4,7 +4,7 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -37,15 +37,17 @@ class Blobs:
     def adding(self, content: bytes | Path) -> Iterator[str]:
         """Store bytes, or move a file in, and give the key. Commit its row inside the block.
 
-        If the block fails the blob goes too, unless the database went away: then the commit may
-        have been made all the same, and the sweeper decides.
+        If the block fails before that, the blob goes. If the database went away, the commit may
+        yet be made, so the sweeper decides.
         """
         key = self.put(content)
         try:
             yield key
         except Exception as error:
             if not (isinstance(error, UnavailableError) and error.code == "database_unavailable"):
-                self.discard(key)
+                with suppress(UnavailableError):
+                    if not self._ledger.uses_blob(key):
+                        self.discard(key)
             raise
 
     def put(self, content: bytes | Path) -> str:

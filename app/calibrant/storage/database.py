@@ -14,6 +14,8 @@ from calibrant.settings import Settings
 
 DATABASE_FILE = "calibrant.db"
 DBOS_SCHEMA = "dbos"
+LOCK_MS = 30_000
+"""How long a writer may keep others waiting."""
 
 POSTGRES_OPTIONS = {
     "connect_timeout": "3",
@@ -22,6 +24,13 @@ POSTGRES_OPTIONS = {
     "keepalives_interval": "2",
     "tcp_user_timeout": "10000",
 }
+
+_OUTAGES = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,
+    sa.exc.TimeoutError,
+)
 
 
 def database_url(settings: Settings) -> sa.URL:
@@ -43,7 +52,7 @@ def database_url(settings: Settings) -> sa.URL:
 
 
 def connect(url: sa.URL) -> sa.Engine:
-    """An engine. Connections with the execution option `writes` take SQLite's lock up front."""
+    """An engine. Transactions that will write say so with the execution option `writes`."""
     is_sqlite = url.get_backend_name() == "sqlite"
     engine = sa.create_engine(
         url,
@@ -58,6 +67,8 @@ def connect(url: sa.URL) -> sa.Engine:
     if is_sqlite:
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
+    else:
+        sa.event.listen(engine, "begin", _begin_postgres)
     return engine
 
 
@@ -67,7 +78,8 @@ def to_json(value: object) -> str:
 
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.isolation_level = None
-    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    connection.execute(f"PRAGMA busy_timeout={LOCK_MS}")
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -75,6 +87,12 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     # A transaction that reads and only then asks for the write lock fails instead of waiting.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _begin_postgres(connection: sa.Connection) -> None:
+    # Or a process that froze, or lost its machine, would keep a model locked for hours.
+    if connection.get_execution_options().get("writes"):
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {LOCK_MS}")
 
 
 def clock(db: Session) -> sa.ColumnElement[Any]:
@@ -95,7 +113,7 @@ def database_errors() -> Iterator[None]:
             cause="A number is too large, or some text holds a NUL or half a surrogate pair.",
             remedy="Send whole numbers below 2**63, and ordinary text.",
         ) from error
-    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+    except _OUTAGES as error:
         cause = getattr(error, "orig", None)
         if getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL" or (
             getattr(cause, "sqlstate", "") == "53100"
@@ -106,6 +124,12 @@ def database_errors() -> Iterator[None]:
             cause="The database cannot be reached or written.",
             remedy="Try again shortly.",
         ) from error
+
+
+def reason(error: BaseException) -> str:
+    """What the driver or the system said. It is for operators, and never sent to callers."""
+    cause = getattr(error.__cause__, "orig", error.__cause__)
+    return str(cause or "").partition("\n")[0]
 
 
 def disk_full(of: str) -> UnavailableError:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock
 
 import calibrant
-from alembic import command
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.settings import Settings
-from calibrant.storage.database import database_errors, database_url
+from calibrant.storage.database import database_errors, database_url, reason
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import Moment, all_tables
 from calibrant.storage.tables.installation import Installation
@@ -51,10 +51,10 @@ def open_store(settings: Settings) -> Store:
     try:
         migrate(store)
     except UnavailableError as error:
-        # This goes to the operator, not to a caller, so it can say what the driver said.
-        reason = str(getattr(error.__cause__, "orig", "")).partition("\n")[0]
         remedy = "Check CALIBRANT_DATABASE_URL, and that the database is up."
-        raise UnavailableError(error.code, f"{error.cause[:-1]} ({reason}).", remedy) from error
+        raise UnavailableError(
+            error.code, f"{error.cause[:-1]} ({reason(error)}).", remedy
+        ) from error
     return store
 
 

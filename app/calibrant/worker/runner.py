@@ -5,7 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -22,8 +23,12 @@ from calibrant.worker.running import RunningJob, Stopped
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 1.0
-STORAGE_TRIES = 30
+T = TypeVar("T")
+
+OUTAGES = ("database_unavailable", "storage_unavailable")
+RETRY_SECONDS = 2.0
+TRIES = 30
+"""How often a job may be cut short by an outage. Waiting for the database does not count."""
 
 UNEXPECTED = CalibrantError(
     code="internal_error",
@@ -51,23 +56,18 @@ class Runner:
     def run(self, job_id: str) -> None:
         """Take a job to its end. An outage of a store is waited out, and uses up no run."""
         request_id.set(job_id)
-        storage_tries = 0
         with self._turn:
-            while True:
-                try:
-                    try:
-                        return self._attempt(job_id)
-                    except Exception as error:
-                        code = error.code if isinstance(error, UnavailableError) else None
-                        storage_tries += code == "storage_unavailable"
-                        if code == "database_unavailable" or (
-                            code == "storage_unavailable" and storage_tries < STORAGE_TRIES
-                        ):
-                            raise
-                        return self._fail(job_id, error)
-                except UnavailableError as error:
-                    log.warning("The job is waiting: %s", error.cause)
-                    time.sleep(RETRY_SECONDS)
+            for tries_left in reversed(range(TRIES)):
+                error = self._attempt(job_id)
+                if error is None:
+                    return
+                if not (
+                    tries_left and isinstance(error, UnavailableError) and error.code in OUTAGES
+                ):
+                    _patiently(partial(self._fail, job_id, error))
+                    return
+                log.warning("The job will start again: %s", error.cause)
+                time.sleep(RETRY_SECONDS)
 
     def report(self) -> None:
         """Store the current job's progress, and stop it if it is no longer this worker's."""
@@ -81,24 +81,33 @@ class Runner:
         elif job.done > stored:
             self._update(job.id, progress=job.done)
 
-    def _attempt(self, job_id: str) -> None:
+    def _attempt(self, job_id: str) -> Exception | None:
+        """Run the job, unless it has already ended, and return what it raised."""
+        if (begun := _patiently(partial(self._begin, job_id))) is None:
+            return None
+        kind, self.current = begun
+        try:
+            self.kinds[kind](self.current)
+            log.info("The job succeeded")
+        except Stopped:
+            log.info("The job was cancelled, or passed to another worker")
+        except Exception as error:
+            return error
+        finally:
+            self.current = None
+        return None
+
+    def _begin(self, job_id: str) -> tuple[str, RunningJob] | None:
         with self.store.reading() as db:
             ours = self._ours(job_id, Job, Model, workflows.c.recovery_attempts)
             found = db.execute(ours.join(Model, Model.id == Job.model_id)).first()
         if found is None:
-            return
+            return None
         row, model, run = found
         audit.actor.set(row.actor)
         self._update(job_id, started_at=now(), progress=0.0)
         log.info("Run %d of a %s job for %s began", run, row.kind, model.name)
-        self.current = RunningJob(self.store, job_id, model, row.request, self.device, run)
-        try:
-            self.kinds[row.kind](self.current)
-            log.info("The job succeeded")
-        except Stopped:
-            log.info("The job was cancelled, or passed to another worker")
-        finally:
-            self.current = None
+        return row.kind, RunningJob(self.store, job_id, model, row.request, self.device, run)
 
     def _fail(self, job_id: str, error: Exception) -> None:
         if _is_out_of_memory(error):
@@ -106,7 +115,9 @@ class Runner:
             log.error("The job ran out of memory, so this worker restarts", exc_info=error)
             os._exit(1)
         known = error if isinstance(error, CalibrantError) else UNEXPECTED
-        log.error("The job failed: %s", error, exc_info=error if known is UNEXPECTED else None)
+        log.error(
+            "The job failed: %s", error, exc_info=error if known is UNEXPECTED else error.__cause__
+        )
         problem = {"code": known.code, "detail": str(known)}
         self._update(job_id, outcome="failed", error=problem, finished_at=now())
 
@@ -116,6 +127,15 @@ class Runner:
     def _update(self, job_id: str, **values: object) -> None:
         with self.store.writing() as db:
             db.execute(sa.update(Job).where(Job.id == job_id, Job.outcome.is_(None)).values(values))
+
+
+def _patiently(write: Callable[[], T]) -> T:
+    while True:
+        try:
+            return write()
+        except UnavailableError as error:
+            log.warning("The job is waiting: %s", error.cause)
+            time.sleep(RETRY_SECONDS)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
