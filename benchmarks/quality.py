@@ -2,7 +2,7 @@
 
     python -m benchmarks.quality [--resamplings 5] [--no-peers]
 
-A resampling deals a set's validation and test rows out afresh, and cuts the validation rows to size.
+A resampling deals a set's validation and test rows out afresh, then cuts the first to size.
 """
 
 import argparse
@@ -76,7 +76,7 @@ def resampled_runs(name, size, resamplings):
 
 
 def best_of_each_peer(splits):
-    """Each library's best method on average, picked on the test rows. One that fails once is out."""
+    """Each library's best method on average, picked on the test rows, of those that never fail."""
     found = held_out_losses(splits)
     means = {
         method: np.mean(losses)

@@ -61,20 +61,21 @@ def _finalists(heat: Race, chains: list[Chain]) -> list[Chain]:
 
 
 def _features_hint(race: Race, best: Candidate, data: Labelled) -> tuple[str, ...]:
-    """Where a new head was neither asked for nor ruled out, try one and say what it would gain."""
+    """Where new heads were neither allowed nor ruled out, try them and say what one would gain."""
     problem, features = race.problem, data.outputs.features
     if features is None or data.outputs.kind == "features" or "features" in problem.params:
         return ()
     if len(data) * max(data.classes, features.shape[1]) > _CHEAP_HEAD:
         return ()
-    for head in race.run([Candidate(("features",), best.rule)]):
-        gain, error = race.gap(best.losses, head.losses)
-        if gain > Z95 * error:
-            return (
-                f"A head refitted on the features would improve {problem.objective} by a further "
-                f"{gain:.3g}, but could not predict from logits. To allow it, set `params.features`.",
-            )
-    return ()
+    heads = race.run(entrants.candidates(entrants.new_heads(data, problem), problem))
+    head = min([best, *heads], key=lambda each: race.mean(each.losses))
+    gain, error = race.gap(best.losses, head.losses)
+    if gain <= Z95 * error:
+        return ()
+    return (
+        f"A new head ({head.name(problem)}) would improve {problem.objective} by a further "
+        f"{gain:.3g}, but could not predict from logits. To allow it, set `params.features`.",
+    )
 
 
 METHOD = Method(

@@ -9,11 +9,11 @@ import numpy as np
 
 from calibrant.core.arrays import Array, Vector, host, pick, row_max
 from calibrant.core.labelled import Labelled
-from calibrant.core.temperature import fit_temperature
 from calibrant.core.parts.curve import GapCurve, segment
 from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling.terms import fit_terms
 from calibrant.core.scaling.views import glimpse, lean, to_mix
+from calibrant.core.temperature import fit_temperature
 
 _MOST_KNOTS = 5
 _MISTAKES_A_KNOT = 12

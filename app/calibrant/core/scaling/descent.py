@@ -43,9 +43,10 @@ def minimise(landscape: Landscape) -> Vector:
         # The history leaves the prior out, so that it stays true when the precisions change.
         bends = [(step, change + precisions * step) for step, change in history]
         step = _newton_step(downhill, bends, landscape)
-        if downhill @ step / 2 < _NEGLIGIBLE_NATS + _NEGLIGIBLE_SHARE * loss:
-            break
-        step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
+        last = downhill @ step / 2 < _NEGLIGIBLE_NATS + _NEGLIGIBLE_SHARE * loss
+        step *= _LONGEST_STEP / max(np.abs(step).max(), _LONGEST_STEP)
+        if last:
+            return point + step
         for _ in range(_HALVINGS):
             new_loss, new_gradient = landscape.measure(point + step)
             if new_loss + (precisions * step) @ (point + step / 2) < loss:

@@ -20,7 +20,7 @@ _DOUBT = 1.7
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Weights that share a penalty: `penalty / 2` times their squares is added to the summed loss."""
+    """Weights that share a penalty: the summed loss gains `penalty / 2` times their squares."""
 
     name: str
     usual: float

@@ -12,7 +12,7 @@ from calibrant.core.temperature import fit_temperature
 
 
 def lean(data: Labelled) -> Labelled:
-    """Without features, unless the logits come from them: copying them would cost most of a pass."""
+    """Without features, which are costly to copy, unless the logits come from them."""
     if data.intake.retrained or data.outputs.kind == "features":
         return data
     return replace(data, outputs=replace(data.outputs, features=None))

@@ -10,10 +10,9 @@ from calibrant.core.problem import Problem
 from calibrant.core.selection.chains import Chain
 from calibrant.core.selection.race import Candidate
 
-_BY_SIMPLICITY = (
-    *("temperature", "ala", "mla", "beta", "spline", "1vs1", "isotonic"),
-    *("count-aware", "vector", "matrix", "features", "lca-head", "csada"),
-)
+_SHARED = ("temperature", "ala", "mla", "beta", "spline", "1vs1", "isotonic")
+_BY_CLASS = ("count-aware", "vector", "matrix", "features", "lca-head", "csada")
+_BY_SIMPLICITY = (*_SHARED, *_BY_CLASS)
 _TRAINED = ("csada", "lca-head")
 _NEW_HEADS = ("features", *_TRAINED)
 
@@ -25,17 +24,24 @@ def may_replace_head(data: Labelled, problem: Problem) -> bool:
 
 def chains(data: Labelled, problem: Problem) -> list[Chain]:
     """The raw model, every method that applies, and the chains that can add something."""
-    names = [name for name in _BY_SIMPLICITY if _applies(name, data, problem)]
-    by_class = "count-aware" if "count-aware" in names else "vector"
+    barred = () if may_replace_head(data, problem) else _NEW_HEADS
+    names = [
+        name for name in _BY_SIMPLICITY if name not in barred and _applies(name, data, problem)
+    ]
+    diagonal = "count-aware" if "count-aware" in names else "vector"
     found: list[Chain] = [(), *((name,) for name in names)]
-    found += [("spline", by_class), ("spline", "matrix")]
+    found += [("spline", diagonal), ("spline", "matrix")]
     return [*found, ("count-aware", "matrix")] if "count-aware" in names else found
+
+
+def new_heads(data: Labelled, problem: Problem) -> list[Chain]:
+    return [(name,) for name in _NEW_HEADS if _applies(name, data, problem)]
 
 
 def slow_starters(entered: list[Chain]) -> list[list[Chain]]:
     """Chains that a sample of the rows undersells, in families of which one member will do."""
-    by_class = "count-aware" if ("count-aware",) in entered else "vector"
-    families = ([(name,), ("spline", name)] for name in (by_class, "matrix", "features"))
+    diagonal = "count-aware" if ("count-aware",) in entered else "vector"
+    families = ([(name,), ("spline", name)] for name in (diagonal, "matrix", "features"))
     return [members for family in families if (members := [c for c in family if c in entered])]
 
 
@@ -56,12 +62,15 @@ def simplest_first(among: Iterable[Candidate]) -> list[Candidate]:
     return sorted(among, key=complexity)
 
 
+def by_class(chain: Chain) -> bool:
+    """Whether it fits weights for each class."""
+    return any(name in _BY_CLASS for name in chain)
+
+
 def _applies(name: str, data: Labelled, problem: Problem) -> bool:
     from calibrant.core.methods import METHODS  # That package imports this module.
 
     method, counts = METHODS[name], problem.facts.counts
-    if name in _NEW_HEADS and not may_replace_head(data, problem):
-        return False
     if name in _TRAINED and (problem.objective != method.objective or name not in problem.trainers):
         return False
     if "counts" in method.needs and counts is not None and np.ptp(counts) == 0:

@@ -1,4 +1,4 @@
-"""Candidates scored on the same held-out rows, fold after fold, the poor ones dropped on the way."""
+"""Candidates scored on the same held-out rows, fold after fold, poor ones dropped on the way."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -43,7 +43,7 @@ class Candidate:
 
 
 class Race:
-    """Losses are kept in the order of the folds, so a shorter record pairs with a longer's start."""
+    """Losses are kept in fold order, so a short record pairs with the start of a longer one."""
 
     def __init__(self, data: Labelled, problem: Problem, held_out: Sequence[Vector]) -> None:
         self.problem = problem
@@ -84,7 +84,7 @@ class Race:
         return float(self.weights(len(losses)) @ losses)
 
     def gap(self, losses: Vector, others: Vector) -> tuple[float, float]:
-        """By how much `losses` are the greater on the rows that both have, and its standard error."""
+        """The mean excess of `losses` on the rows that both have, and its standard error."""
         rows = min(len(losses), len(others))
         return mean_and_error(losses[:rows] - others[:rows], self.weights(rows))
 

@@ -4,42 +4,51 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from calibrant.core.intervals import mean_interval
 from calibrant.core.scoring import as_figure
+from calibrant.core.selection.entrants import by_class
 from calibrant.core.selection.race import Candidate, Race
 
 _CLEARLY = 2.0
-"""Standard errors by which one candidate's decisions must beat another's to settle the matter."""
+"""Standard errors by which one candidate must beat another to settle the matter."""
 _TIED_NATS = 2.0
 _TIED_SHARE = 1e-3
+_FLATTERED_FREEDOM = 6
 
 
 def winner(race: Race, candidates: Sequence[Candidate]) -> Candidate:
     """The simplest candidate that cannot be told from the best. They come simplest first.
 
-    Decisions are noisy evidence, since few rows change. Among candidates that improve on raw and
-    whose decisions are not clearly the worse, log loss tells which has the better probabilities.
+    Decisions are noisy evidence, since few rows change. So among raw and the candidates that
+    improve on it, log loss chooses between all whose decisions are not clearly worse than the best.
     """
     if race.problem.objective != "log_loss":
-        helpful = [each for each in candidates if race.gap(each.losses, race.raw.losses)[0] < 0]
-        leader = min(helpful or [race.raw], key=lambda each: race.mean(each.losses))
-        gaps = {each: race.gap(each.losses, leader.losses) for each in helpful}
+        gains = (each for each in candidates if race.gap(each.losses, race.raw.losses)[0] < 0)
+        helpful = {race.raw, *gains}
+        least = min((each.losses for each in candidates), key=race.mean)
+        gaps = {each: race.gap(each.losses, least) for each in candidates if each in helpful}
         candidates = [each for each, (gap, error) in gaps.items() if gap <= _CLEARLY * error]
-    return likeliest(race, candidates or [race.raw])
+    return likeliest(race, candidates)
 
 
 def likeliest(race: Race, candidates: Sequence[Candidate]) -> Candidate:
     """The first candidate whose log loss is as good as the least.
 
-    That is within a standard error and 2 nats over all the rows, or within a part in a thousand.
-    The cap matters: one ruinous row makes a standard error as large as the gap it causes.
+    That is within a part in a thousand, or within both two standard errors and a few nats over all
+    the rows. One ruinous row makes a standard error as large as the gap it causes, hence the nats.
     """
-    best = min(candidates, key=lambda each: race.mean(each.log_losses)).log_losses
-    trifle = _TIED_SHARE * race.mean(best)
+    best = min(candidates, key=lambda each: race.mean(each.log_losses))
+    trifle = _TIED_SHARE * race.mean(best.log_losses)
+    # Stratified folds share the luck of the class sizes, which flatters a shift for each class by
+    # about the probability that true classes miss, for each degree of freedom.
+    flattery = _FLATTERED_FREEDOM * race.mean(1 - np.exp(-best.log_losses)) * by_class(best.chain)
 
     def tied(each: Candidate) -> bool:
-        gap, error = race.gap(each.log_losses, best)
-        return gap <= max(min(error, _TIED_NATS / len(best)), trifle)
+        gap, error = race.gap(each.log_losses, best.log_losses)
+        nats = _TIED_NATS + (0 if by_class(each.chain) else flattery)
+        return gap <= max(min(_CLEARLY * error, nats / len(best.log_losses)), trifle)
 
     return next(filter(tied, candidates))
 

@@ -1,0 +1,164 @@
+"""What `auto` chooses, and the evidence that it keeps."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calibrant.core.fitting import fit
+from calibrant.core.methods import METHODS
+from calibrant.core.mix import balanced
+from calibrant.core.outputs import Outputs
+from calibrant.core.parts.costs import DenseCosts
+from calibrant.core.parts.head import Head
+from calibrant.core.parts.intake import Intake
+from calibrant.core.problem import Fitted, Problem
+from calibrant.core.request import FitRequest
+from calibrant.core.selection.chains import chained
+from calibrant.errors import InputError
+from tests.support.calibration import fit_method, loss_of, plain_facts, rows_of, scores_of, truth
+from tests.support.data import long_tailed, real
+
+
+def board(fitted):
+    return {entry["name"]: entry for entry in fitted.details["leaderboard"]}
+
+
+@pytest.mark.parametrize("objective", ["log_loss", "accuracy"])
+def test_a_calibrated_model_is_left_alone(objective):
+    fitted = fit_method("auto", rows_of(*truth(1500, 5)), objective=objective)
+    assert (fitted.params, fitted.steps) == ({"chosen": "raw"}, ())
+
+
+def test_a_temperature_is_preferred_where_it_is_enough():
+    logits, labels = truth(1500, 5)
+    params = fit_method("auto", rows_of(3 * logits, labels)).params
+    assert params == {"chosen": "temperature", "temperature": pytest.approx(3, rel=0.1)}
+
+
+def test_one_ruinous_row_does_not_hide_behind_its_own_standard_error():
+    logits, labels = truth(50, 4, spread=6)
+    labels = np.where(np.arange(50) < 2, np.argsort(logits)[:, -2], logits.argmax(axis=1))
+    assert fit_method("auto", rows_of(30 * logits, labels)).params["chosen"] != "raw"
+
+
+def test_the_leaderboard_is_the_evidence_for_the_metrics():
+    facts, data = long_tailed(800, 8)
+    outcome = fit(data, facts, FitRequest())
+    entries = board(outcome.fitted)
+    chosen = entries[outcome.fitted.params["chosen"]]
+
+    assert {"raw", "temperature", "ala", "mla", "1vs1", "count-aware+matrix"} <= set(entries)
+    assert [entry for entry in entries.values() if entry["chosen"]] == [chosen]
+    assert chosen["figure"]["estimate"] == pytest.approx(outcome.metrics.log_loss)
+    assert entries["raw"]["figure"]["estimate"] == pytest.approx(outcome.metrics.raw.log_loss)
+    assert chosen["change"]["high"] == pytest.approx(outcome.metrics.change["log_loss"].high)
+    assert entries["temperature"]["dropped"]
+    assert entries["temperature"]["rows"] < chosen["rows"] == 800
+    dropped = [entry["dropped"] for entry in entries.values()]
+    assert dropped == sorted(dropped)
+
+
+def test_labels_that_are_noise_give_no_out_of_fold_gain_in_accuracy():
+    logits, _ = truth(400, 20)
+    labels = np.random.default_rng(1).integers(20, size=400)
+    metrics = fit(rows_of(logits, labels), plain_facts(20), FitRequest()).metrics
+    assert metrics.change["accuracy"].low <= 0
+    assert metrics.log_loss == pytest.approx(np.log(20), abs=0.03)
+
+
+def test_balanced_accuracy_is_won_from_long_tailed_rows():
+    (facts, val), (_, test) = long_tailed(4000, 8), long_tailed(3000, 8, seed=1)
+    kept = np.random.default_rng(0).random(len(val)) < (facts.counts / 1280)[val.labels]
+    skewed = val.take(np.flatnonzero(kept))
+    fitted = fit_method("auto", skewed, facts, "balanced_accuracy", mix=balanced(8))
+    bayes = (test.outputs.logits / 1.5 - np.log(facts.counts)).argmax(axis=1) == test.labels
+    assert scores_of(fitted, test).correct.mean() > bayes.mean() - 0.02
+
+
+def test_costs_are_met_with_a_rule_on_calibrated_probabilities():
+    costs = 1 - np.eye(4)
+    costs[0, 1:] = 20
+    logits, labels = truth(1200, 4)
+    facts = plain_facts(4, costs=DenseCosts((), costs))
+    fitted = fit_method("auto", rows_of(4 * logits, labels), facts, "cost")
+    assert fitted.params["chosen"].endswith("+min-cost")
+    assert all(
+        each.rule is facts.costs for each in [fitted, *(fold.fitted for fold in fitted.folds)]
+    )
+    assert {"raw", "raw+min-cost", "temperature"} <= set(board(fitted))
+
+
+def test_many_rows_are_sifted_in_a_heat_and_progress_only_rises():
+    logits, labels = truth(60_000, 2)
+    steps = []
+    data = rows_of(logits * 2 + [0, 3], labels)
+    fitted = fit_method("auto", data, progress=steps.append)
+    entries = board(fitted)
+    assert {"beta", "isotonic"} <= set(entries)
+    assert entries["spline"]["rows"] < entries["raw"]["rows"] == 12_000
+    assert loss_of(fitted, data) < loss_of(Fitted(), rows_of(logits, labels)) + 0.002
+    assert steps == sorted(steps)
+    assert 0 <= steps[0] < steps[-1] <= 1
+
+
+class TestFeatures:
+    @pytest.fixture
+    def data(self):
+        """The logits see only half of what the features do."""
+        features, labels = truth(500, 3)
+        return rows_of(features * [1, 0, 0], labels, features)
+
+    def test_by_default_the_version_still_predicts_from_logits(self, data):
+        fitted = fit_method("auto", data)
+        assert fitted.head is None
+        assert next(iter(board(fitted))) == "features"
+        assert "params.features" in fitted.warnings[-1]
+
+    def test_a_new_head_wins_when_allowed(self, data):
+        fitted = fit_method("auto", data, params={"features": True})
+        assert (fitted.params["chosen"], fitted.warnings) == ("features", ())
+
+    def test_a_new_head_is_not_tried_when_ruled_out(self, data):
+        assert "features" not in board(fit_method("auto", data, params={"features": False}))
+
+    def test_features_alone_allow_a_new_head(self, data):
+        head = Head(np.diag(np.float32([1, 0, 0])), np.zeros(3, np.float32))
+        alone = replace(
+            data, outputs=Outputs(features=data.outputs.features), intake=Intake(head=head)
+        )
+        assert fit_method("auto", alone, plain_facts(3, head=head)).head is not None
+
+
+def test_a_chain_mends_what_neither_link_can_and_shifts_the_mix_once():
+    def bent(logits, labels):
+        logits = logits + np.array([2, 0, 0, -2])
+        return rows_of(-((logits.max(axis=1, keepdims=True) - logits) ** 3), labels)
+
+    val, test, mix = (
+        bent(*truth(2000, 4)),
+        bent(*truth(3000, 4, seed=1)),
+        np.array([7, 1, 1, 1]) / 10,
+    )
+    chain = chained([METHODS["spline"], METHODS["vector"]])
+    fitted = chain.fit(val, Problem(plain_facts(4), "log_loss"))
+    assert set(fitted.params) == {"spline", "vector"}
+    for link in ("spline", "vector"):
+        assert loss_of(fitted, test) < loss_of(fit_method(link, val), test) - 0.05
+
+    plain = scores_of(fitted, test).more["probabilities"] * mix
+    shifted = scores_of(chain.fit(val, Problem(plain_facts(4), "log_loss", mix)), test)
+    assert shifted.more["probabilities"] == pytest.approx(plain / plain.sum(1)[:, None], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "names", [("auto", "vector"), ("vector", "vector"), ("features", "spline")]
+)
+def test_what_cannot_be_chained_is_refused(names):
+    with pytest.raises(InputError, match="cannot be chained"):
+        chained([METHODS[name] for name in names])
+
+
+def test_real_long_tailed_outputs():
+    facts, val, test = real("fashion-lt", "val", "test")
+    assert loss_of(fit_method("auto", val, facts, params={"features": False}), test) < 0.337
