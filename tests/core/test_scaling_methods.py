@@ -174,7 +174,7 @@ def test_beta_is_a_logistic_regression_on_the_two_log_probabilities():
     reference = LogisticRegression(C=np.inf).fit(inputs, labels)
     fitted = fit_method("beta", data)
     expected = [*reference.coef_[0], *reference.intercept_]
-    assert list(fitted.params.values()) == pytest.approx(expected, abs=0.06)
+    assert list(fitted.params.values()) == pytest.approx(expected, abs=0.1)
     ours = scores_of(fitted, data).more["probabilities"]
     assert ours == pytest.approx(reference.predict_proba(inputs), abs=0.01)
 

@@ -25,9 +25,8 @@ def may_replace_head(data: Labelled, problem: Problem) -> bool:
 def chains(data: Labelled, problem: Problem) -> list[Chain]:
     """The raw model, every method that applies, and the chains that can add something."""
     barred = () if may_replace_head(data, problem) else _NEW_HEADS
-    names = [
-        name for name in _BY_SIMPLICITY if name not in barred and _applies(name, data, problem)
-    ]
+    allowed = (name for name in _BY_SIMPLICITY if name not in barred)
+    names = [name for name in allowed if _applies(name, data, problem)]
     diagonal = "count-aware" if "count-aware" in names else "vector"
     found: list[Chain] = [(), *((name,) for name in names)]
     found += [("spline", diagonal), ("spline", "matrix")]
