@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 
 from calibrant.core.problem import Facts
 from calibrant.errors import InputError
-from calibrant.formats import arrow, csv_frames, lazy, parquet, record_frames
+from calibrant.formats import arrow, lazy, parquet, record_frames
 from calibrant.formats.datasets import convert_dataset, read_dataset
 from calibrant.formats.npy import decode_npy
 from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, written
@@ -37,7 +37,7 @@ def test_each_format_is_read_in_many_small_batches(tmp_path, monkeypatch, name):
     monkeypatch.setattr(arrow, "BATCH_ROWS", 7)
     monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
     monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 3)
-    monkeypatch.setattr(csv_frames, "_BATCH_CHARACTERS", 200)
+    monkeypatch.setattr("calibrant.formats.source.PIECE_CHARACTERS", 200)
     monkeypatch.setattr(record_frames, "_BATCH_CHARACTERS", 500)
     assert_same(read_dataset(saved(tmp_path, name, WRITERS[name](Z, Y, PETS)), FACTS))
 

@@ -1,10 +1,11 @@
 """Which columns of a table are read, and how untidy it may be."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from calibrant.core.problem import Facts
-from calibrant.formats import csv_frames
+from calibrant.formats import source
 from calibrant.formats.datasets import read_dataset
 from tests.support.files import PETS, refused, saved
 
@@ -134,9 +135,22 @@ def test_a_doubtful_table_is_refused_with_the_place(read, text, code, words):
 
 
 def test_lines_are_counted_across_batches(read, monkeypatch):
-    monkeypatch.setattr(csv_frames, "_BATCH_CHARACTERS", 40)
+    monkeypatch.setattr(source, "PIECE_CHARACTERS", 40)
     with refused("not_a_number", "line 103,"):
         read("Title\ncat,dog,bird\n" + "1,2,3\n" * 100 + "1,2,?\n")
+
+
+@pytest.mark.parametrize("size", range(30, 60, 3))
+def test_a_cell_of_many_lines_may_straddle_batches(read, monkeypatch, size):
+    monkeypatch.setattr(source, "PIECE_CHARACTERS", size)
+    rows = "".join(f'{row},2,3,"one,\r\n""two""\r\n4,5,6,three"\r\n' for row in range(20))
+    assert read(f"cat,dog,bird,id\r\n{rows}").outputs.logits[:, 0].tolist() == list(range(20))
+
+
+def test_long_arrays_as_pandas_prints_them(read):
+    logits = np.arange(2000.0).reshape(2, 1000)
+    found = read(pd.DataFrame({"logits": list(logits)}).to_csv(), map(str, range(1000)))
+    np.testing.assert_array_equal(found.outputs.logits, logits)
 
 
 def test_a_table_of_twenty_thousand_classes(read):

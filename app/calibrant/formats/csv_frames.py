@@ -5,9 +5,10 @@ again cell by cell, which either copes with it or names the line and column at f
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
+from operator import xor
 
 import numpy as np
 
@@ -20,20 +21,19 @@ from calibrant.formats.frames import Batch, Frame
 from calibrant.formats.labels import RawLabels
 from calibrant.formats.layout import Layout, Layouts
 from calibrant.formats.numbers import Mark, decimal_mark, parse_number
-from calibrant.formats.source import Source
+from calibrant.formats.source import Source, lines_of
 from calibrant.formats.tables import Table, filled, read_table
 
-_BATCH_CHARACTERS = 2 * limits.MIB
-_BATCH_LINES = 50_000
 _LABEL_HEADINGS = ("label", "labels", "y_true", "target", "y")
+_LONGEST_CELL = 1 << 18
 _LIST = re.compile(r"\[[-+.,\w\s]*\]")
 
 
 def csv_frame(source: Source, layouts: Layouts) -> Frame:
-    lines = source.lines(limits.DECOMPRESSED_BYTES)
-    top = delimited.top_lines(lines)
+    pieces = _whole_cells(source.pieces(limits.DECOMPRESSED_BYTES))
+    top = delimited.top_lines(lines_of(opening := next(pieces, "")))
     delimiter = delimited.find_delimiter(source, top, layouts.score)
-    rows = list(islice(delimited.split(top, delimiter, source.name), delimited.HEADER_WITHIN))
+    rows = list(islice(delimited.split(lines_of(opening), delimiter, source.name), len(top) + 1))
     if (position := _header_position([cells for _, cells in rows], layouts)) is None:
         return Frame(iter(()))
     start, header = rows[position]
@@ -46,7 +46,8 @@ def csv_frame(source: Source, layouts: Layouts) -> Frame:
         header[0] = header[0].removeprefix("# ")  # As numpy's savetxt writes it.
         layout = layouts.find(header, lists)
     parser = _Parser(source.name, header, delimiter, layout, lists)
-    return Frame(parser.batches(chain(top[start:], lines), start), layout.warnings, is_text=True)
+    body = chain([opening[sum(map(len, islice(lines_of(opening), start))) :]], pieces)
+    return Frame(parser.batches(body, start), layout.warnings, is_text=True)
 
 
 def table_labels(source: Source) -> RawLabels:
@@ -86,22 +87,30 @@ class _Parser:
     """The columns whose cells are lists, as pandas writes them."""
     mark: Mark | None = None
 
-    def batches(self, lines: Iterable[str], start: int) -> Iterator[Batch]:
-        for batch in _batched(lines):
-            if any(line.strip(f" \r\n{self.delimiter}") for line in batch):
-                self.mark = self.mark or self._decimal_mark(batch, start)
-                yield self._quickly(batch) or self._carefully(batch, start)
-            start += len(batch)
+    def batches(self, pieces: Iterator[str], start: int) -> Iterator[Batch]:
+        for text in pieces:
+            count = text.count("\n")
+            if "\r" in text:
+                count += text.count("\r") - text.count("\r\n")
+            if text.strip(f" \r\n{self.delimiter}"):
+                self.mark = self.mark or self._decimal_mark(text, start)
+                rows = count + (not text.endswith(("\r", "\n")))
+                yield self._quickly(text, rows) or self._carefully(text, start)
+            start += count
 
-    def _decimal_mark(self, lines: list[str], start: int) -> Mark | None:
+    def _rows(self, text: str, start: int) -> Iterator[delimited.Row]:
+        rows = delimited.split(lines_of(text), self.delimiter, self.name, start)
+        return (row for row in rows if row[1])
+
+    def _decimal_mark(self, text: str, start: int) -> Mark | None:
         """Outputs are not written with thousands separators, so any comma is a decimal one."""
-        rows = islice(delimited.split(lines, self.delimiter, self.name, start), 20)
+        rows = islice(self._rows(text, start), 20)
         columns = list(chain(*self.layout.outputs.values()))[:500]
         columns = [column for column in columns if column not in self.lists]
         texts = [cells[c] for _, cells in rows for c in columns if c < len(cells)]
-        return decimal_mark(texts) or ("," if any("," in text for text in texts) else None)
+        return decimal_mark(texts) or ("," if "," in "".join(texts) else None)
 
-    def _quickly(self, lines: list[str]) -> Batch | None:
+    def _quickly(self, text: str, rows: int) -> Batch | None:
         import pyarrow as pa
         from pyarrow import csv
 
@@ -110,7 +119,7 @@ class _Parser:
         label = self.layout.labels
         types = {str(c): pa.float32() for c in chain(*self.layout.outputs.values())}
         types |= {} if label is None else {str(label): pa.string()}
-        data = "".join(lines).encode()
+        data = text.encode()
         names = [str(column) for column in range(len(self.header))]
         try:
             table = csv.read_csv(
@@ -131,13 +140,12 @@ class _Parser:
             kind: stacked(table.select([str(column) for column in columns]))
             for kind, columns in self.layout.outputs.items()
         }
-        is_plain = len(table) == len(lines) and not any('"' in text for text in set(labels))
+        is_plain = len(table) == rows and not any('"' in label for label in set(labels))
         is_plain = is_plain and not any(np.isnan(matrix).any() for matrix in matrices.values())
         return (matrices, labels) if is_plain else None
 
-    def _carefully(self, lines: list[str], start: int) -> Batch:
-        rows = delimited.split(lines, self.delimiter, self.name, start)
-        table = filled(self.name, self.header, rows, self.delimiter)
+    def _carefully(self, text: str, start: int) -> Batch:
+        table = filled(self.name, self.header, self._rows(text, start), self.delimiter)
 
         def numbers(columns: list[int]) -> Vector:
             if columns[0] in self.lists:
@@ -167,15 +175,16 @@ def _unpacked(table: Table, column: int) -> Vector:
     return np.stack(rows)
 
 
-def _batched(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Runs of lines that do not end inside quotes, unless a stray quote would make them endless."""
-    batch: list[str] = []
-    size = quotes = 0
-    for line in lines:
-        batch.append(line)
-        size += max(len(line), _BATCH_CHARACTERS // _BATCH_LINES)
-        quotes += line.count('"')
-        if size > _BATCH_CHARACTERS * (1 + quotes % 2):
-            yield batch
-            batch, size, quotes = [], 0, 0
-    yield batch
+def _whole_cells(pieces: Iterator[str]) -> Iterator[str]:
+    """Move a quoted cell that a piece ends inside to the next piece, with the rest of its row."""
+    carried = ""
+    for piece in pieces:
+        text, carried = carried + piece, ""
+        if text.count('"') % 2:
+            lines = list(lines_of(text))
+            is_open = list(accumulate((line.count('"') % 2 for line in lines), xor))
+            cut = len(lines) - is_open[::-1].index(0) if 0 in is_open else 0
+            if sum(map(len, lines[cut:])) < _LONGEST_CELL:  # Or else the quote is a stray one.
+                text, carried = "".join(lines[:cut]), "".join(lines[cut:])
+        yield text
+    yield carried

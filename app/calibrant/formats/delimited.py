@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TypeAlias
 
 from calibrant import limits
@@ -22,13 +23,11 @@ _TOP_CHARACTERS = 50_000
 
 
 def top_lines(lines: Iterator[str]) -> list[str]:
-    """Take the lines that the header must be among: fewer if they are long, and no half row."""
-    top: list[str] = []
-    size = quotes = 0
-    for line in lines:
+    """Take the lines that the header must be among: fewer if they are long."""
+    top, size = [], 0
+    for line in islice(lines, HEADER_WITHIN):
         top.append(line)
-        size, quotes = size + len(line), quotes + line.count('"')
-        if size > _TOP_CHARACTERS or len(top) >= HEADER_WITHIN * (1 + quotes % 2):
+        if (size := size + len(line)) > _TOP_CHARACTERS:
             break
     return top
 

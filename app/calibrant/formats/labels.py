@@ -46,7 +46,8 @@ class RawLabels:
 
     def extend(self, values: Iterable[Any]) -> None:
         for value in values:
-            self._codes.append(self._code(self._scalar(value)))
+            code = self.distinct.get(value) if type(value) in (str, int) else None
+            self._codes.append(self._code(self._scalar(value)) if code is None else code)
 
     def extend_array(self, block: Vector) -> None:
         """A vector, a column, or one-hot rows."""

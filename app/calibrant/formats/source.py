@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,7 @@ from calibrant import limits
 from calibrant.errors import CalibrantError, InputError, UnsupportedFormatError
 
 TEXT = ("csv", "tsv", "txt", "json", "jsonl")
+PIECE_CHARACTERS = 2 * limits.MIB
 _BUFFER_BYTES = 1 << 18
 _FREELY_UNPACKED = 16 * limits.MIB
 _SYNONYMS = {
@@ -93,14 +95,17 @@ class Source:
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise self._unreadable(error) from None
 
-    def lines(self, limit: int) -> Iterator[str]:
-        """The lines of the text, each with its end."""
+    def pieces(self, limit: int) -> Iterator[str]:
+        """The text, in runs of whole lines."""
         with self.text(limit) as text:
-            while line := text.readline(limits.LINE_BYTES + 1):
-                if len(line) > limits.LINE_BYTES:
-                    subject, remedy = f"a line of {self.name}", "Write one row a line."
-                    limits.within(len(line), limits.LINE_BYTES, "characters", subject, remedy)
-                yield line
+            while piece := text.read(PIECE_CHARACTERS):
+                rest = text.readline(limits.LINE_BYTES + 1)
+                subject, remedy = f"a line of {self.name}", "Write one row a line."
+                limits.within(len(rest), limits.LINE_BYTES, "characters", subject, remedy)
+                yield piece + rest
+
+    def lines(self, limit: int) -> Iterator[str]:
+        return chain.from_iterable(map(lines_of, self.pieces(limit)))
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -121,6 +126,11 @@ class Source:
             cause=f"Could not read {self.name} as {self.format} ({detail.rstrip('. ')}).",
             remedy="Check that the file is whole, and that its extension names its format.",
         )
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its end. `str.splitlines` would also cut at characters that names may hold."""
+    return io.StringIO(text, newline="")
 
 
 class _Bounded(io.RawIOBase):
