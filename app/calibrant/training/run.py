@@ -1,5 +1,6 @@
 """Run a fit with torch, on a GPU where there is one."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,6 +16,11 @@ from calibrant.training.devices import resolve_device
 from calibrant.training.trainers import TRAINERS
 
 _SHARE_OF_FREE_MEMORY = 0.5
+
+# Stored heads, hierarchies and costs are read-only arrays, and a fit only reads them.
+warnings.filterwarnings(
+    "ignore", "The given NumPy array is not writable", module="array_api_compat"
+)
 
 
 def fit_on_device(
