@@ -25,20 +25,7 @@ TOPICS = [
     "zippy",
 ]
 MISREAD = str.maketrans("oleasb", "01cozh")
-SIGNATURE = [
-    "sent",
-    "from",
-    "my",
-    "phone",
-    "please",
-    "excuse",
-    "any",
-    "errors",
-    "thanks",
-    "and",
-    "best",
-    "regards",
-]
+SIGNATURE = "sent from my phone please excuse any errors thanks and best regards"
 
 
 def _each_text(change):
@@ -78,7 +65,7 @@ SHIFTS = {
 }
 UNSEEN = {
     **graded("misread", _some_words(lambda word, _: word.translate(MISREAD)), 0.2, 0.5),
-    **graded("signature", _each_text(lambda words, _, n: words + SIGNATURE[:n]), 4, 12),
+    **graded("signature", _each_text(lambda words, _, n: words + SIGNATURE.split()[:n]), 4, 12),
     **graded("clip", _some_words(lambda word, _: word[:4]), 0.5),
 }
 

@@ -15,6 +15,7 @@ from calibrant.core.shift.sample import Sample, positions, sample_size, some_row
 from calibrant.core.temperature import fit_temperature
 
 NEIGHBOUR_ROWS = 2000
+_FIRST_GUESS_NUMBERS = 1 << 20
 _ROWS_A_CLASS_FOR_NEIGHBOURS = 5
 """With fewer, leaving a reference row out robs it of neighbours that a new row would have."""
 
@@ -54,7 +55,7 @@ class Baseline:
         classes, drawn = data.classes, data.sample(sample_size(data.outputs, data.classes))
         sample, labels = Sample.read(data.outputs, positions(drawn), adjuster, floor), drawn.labels
         plain = Labelled(Outputs(masked(sample.logits, sample.mask)), labels, classes)
-        scale = 1 / fit_temperature(plain)
+        scale = 1 / fit_temperature(plain.sample(max(_FIRST_GUESS_NUMBERS // classes, 500)))
         calibration = Calibration.fit(sample.logits, sample.mask, labels, scale)
         probabilities = calibration.probabilities(sample.logits, sample.mask)
         mix = probabilities.sum(axis=0, dtype=np.float64) + 1e-3

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.core.arrays import Vector, pick, softmax
+from calibrant.core.arrays import Vector, pick, row_slices, softmax
 from calibrant.core.parts.intake import masked
 
 _WEAK_RIDGE = 0.2
@@ -23,9 +23,12 @@ class Calibration:
     bias: Vector
 
     def probabilities(self, logits: Vector, mask: Vector | None = None) -> Vector:
-        scaled = logits * np.float32(self.scale)
-        scaled += self.bias
-        return np.asarray(softmax(masked(scaled, mask)))
+        found = np.empty_like(logits)
+        for run in row_slices(*logits.shape):
+            scaled = logits[run] * np.float32(self.scale)
+            scaled += self.bias
+            found[run] = softmax(masked(scaled, None if mask is None else mask[run]))
+        return found
 
     @classmethod
     def fit(
@@ -34,15 +37,14 @@ class Calibration:
         """Least log loss, by turns: a Newton step for the scale from `scale`, then the biases."""
         sizes = np.bincount(labels, minlength=logits.shape[1])
         fitted = cls(scale, np.zeros(len(sizes), np.float32))
-        ridge = 0.0
+        ridge, squares = 0.0, np.square(logits)
         # With hardly a mistake, log loss would drive the scale to infinity.
         makes_mistakes = np.count_nonzero(logits.argmax(axis=1) != labels) >= 5
         for _ in range(_ROUNDS):
             probabilities = fitted.probabilities(logits, mask)
             ridge = ridge or _ridge(probabilities, sizes)
-            weighted = probabilities * logits
-            means = weighted.sum(axis=1)
-            curvature = np.einsum("nk,nk->n", weighted, logits) - means**2
+            means = np.einsum("nk,nk->n", probabilities, logits)
+            curvature = np.einsum("nk,nk->n", probabilities, squares) - means**2
             step = (pick(logits, labels) - means).mean() / max(curvature.mean(), 1e-30)
             factor = float(np.clip(1 + step / fitted.scale, 0.7, 1.4))
             bias = fitted.bias + matching_bias(probabilities, sizes, ridge, fitted.bias)
@@ -65,7 +67,8 @@ def matching_bias(
     probabilities: Vector, sizes: Vector, ridge: float = _WEAK_RIDGE, start: Vector | float = 0.0
 ) -> Vector:
     """What to add to logits, which hold the bias `start`, for the classes to sum to `sizes`."""
-    squares = np.square(np.maximum(probabilities, np.float32(1e-15)))
+    squares = probabilities.clip(1e-15, 1)  # Subnormal numbers are slow.
+    squares *= squares
     bias, velocity = np.zeros((2, len(sizes)), np.float32)
     for _ in range(_STEPS):
         odds = np.exp(bias)

@@ -8,7 +8,7 @@ from calibrant.core.arrays import Vector, row_slices, softmax
 from calibrant.core.outputs import Outputs
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.shift.calibration import Calibration
-from calibrant.core.shift.leading import KEPT, Leading, leading_columns
+from calibrant.core.shift.leading import Leading
 from calibrant.core.shift.sample import centred, chance_right, floats
 
 
@@ -41,14 +41,13 @@ class Census:
         for run in row_slices(len(rows), len(adjuster.classes)):
             scored = adjuster.score(floats(outputs, rows[run]))
             probabilities = softmax(scored.logits / np.float32(temperature))
-            columns = leading_columns(scored.logits, KEPT)
             decided.append(scored.decided)
             confidence.append(chance_right(probabilities, scored.decided))
-            scaled.append(Leading.of(probabilities, columns))
+            scaled.append(Leading.of(probabilities))
             if calibration is not None:
                 logits = centred(scored.raw, floor) if floor else scored.raw
                 probabilities = calibration.probabilities(logits, scored.mask)
-                calibrated.append(Leading.of(probabilities, leading_columns(probabilities, KEPT)))
+                calibrated.append(Leading.of(probabilities))
         return cls(
             np.concatenate(decided),
             np.concatenate(confidence),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ KEPT = 12
 
 @dataclass(frozen=True, slots=True)
 class Leading:
-    """An [N, K] matrix: `values` [N, M] at `columns`, and `rest` [N] at each other column.
+    """An [N, K] matrix: `values` [N, KEPT] at `columns`, and `rest` [N] at each other column.
 
     `columns` is None when all K are kept, in order.
     """
@@ -24,13 +25,14 @@ class Leading:
     rest: Vector
 
     @classmethod
-    def of(cls, probabilities: Vector, columns: Vector | None = None) -> "Leading":
+    def of(cls, probabilities: Vector) -> "Leading":
         """The probability that is not kept is spread evenly over the other classes."""
         rows, classes = probabilities.shape
-        if columns is None:
+        if classes <= KEPT:
             return cls(classes, probabilities.astype(np.float64), None, np.zeros(rows))
+        columns = _leading_columns(probabilities)
         values = np.take_along_axis(probabilities, columns, axis=1).astype(np.float64)
-        rest = (1 - values.sum(axis=1)) / (classes - columns.shape[1])
+        rest = (1 - values.sum(axis=1)) / (classes - KEPT)
         return cls(classes, values, columns, np.clip(rest, 0, values.min(axis=1)))
 
     @classmethod
@@ -51,33 +53,35 @@ class Leading:
         return by_class if self.columns is None else by_class.take(self.columns)
 
 
-def leading_columns(scores: Vector, kept: int) -> Vector | None:
-    """The `kept` largest columns of each row; None if that is all of them."""
-    if kept >= scores.shape[1]:
-        return None
-    return np.argpartition(scores, -kept, axis=1)[:, -kept:].copy()
+def _leading_columns(probabilities: Vector) -> Vector:
+    """Three times as fast as `argpartition`: positive floats order as their bits do, so each
+    column's number can ride in its value's lowest bits through a plain partition."""
+    classes = probabilities.shape[1]
+    low_bits = (1 << (classes - 1).bit_length()) - 1
+    keys = probabilities.astype(np.float32, copy=False).view(np.int32) & ~low_bits
+    keys |= np.arange(classes, dtype=np.int32)
+    keys.partition(-KEPT, axis=1)
+    return np.bitwise_and(keys[:, -KEPT:], low_bits)
 
 
 class Products:
     """The two matrix-vector products of a `Leading`."""
 
     def __init__(self, matrix: Leading) -> None:
-        self._matrix = matrix
-        self._excess = matrix.values - matrix.rest[:, None]
+        self._rest = matrix.rest
+        self._excess: Any = matrix.values - matrix.rest[:, None]
+        if matrix.columns is not None:
+            from scipy.sparse import csr_array
+
+            starts = np.arange(len(matrix) + 1, dtype=np.int32) * KEPT
+            entries = (self._excess.ravel(), matrix.columns.ravel(), starts)
+            self._excess = csr_array(entries, shape=(len(matrix), matrix.classes))
+        self._transposed = self._excess.T
 
     def over_classes(self, by_class: Vector) -> Vector:
         """Each row's sum, with classes weighted."""
-        matrix = self._matrix
-        if matrix.columns is None:
-            return np.dot(matrix.values, by_class)  # type: ignore[no-any-return]
-        kept = np.einsum("nm,nm->n", self._excess, matrix.at(by_class))
-        return np.add(kept, matrix.rest * by_class.sum())
+        return np.add(self._excess @ by_class, self._rest * by_class.sum())
 
     def over_rows(self, by_row: Vector) -> Vector:
         """Each class's sum, with rows weighted."""
-        matrix = self._matrix
-        if matrix.columns is None:
-            return np.dot(by_row, matrix.values)  # type: ignore[no-any-return]
-        weighted = (self._excess * by_row[:, None]).ravel()
-        kept = np.bincount(matrix.columns.ravel(), weighted, matrix.classes)
-        return np.add(kept, matrix.rest @ by_row)
+        return np.add(self._transposed @ by_row, self._rest @ by_row)

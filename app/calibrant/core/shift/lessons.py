@@ -11,9 +11,9 @@ import numpy as np
 
 from calibrant.core.shift.headline import Judgement
 
-_COMMON, _ALIKE, _OWN = 0.25, 0.6, 0.15
+_COMMON, _ALIKE, _OWN = 0.15, 0.55, 0.3
 """Shares of the error's variance."""
-_REACH = 0.6
+_REACH = 0.7
 """The root mean square gap between situations at which they stop being alike."""
 _PRIOR_LESSONS = 4.0
 """How many lessons the design's own evidence about the error's size counts for."""

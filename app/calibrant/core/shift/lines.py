@@ -11,6 +11,8 @@ from calibrant.core.shift.normal import probit, unprobit
 
 FEWEST = 3
 """A line through fewer points leaves nothing over to measure its error with."""
+_FEWEST_FOR_AGREEMENT = 10
+"""Agreement adds two coefficients to the combined line, which fewer models would overfit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,8 @@ def fit_lines(zoo: Zoo) -> dict[str, Line]:
 def _combined(zoo: Zoo) -> Line | None:
     """All that was supplied, or as much of it as there are models to fit."""
     offers = [{"probit_id_accuracy": probit(zoo.id_accuracy)}, {"id_lca": zoo.id_lca}]
-    if (agreed := zoo.agreements) is not None:
+    known = np.isfinite(zoo.ood_accuracy).sum()
+    if (agreed := zoo.agreements) is not None and known >= _FEWEST_FOR_AGREEMENT:
         sides = {"probit_id_agreement": agreed.id, "probit_ood_agreement": agreed.ood}
         means = {name: agreed.model_means(side, len(zoo.names)) for name, side in sides.items()}
         offers.append({name: probit(mean) for name, mean in means.items()})
@@ -81,7 +84,8 @@ def _regress(inputs: dict[str, Vector], accuracy: Vector, on_probits: bool = Fal
     residuals = target - fitted[known]
     leverage = ((design @ inverse) ** 2).sum(axis=1)
     left_out = target - residuals / np.maximum(1 - leverage[known], 1e-9)
-    half = _student(freedom) * np.sqrt(residuals @ residuals / freedom * (1 + leverage))
+    error = np.sqrt(residuals @ residuals / freedom * (1 + leverage))
+    half = _reach(freedom, len(target)) * error
 
     def as_accuracy(values: Vector) -> Vector:
         return unprobit(values) if on_probits else np.clip(values, 0, 1)
@@ -116,7 +120,7 @@ def _agreement_lines(zoo: Zoo) -> dict[str, Line]:
         known = np.isfinite(predicted + zoo.ood_accuracy)
         errors = (predicted - zoo.ood_accuracy)[known]
         scored = len(errors) >= FEWEST
-        half = _student(len(errors)) * np.sqrt(np.mean(errors**2)) if scored else np.nan
+        half = _reach(len(errors), len(errors)) * np.sqrt(np.mean(errors**2)) if scored else np.nan
         lines[name] = Line(
             r2=_correlation(before, after) ** 2,
             rank_correlation=_rank_correlation(predicted[known], zoo.ood_accuracy[known]),
@@ -138,10 +142,11 @@ def _outside(inputs: Vector, known: Vector) -> Vector:
     return np.asarray(((inputs < low) | (inputs > high)).any(axis=1))
 
 
-def _student(freedom: int) -> float:
+def _reach(freedom: int, models: int) -> float:
+    """Student's quantile, and more: among few models, the best of several lines was also lucky."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, (1 + LEVEL) / 2))
+    return float(stdtrit(freedom, (1 + LEVEL) / 2)) * (1 + 2 / models)
 
 
 def _correlation(first: Vector, second: Vector) -> float:

@@ -8,7 +8,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.shift import prior
 from calibrant.core.shift.baseline import Baseline
 from calibrant.core.shift.calibration import Calibration, matching_bias, reweighted
-from calibrant.core.shift.leading import KEPT, Leading, leading_columns
+from calibrant.core.shift.leading import Leading
 from calibrant.core.shift.sample import Sample
 
 
@@ -38,7 +38,7 @@ def opinions(sample: Sample, base: Baseline) -> Opinions:
         scale = float(sample.lengths.mean() / (base.weights(mix) @ base.sample.lengths))
         calibration = replace(base.calibration, scale=base.calibration.scale / scale)
         rescaled = calibration.probabilities(sample.logits, sample.mask)
-        likeliest = prior.em(Leading.of(rescaled, leading_columns(rescaled, KEPT)), base.mix)
+        likeliest = prior.em(Leading.of(rescaled), base.mix)
         mix = denoised(likeliest, len(sample), base)
 
     adapted, rebalanced = reweighted(rescaled, mix / base.mix), _rebalanced(rescaled, base)

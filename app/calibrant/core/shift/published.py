@@ -32,15 +32,16 @@ class Published:
     cost_threshold: float
 
     @classmethod
-    def of(cls, reference: Census, labels: Vector) -> "Published":
-        mix = np.bincount(labels, minlength=reference.probabilities.classes) / len(labels)
+    def of(cls, reference: Census, labels: Vector, mix: Vector) -> "Published":
+        """`mix` is that of the whole reference, of which these rows may be only some."""
+        own_mix = np.bincount(labels, minlength=len(mix)) / len(labels)
         mistakes = int(np.count_nonzero(reference.decided != labels))
         accuracy = 1 - mistakes / len(labels)
         return cls(
             mix=mix,
             overconfidence=float(reference.confidence.mean()) - accuracy,
             confidence_threshold=float(np.sort(np.append(reference.confidence, 0))[mistakes]),
-            cost_threshold=transport(reference.probabilities, mix).quantile(accuracy),
+            cost_threshold=transport(reference.probabilities, own_mix).quantile(accuracy),
         )
 
     def estimates(self, target: Census) -> ByMethod:

@@ -12,13 +12,14 @@ from calibrant.core.shift.baseline import Baseline
 from calibrant.core.shift.census import Census, census_size
 from calibrant.core.shift.opinions import opinions
 from calibrant.core.shift.published import Published
-from calibrant.core.shift.sample import positions, some_rows
+from calibrant.core.shift.sample import decisions, positions, some_rows
 from calibrant.core.temperature import fit_temperature
 from calibrant.core.validation import held_out_rows
 from calibrant.errors import InputError
 
 FEWEST_ROWS = 10
 STRANGENESS_ROWS = 1000
+_NUMBERS_FOR_THRESHOLDS = 1 << 23
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +53,14 @@ class Reference:
                 remedy="Name a labelled dataset as `reference`; a thousand rows or more is best.",
             )
         drawn = known.sample(census_size(data.classes))
-        temperature = fit_temperature(drawn.through(*adjuster.steps))
-        census = Census.take(data.outputs, positions(drawn), adjuster, temperature)
-        accuracy = float(np.mean(census.decided == drawn.labels))
+        decided = decisions(data.outputs, positions(drawn), adjuster)
+        accuracy = float(np.mean(decided == drawn.labels))
         if held_out is not None:
-            accuracy -= _optimism(known, positions(drawn), census.decided, held_out)
+            accuracy -= _optimism(known, positions(drawn), decided, held_out)
+
+        fewer = drawn.sample(max(_NUMBERS_FOR_THRESHOLDS // data.classes, 2000))
+        temperature = fit_temperature(fewer.through(*adjuster.steps))
+        census = Census.take(data.outputs, positions(fewer), adjuster, temperature)
 
         baseline = Baseline.of(known, adjuster, floor)
         sample, some = baseline.sample, some_rows(len(baseline.sample), STRANGENESS_ROWS)
@@ -66,9 +70,9 @@ class Reference:
             floor=floor,
             temperature=temperature,
             labels=drawn.labels,
-            decided=census.decided,
+            decided=decided,
             accuracy=accuracy,
-            published=Published.of(census, drawn.labels),
+            published=Published.of(census, fewer.labels, known.class_sizes / len(known)),
             baseline=baseline,
             opinions=opinions(sample, baseline).accuracies,
             strangeness=Strangeness.of(sample.logits[some], features),

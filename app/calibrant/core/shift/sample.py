@@ -32,7 +32,9 @@ def positions(data: Labelled) -> Vector:
 
 
 def floats(outputs: Outputs, rows: Vector) -> Outputs:
-    return outputs.map(lambda array: np.asarray(array[rows], np.float32))
+    """`rows` are in rising order. Neighbouring ones are not copied."""
+    run = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+    return outputs.map(lambda array: np.asarray(array[run], np.float32))
 
 
 def decisions(outputs: Outputs, rows: Vector, adjuster: Adjuster) -> Vector:
