@@ -15,7 +15,7 @@ test: $(VENV)/.dev
 
 # The service's tests again, on a PostgreSQL that they start.
 test-postgres: $(VENV)/.dev
-	$(PYTEST) --database postgresql -m service tests/service tests/faults $(ARGS)
+	$(PYTEST) --database postgresql -m service tests/service tests/storage tests/faults $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,8 +1,8 @@
 """Alembic's entry point, for `calibrant serve` and for the `alembic` command alike."""
 
 import sqlalchemy as sa
-
 from alembic import context
+
 from calibrant.settings import Settings
 from calibrant.storage.migrate import ALEMBIC_OPTIONS
 from calibrant.storage.store import Store

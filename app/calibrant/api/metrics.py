@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 
 from calibrant.errors import UnavailableError
 from calibrant.services.job_status import Status
+from calibrant.services.traffic.estimates import latest_estimates
 from calibrant.services.vitals import vitals
 from calibrant.storage.store import Store
 
@@ -75,6 +76,12 @@ class _SharedState(Collector):
         yield _gauge("queue_wait_seconds", "Age of the oldest queued job.", state.longest_wait)
         yield _gauge("workers", "Workers that are alive.", state.workers)
         yield _gauges("live_version", "The live version.", ["model"], state.live_versions.items())
+        yield _gauges(
+            "estimated_accuracy",
+            "Estimated accuracy on the latest window of live traffic.",
+            ["model", "version"],
+            latest_estimates(self.store),
+        )
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

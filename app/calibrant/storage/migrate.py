@@ -81,8 +81,7 @@ def migrate(store: Store) -> None:
             if not is_current(connection):
                 config = Config(attributes={"connection": connection})
                 config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
-                command.stamp(config, "head")
-            all_tables().create_all(connection)
+                command.upgrade(config, "head")
             if connection.scalar(sa.select(Installation.tag)) is None:
                 connection.execute(sa.insert(Installation))
         DBOS.migrate(store.engine.url.render_as_string(hide_password=False))

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from calibrant.api.dependencies import ModelName, StoreDep
+from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.core.longtail.angles import Angles
@@ -17,7 +18,9 @@ from calibrant.services.reports import DatasetComparison, DatasetReport
 router = APIRouter(prefix="/v1/models/{model}", tags=["reports"])
 
 
-@router.get("/datasets/{dataset}/report", summary="Report on a labelled dataset")
+@router.get(
+    "/datasets/{dataset}/report", summary="Report on a labelled dataset", dependencies=HEAVY
+)
 def get_report(
     store: StoreDep,
     model: ModelName,
@@ -34,7 +37,11 @@ def get_report(
     return reports.of_version(store, model, dataset, version, Options(by, top_k, critical))
 
 
-@router.get("/datasets/{dataset}/compare", summary="Compare two versions on a labelled dataset")
+@router.get(
+    "/datasets/{dataset}/compare",
+    summary="Compare two versions on a labelled dataset",
+    dependencies=HEAVY,
+)
 def get_comparison(
     store: StoreDep,
     model: ModelName,
@@ -45,7 +52,11 @@ def get_comparison(
     return reports.of_two_versions(store, model, dataset, version, baseline)
 
 
-@router.get("/boundary-angles", summary="Compare the boundary angles of ALA, MLA and 1vs1")
+@router.get(
+    "/boundary-angles",
+    summary="Compare the boundary angles of ALA, MLA and 1vs1",
+    dependencies=HEAVY,
+)
 def get_angles(
     store: StoreDep,
     model: ModelName,
