@@ -20,8 +20,8 @@ ROUTES = sorted(
     for route in iter_route_contexts(create_api().routes)
     for method in route.methods
 )
-OPEN = re.compile(r"/(healthz|readyz|v2/health/\w+|docs|favicon\.\w+|(static|assets)/.*)?")
-FOR_ANY_KEY = {"/openapi.json", "/v1/methods"}
+OPEN = re.compile(r"/(healthz|readyz|v2/health/\w+|docs|static/.*)?")
+FOR_ANY_KEY = {"/openapi.json", "/v1/methods", "/v1/caller"}
 CLOSED = [(method, path) for method, path in ROUTES if not OPEN.fullmatch(path)]
 
 
@@ -67,6 +67,8 @@ def test_every_route_but_the_probes_and_the_page_needs_a_key(locked, key):
         reply = ask(client, *route)
         assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer"), route
     assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+    assert client.get("/healthz").headers["WWW-Authenticate"] == "Bearer"
+    assert "WWW-Authenticate" not in locked.api.get("/healthz").headers
 
 
 def test_a_predict_key_only_predicts(holder):

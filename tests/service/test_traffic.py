@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import Outputs
 from calibrant.errors import UnavailableError
-from calibrant.services.traffic import estimates, labels, ledger, timeline
+from calibrant.services.traffic import labels, ledger, timeline
 from calibrant.services.traffic.monitor import Monitor
 from calibrant.services.traffic.timeline import Span
 from calibrant.storage.tables.models import Model
@@ -51,8 +51,8 @@ def test_traffic_is_estimated_then_labelled_then_refitted_on(server, api, model_
     assert window["predicted_mix"] == pytest.approx(np.bincount(served["indices"]) / 1500)
     assert window["drift"]["kind"] == "other"
     assert window["realised_accuracy"] is None
-    gauge = (model_name, 1, window["accuracy"]["estimate"])
-    assert gauge in estimates.latest_estimates(server.store)
+    gauge = f'calibrant_estimated_accuracy{{model="{model_name}",version="1"}}'
+    assert f"{gauge} {window['accuracy']['estimate']}" in api.get("/metrics").text
 
     late = {"ids": [*ids[:1000], "never sent"], "labels": [CLASSES[y] for y in data.labels[:1001]]}
     assert api.post(f"{path}/traffic/labels", json=late).json() == {

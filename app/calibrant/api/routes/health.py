@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from calibrant.api.access import needs
@@ -15,7 +15,10 @@ class Health(BaseModel):
 
 
 @router.get("/healthz", summary="Is the process alive?", openapi_extra=needs("open"))
-async def alive() -> Health:
+async def alive(request: Request, response: Response) -> Health:
+    """It carries `WWW-Authenticate` if other routes would refuse the request for its key."""
+    if request.scope["caller"] is None:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return Health()
 
 
