@@ -21,26 +21,26 @@ class Settings(BaseSettings):
     data_dir: Path = Path("calibrant-data")
     database_url: SecretStr | None = None
     storage_url: str | None = None
-    blob_cache_bytes: int = Field(20 * limits.GIB, ge=0)
-    orphan_seconds: float = Field(3600, ge=60)
+    blob_cache_bytes: int = Field(default=20 * limits.GIB, ge=0)
+    orphan_seconds: float = Field(default=3600, ge=60)
 
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
-    workers: int = Field(1, ge=1)
+    port: int = Field(default=8000, ge=0, le=65535)
+    workers: int = Field(default=1, ge=1)
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
-    max_requests: int = Field(256, ge=1)
-    version_cache_bytes: int = Field(limits.GIB, ge=0)
-    drain_seconds: float = Field(8, ge=0)
+    max_requests: int = Field(default=256, ge=1)
+    version_cache_bytes: int = Field(default=limits.GIB, ge=0)
+    drain_seconds: float = Field(default=8, ge=0)
 
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    max_queued_jobs: int = Field(limits.QUEUED_JOBS, ge=1)
-    worker_timeout_seconds: float = Field(10, ge=1)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    max_queued_jobs: int = Field(default=limits.QUEUED_JOBS, ge=1)
+    worker_timeout_seconds: float = Field(default=10, ge=1)
 
-    traffic_retention_days: float = Field(7, ge=0)
-    traffic_window_seconds: int = Field(3600, ge=1)
-    traffic_sample_rows: int = Field(10_000, ge=1)
-    traffic_sample_mb: float = Field(8, gt=0)
+    traffic_retention_days: float = Field(default=7, ge=0)
+    traffic_window_seconds: int = Field(default=3600, ge=1)
+    traffic_sample_rows: int = Field(default=10_000, ge=1)
+    traffic_sample_mb: float = Field(default=8, gt=0)
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"
