@@ -135,6 +135,24 @@ def test_which_rows_are_classes(tmp_path, text, expected):
     assert read_classes(saved(tmp_path, "classes.csv", text))[0] == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labels.txt", "cat\ndog\nbird\n"),
+        ("id2label.json", {"2": "bird", "0": "cat", "1": "dog"}),
+        ("classes.csv", "id,name\n0,cat\n1,dog\n2,bird\n"),
+        ("classes.csv", "id,name\n31,cat\n4,dog\n15,bird\n"),
+    ],
+)
+def test_classes_alone(tmp_path, name, content):
+    assert read_classes(saved(tmp_path, name, content)) == (PETS, None)
+
+
+def test_rows_out_of_step_with_their_indices_are_refused(tmp_path):
+    with refused("ambiguous_order", "'class_id'"):
+        read_classes(saved(tmp_path, "classes.csv", "class_id,name\n2,bird\n0,cat\n1,dog\n"))
+
+
 def test_a_class_called_label_is_not_taken_for_a_header(tmp_path):
     with refused("missing_column", "no header"):
         read_classes(saved(tmp_path, "classes.csv", "cat\nlabel\ndog\nbird\n"))

@@ -120,8 +120,16 @@ def test_a_bare_array_is_of_the_kind_that_the_caller_names(tmp_path):
     assert found.outputs.kind == "probabilities" and found.labels.tolist() == [-1, -1]
 
 
-def test_a_matrix_from_savetxt_needs_no_header(tmp_path):
-    source = saved(tmp_path, "z.csv", written(np.savetxt, Z, delimiter=","))
+def test_one_array_of_another_name_is_read_once_its_kind_is_given(tmp_path):
+    source = saved(tmp_path, "hf.npz", written(np.savez, predictions=Z, label_ids=Y))
+    with refused("missing_outputs", "'predictions'"):
+        read_dataset(source, FACTS)
+    assert_same(read_dataset(source, FACTS, "logits"))
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("z.csv", ","), ("z.txt", " ")])
+def test_a_matrix_from_savetxt_needs_no_header(tmp_path, name, delimiter):
+    source = saved(tmp_path, name, written(np.savetxt, Z, delimiter=delimiter))
     assert_same(read_dataset(source, FACTS), labels=-1)
 
 

@@ -21,6 +21,7 @@ _COUNT = (
     *("count", "counts", "train_count", "training_count", "n_samples", "num_samples"),
     *("samples", "examples", "frequency", "freq", "support", "n"),
 )
+_INDEX = ("class_index", "class_id", "label_id", "index", "idx", "id")
 _TOTAL = ("total", "totals", "grandtotal", "sum", "all")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 _LARGEST_COUNT = 2**53
@@ -31,14 +32,12 @@ def read_classes(source: Source) -> tuple[tuple[str, ...], Vector | None]:
     found = _read(source)
     if isinstance(found, Table):
         found = _without_total(found, ())
-        column = found.require(*_NAME)
-        for row, cells in enumerate(found.rows):
-            if not cells[column]:
-                cause = f"There is no class name at {found.where(row, column)}."
-                raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
-        classes = checked_classes([cells[column].replace("\xa0", " ") for cells in found.rows])
+        is_plain_list = source.format == "txt" and not found.header and len(found.rows[0]) == 1
+        classes = _table_classes(found, 0 if is_plain_list else found.require(*_NAME))
         has_counts = found.column(*_COUNT) is not None
         return classes, _table_counts(found, classes) if has_counts else None
+    if isinstance(found, dict) and found.keys() == set(map(str, range(len(found)))):
+        found = [found[str(index)] for index in range(len(found))]  # Hugging Face's id2label.
     fields = _fields(found) if isinstance(found, dict) else {"classes": found}
     if unknown := fields.keys() - {"classes", "counts", "name"}:
         cause = f"A model has no {listed(sorted(unknown))}."
@@ -141,6 +140,23 @@ def _check_count(count: Any, subject: str) -> None:
         cause=f"The count of {subject} is {'missing' if is_missing else found}.",
         remedy="Give the number of training examples: a whole number, 1 or more.",
     )
+
+
+def _table_classes(table: Table, column: int) -> tuple[str, ...]:
+    for row, cells in enumerate(table.rows):
+        if not cells[column]:
+            cause = f"There is no class name at {table.where(row, column)}."
+            raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
+    if (index := table.column(*_INDEX)) is not None:
+        given, in_order = [row[index] for row in table.rows], list(map(str, range(len(table.rows))))
+        if given != in_order and set(given) == set(in_order):
+            raise InputError(
+                code="ambiguous_order",
+                cause=f"The rows of {table.name} are not in the order of its column "
+                f"{quoted(table.header[index])}, and either could be that of the outputs.",
+                remedy="Sort the rows by that column, or remove it.",
+            )
+    return checked_classes([cells[column].replace("\xa0", " ") for cells in table.rows])
 
 
 def _without_total(table: Table, classes: Sequence[str]) -> Table:

@@ -20,7 +20,7 @@ from calibrant.formats.lazy import LazyArray
 from calibrant.formats.names import listed
 from calibrant.formats.npy import read_npy
 from calibrant.formats.record_frames import json_lines, record_frame
-from calibrant.formats.roles import assign_roles, ignored, role_of, wanted
+from calibrant.formats.roles import assign_roles, ignored, is_id, role_of, wanted
 from calibrant.formats.source import TEXT, Source
 
 FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
@@ -91,6 +91,9 @@ def _frame(source: Source, layouts: Layouts) -> Frame:
 
 def _by_name(arrays: Mapping[str, Callable[[], Any]], kind: Kind | None) -> Contents:
     roles = assign_roles(arrays)
+    unnamed = [name for name in arrays if not role_of(name) and not is_id(name)]
+    if kind is not None and len(unnamed) == 1 and not wanted(roles, kind):
+        roles[kind] = unnamed[0]
     if not (kinds := wanted(roles, kind)):
         raise InputError(
             code="missing_outputs",

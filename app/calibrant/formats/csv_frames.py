@@ -32,7 +32,8 @@ _LIST = re.compile(r"\[[-+.,\w\s]*\]")
 def csv_frame(source: Source, layouts: Layouts) -> Frame:
     pieces = _whole_cells(source.pieces(limits.DECOMPRESSED_BYTES))
     top = delimited.top_lines(lines_of(opening := next(pieces, "")))
-    delimiter = delimited.find_delimiter(source, top, layouts.score)
+    space = " " if source.format == "txt" else ""  # What numpy's savetxt separates with.
+    delimiter = delimited.find_delimiter(source, top, layouts.score, space)
     rows = list(islice(delimited.split(lines_of(opening), delimiter, source.name), len(top) + 1))
     if (position := _header_position([cells for _, cells in rows], layouts)) is None:
         return Frame(iter(()))

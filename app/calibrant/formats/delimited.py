@@ -61,7 +61,7 @@ def trimmed(cells: Iterable[str]) -> list[str]:
     return row
 
 
-def find_delimiter(source: Source, top: Sequence[str], score: Score) -> str:
+def find_delimiter(source: Source, top: Sequence[str], score: Score, also: str = "") -> str:
     """The separator that reveals the most headings, or else that splits the most lines."""
 
     def merit(delimiter: str) -> tuple[int, bool]:
@@ -70,7 +70,7 @@ def find_delimiter(source: Source, top: Sequence[str], score: Score) -> str:
             rows.extend(cells for _, cells in split(top, delimiter, source.name) if cells)
         return max(map(score, rows), default=0), all(len(cells) > 1 for cells in rows[-5:])
 
-    return max("\t,;|" if source.format == "tsv" else ",;\t|", key=merit)
+    return max(("\t,;|" if source.format == "tsv" else ",;\t|") + also, key=merit)
 
 
 def find_header(rows: Sequence[list[str]], score: Score) -> int | None:
