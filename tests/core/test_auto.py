@@ -76,6 +76,21 @@ def test_balanced_accuracy_is_won_from_long_tailed_rows():
     assert scores_of(fitted, test).correct.mean() > bayes.mean() - 0.02
 
 
+def test_rows_of_one_class_do_not_bury_the_others():
+    data = rows_of(*truth(1000, 5))
+    facts = plain_facts(5, counts=np.arange(1, 6))
+    fitted = fit_method("auto", data.take(np.flatnonzero(data.labels == 0)), facts)
+    assert loss_of(fitted, data) < loss_of(Fitted(), data) + 0.05
+
+
+def test_the_rarest_classes_are_still_lifted_when_the_rows_leave_them_out():
+    (facts, val), (_, test) = long_tailed(800, 10), long_tailed(3000, 10, seed=1)
+    common = val.take(np.flatnonzero(facts.counts[val.labels] > 10))
+    assert np.count_nonzero(common.class_sizes) == 8
+    whole = loss_of(fit_method("count-aware", val, facts), test)
+    assert loss_of(fit_method("auto", common, facts), test) < whole + 0.1
+
+
 def test_costs_are_met_with_a_rule_on_calibrated_probabilities():
     costs = 1 - np.eye(4)
     costs[0, 1:] = 20

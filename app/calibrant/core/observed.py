@@ -20,6 +20,11 @@ def left_out(sizes: Vector) -> Vector:
     return flags
 
 
+def bench(sizes: Vector) -> Vector:
+    """Shifts to logits that take the classes that were left out from a softmax."""
+    return np.where(left_out(sizes), -1e4, 0.0)
+
+
 def observed_mix(sizes: Vector, counts: Vector | None = None) -> Vector:
     """The mix that rows with these class sizes were drawn from. No class gets 0.
 
@@ -37,7 +42,8 @@ def observed_mix(sizes: Vector, counts: Vector | None = None) -> Vector:
     if spread > 1 + 2 * np.sqrt(2 / freedom):
         strength = max((rows - spread) / (spread - 1), 1.0)
         mix[sampled] = (seen + strength * smooth) / (rows + strength)
-    return np.divide(mix, mix.sum())
+    mix /= mix.sum()
+    return mix
 
 
 def _power_law(sizes: Vector, counts: Vector, sampled: Vector) -> Vector:

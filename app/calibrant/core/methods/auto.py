@@ -14,17 +14,15 @@ from calibrant.core.selection.race import Candidate, Race
 from calibrant.core.selection.verdict import leaderboard, likeliest, winner
 from calibrant.core.validation import held_out_rows
 
+_HEAT_SIZE = 1 << 21
 _CHEAP_HEAD = 1 << 22
 """Logits, and features, up to which a head that may not win is still tried."""
 
 
 def fit(data: Labelled, problem: Problem) -> Fitted:
-    chains, heats = entrants.chains(data, problem), []
-    if len(data) > 2 * (heat_rows := min(max((1 << 21) // data.classes, 1000), 10_000)):
-        sample = data.sample(heat_rows)
-        scored = np.delete(np.arange(heat_rows), shuffled_by_class(sample.labels)[::3])
-        heats.append(Race(sample, problem, [scored]))
-        chains = _finalists(heats[0], chains)
+    chains = entrants.chains(data, problem)
+    if heat := _heat(data, problem):
+        chains = _finalists(heat, chains)
 
     race = Race(data, problem, held_out_rows(data.labels))
     race.run(entrants.candidates(chains, problem), lambda done: problem.progress(0.2 + done / 2))
@@ -36,7 +34,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     return replace(
         fitted,
         params={"chosen": name, **fitted.params},
-        details={**fitted.details, "leaderboard": leaderboard([*heats, race], name)},
+        details={**fitted.details, "leaderboard": leaderboard(race, name, heat)},
         warnings=fitted.warnings + hint,
         folds=tuple(best.folds),
     )
@@ -48,8 +46,19 @@ def best_probabilities(data: Labelled, problem: Problem) -> Fitted:
     return fit(data, replace(problem, objective="log_loss", params=params))
 
 
+def _heat(data: Labelled, problem: Problem) -> Race | None:
+    """Where rows are many, a first race on a sample. It fits on a third, as scoring costs less."""
+    rows = min(max(_HEAT_SIZE // data.classes, 1000), 10_000)
+    if len(data) <= 2 * rows:
+        return None
+    sample = data.sample(rows)
+    return Race(
+        sample, problem, [np.delete(np.arange(rows), shuffled_by_class(sample.labels)[::3])]
+    )
+
+
 def _finalists(heat: Race, chains: list[Chain]) -> list[Chain]:
-    """Race on a sample. Its winner goes on, with the simplest chains and the slow starters."""
+    """Run the heat. Its winner goes on, with the simplest chains and the slow starters."""
     heat.run(
         entrants.candidates(chains, heat.problem), lambda done: heat.problem.progress(done / 5)
     )

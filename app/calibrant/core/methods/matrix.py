@@ -35,7 +35,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
 
 def _directions(logits: Vector, rank: int) -> Directions:
     """Probabilities are stretched first, so that a change of 1 counts as a large one in a logit."""
-    stretch = np.repeat(np.float32([1, max(3 * logits.std(), 1)]), logits.shape[1])
+    stretch = np.repeat(np.array([1, max(3 * logits.std(), 1)], np.float32), logits.shape[1])
     stretched = Directions.of(both_scales(logits) * stretch, rank)
     return Directions(stretched.centre / stretch, stretched.basis * stretch[:, None])
 

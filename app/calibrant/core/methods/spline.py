@@ -52,8 +52,8 @@ def _knots(sample: Labelled) -> Vector:
     gaps = host(pick(batch.logits - row_max(batch.logits), batch.labels))
     lost = gaps[gaps < 0]
     count = min(len(lost) // _MISTAKES_A_KNOT, _MOST_KNOTS)
-    inner = np.quantile(lost, (np.arange(1, count + 1) / (count + 1)) ** 1.7) if count else []
-    return np.unique([-np.inf, *inner, 0.0])
+    ranks = len(lost) * (np.arange(1, count + 1) / (count + 1)) ** 1.7
+    return np.unique([-np.inf, *np.sort(lost)[ranks.astype(np.intp)], 0.0])
 
 
 METHOD = Method(

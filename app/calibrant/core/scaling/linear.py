@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.core.arrays import Vector, host
 from calibrant.core.labelled import Labelled
-from calibrant.core.observed import left_out, observed_mix
+from calibrant.core.observed import bench, observed_mix
 from calibrant.core.params import Number
 from calibrant.core.problem import Problem
 from calibrant.core.scaling import traits
@@ -21,7 +21,6 @@ PENALTIES = {"shift_penalty": PENALTY, "scale_penalty": PENALTY}
 
 _SHIFT, _SCALE = Group("shift_penalty", 0.3), Group("scale_penalty", 0.05)
 _MIXING = Group("mixing_penalty", 1.5)
-_RULED_OUT = -1e4
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +49,12 @@ def fit_linear(
         *traits.from_logits(sample - sample.mean(axis=1, keepdims=True)),
         *(() if hierarchy is None else traits.from_hierarchy(hierarchy)),
     ]
-    likelihood = Likelihood(enough(data), inputs)
+    likelihood = Likelihood(
+        enough(data, max((1 << 26) // data.classes, 100 * data.classes)), inputs
+    )
     own = [_SHIFT, _SCALE, *[_MIXING] * (likelihood.width - 2)]
     # Classes that were left out sit the fit out, and then get what the trend gives their like.
-    benched = left_out(sizes) * _RULED_OUT
+    benched = bench(sizes)
     start = np.zeros((likelihood.width, data.classes))
     start[0], start[1] = benched, 1
     landscape = ClassWeights(

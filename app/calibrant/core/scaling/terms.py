@@ -7,11 +7,11 @@ import numpy as np
 
 from calibrant.core.arrays import Array, Vector, host, row_numbers
 from calibrant.core.labelled import Labelled
-from calibrant.core.observed import left_out
+from calibrant.core.observed import bench
 from calibrant.core.parts.intake import masked
 from calibrant.core.scaling.descent import minimise
 from calibrant.core.scaling.likelihood import learnable, losses_and_probabilities
-from calibrant.core.scaling.views import lean
+from calibrant.core.scaling.views import enough
 
 Terms: TypeAlias = Callable[[Array], list[Array]]
 """From logits [N, K], the terms, each [N, K]."""
@@ -29,8 +29,8 @@ class _Coefficients:
     """A `Landscape` that guesses the Hessian as Gauss and Newton do."""
 
     def __init__(self, data: Labelled, terms: Terms, link: Link, count: int) -> None:
-        self._data = lean(data).sample(min(max((1 << 22) // data.classes, 2000), 200_000))
-        self._benched = data.backend.floats(np.where(left_out(data.class_sizes), -np.inf, 0))
+        self._data = enough(data, max((1 << 22) // data.classes, 1000))
+        self._benched = data.backend.floats(bench(data.class_sizes))
         self._terms, self._link = terms, link
         self.precisions = np.ones(count)
 

@@ -10,6 +10,8 @@ from calibrant.core.parts.affine import Affine
 from calibrant.core.problem import Problem
 from calibrant.core.temperature import fit_temperature
 
+_PLENTY, _PLENTY_A_CLASS = 200_000, 1000
+
 
 def lean(data: Labelled) -> Labelled:
     """Without features, which are costly to copy, unless the logits come from them."""
@@ -25,9 +27,11 @@ def glimpse(data: Labelled, size: int = 1 << 21) -> Labelled:
     return data.sample(min(max(size // width, 400), 20_000))
 
 
-def enough(data: Labelled) -> Labelled:
-    """As many rows as can still move a fit with some weights a class."""
-    return lean(data).sample(max(min((1 << 26) // data.classes, 200_000), 100 * data.classes))
+def enough(data: Labelled, affordable: int) -> Labelled:
+    """As many rows as can still move a fit, up to `affordable`: more where a class is rare."""
+    sizes = data.class_sizes
+    wanted = max(_PLENTY, _PLENTY_A_CLASS * len(data) // sizes[sizes > 0].min())
+    return lean(data).sample(min(wanted, affordable))
 
 
 def tempered(data: Labelled) -> Affine:

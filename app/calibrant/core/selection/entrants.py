@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrant.core.checks import lacking
 from calibrant.core.labelled import Labelled
+from calibrant.core.observed import left_out
 from calibrant.core.problem import Problem
 from calibrant.core.selection.chains import Chain
 from calibrant.core.selection.race import Candidate
@@ -13,6 +14,8 @@ from calibrant.core.selection.race import Candidate
 _SHARED = ("temperature", "ala", "mla", "beta", "spline", "1vs1", "isotonic")
 _BY_CLASS = ("count-aware", "vector", "matrix", "features", "lca-head", "csada")
 _BY_SIMPLICITY = (*_SHARED, *_BY_CLASS)
+_NEED_EVERY_CLASS = ("ala", "mla", "1vs1", "isotonic", "matrix")
+"""A class that was left out of the dataset would be buried by these, or by a matrix left adrift."""
 _TRAINED = ("csada", "lca-head")
 _NEW_HEADS = ("features", *_TRAINED)
 
@@ -28,9 +31,12 @@ def chains(data: Labelled, problem: Problem) -> list[Chain]:
     allowed = (name for name in _BY_SIMPLICITY if name not in barred)
     names = [name for name in allowed if _applies(name, data, problem)]
     diagonal = "count-aware" if "count-aware" in names else "vector"
-    found: list[Chain] = [(), *((name,) for name in names)]
-    found += [("spline", diagonal), ("spline", "matrix")]
-    return [*found, ("count-aware", "matrix")] if "count-aware" in names else found
+    found: list[Chain] = [(), *((name,) for name in names), ("spline", diagonal)]
+    if "matrix" in names:
+        found.append(("spline", "matrix"))
+    if "matrix" not in names or diagonal == "count-aware":
+        found.append((diagonal, "matrix"))
+    return found
 
 
 def new_heads(data: Labelled, problem: Problem) -> list[Chain]:
@@ -40,8 +46,10 @@ def new_heads(data: Labelled, problem: Problem) -> list[Chain]:
 def slow_starters(entered: list[Chain]) -> list[list[Chain]]:
     """Chains that a sample of the rows undersells, in families of which one member will do."""
     diagonal = "count-aware" if ("count-aware",) in entered else "vector"
-    families = ([(name,), ("spline", name)] for name in (diagonal, "matrix", "features"))
-    return [members for family in families if (members := [c for c in family if c in entered])]
+    families = (
+        [c for c in entered if c[-1:] == (last,)] for last in (diagonal, "matrix", "features")
+    )
+    return [family for family in families if family]
 
 
 def candidates(entered: Iterable[Chain], problem: Problem) -> list[Candidate]:
@@ -71,6 +79,8 @@ def _applies(name: str, data: Labelled, problem: Problem) -> bool:
 
     method, counts = METHODS[name], problem.facts.counts
     if name in _TRAINED and (problem.objective != method.objective or name not in problem.trainers):
+        return False
+    if name in _NEED_EVERY_CLASS and left_out(data.class_sizes).any():
         return False
     if "counts" in method.needs and counts is not None and np.ptp(counts) == 0:
         return False

@@ -1,6 +1,6 @@
 """Candidates scored on the same held-out rows, fold after fold, poor ones dropped on the way."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +9,8 @@ from calibrant.core.arrays import Vector
 from calibrant.core.intervals import mean_and_error
 from calibrant.core.labelled import Labelled
 from calibrant.core.mix import row_weights
+from calibrant.core.observed import bench
+from calibrant.core.parts.affine import Affine
 from calibrant.core.parts.base import Penalty
 from calibrant.core.problem import Fitted, Fold, Problem
 from calibrant.core.scaling.views import lean
@@ -51,6 +53,9 @@ class Race:
         self.entered = [self.raw]
         self._data, self._held_out = data, held_out
         self._labels = data.labels[np.concatenate(held_out)]
+        # Classes that were left out take no part, or burying them would look like a gain.
+        shift = bench(data.class_sizes)
+        self._bench = [Affine.of(shift=shift)] if shift.any() else []
         everything = np.arange(len(data))
         self._fits = [
             ChainFits(data.take(np.delete(everything, rows)), problem) for rows in held_out
@@ -91,17 +96,18 @@ class Race:
     def _score(self, candidate: Candidate, fold: int) -> None:
         fitted, rows = candidate.fitted(self._fits[fold]), self._held_out[fold]
         data = (self._data if fitted.head else lean(self._data)).take(rows)
-        scores = Scores.of([(fitted.adjuster(self.problem.facts, data.intake), data)])
+        judged = replace(fitted, steps=(*fitted.steps, *self._bench))
+        scores = Scores.of([(judged.adjuster(self.problem.facts, data.intake), data)])
         losses = scores.losses(self.problem.objective, self.problem.facts)
         candidate.folds.append(Fold(rows, fitted))
         candidate.losses = np.append(candidate.losses, losses)
         candidate.log_losses = np.append(candidate.log_losses, scores.log_loss)
 
-    def _unbeaten(self, running: list[Candidate], field: Iterable[Candidate]) -> list[Candidate]:
+    def _unbeaten(self, running: list[Candidate], everyone: list[Candidate]) -> list[Candidate]:
         """A candidate is beaten on the objective, or on log loss by one that is no worse at it."""
-        field, rows = list(field), len(running[0].losses)
-        leader = min(field, key=lambda each: self.mean(each.losses[:rows]))
-        likeliest = min(field, key=lambda each: self.mean(each.log_losses[:rows]))
+        rows = len(running[0].losses)
+        leader = min(everyone, key=lambda each: self.mean(each.losses[:rows]))
+        likeliest = min(everyone, key=lambda each: self.mean(each.log_losses[:rows]))
 
         def behind(losses: Vector, others: Vector) -> bool:
             gap, error = self.gap(losses, others)

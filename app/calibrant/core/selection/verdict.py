@@ -1,6 +1,6 @@
 """Who won a race, and the leaderboard that shows why."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -53,11 +53,10 @@ def likeliest(race: Race, candidates: Sequence[Candidate]) -> Candidate:
     return next(filter(tied, candidates))
 
 
-def leaderboard(races: Iterable[Race], chosen: str) -> list[dict[str, Any]]:
+def leaderboard(final: Race, chosen: str, heat: Race | None) -> list[dict[str, Any]]:
     """One entry a candidate, from the last race it ran in: best first, then those dropped early."""
-    *heats, final = races
     entries = {}
-    for race in (*heats, final):
+    for race in filter(None, (heat, final)):
         for each in race.entered:
             name, dropped = each.name(race.problem), each not in final.finishers
             rank = dropped, race.gap(each.losses, race.raw.losses)[0]
