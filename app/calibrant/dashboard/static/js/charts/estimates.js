@@ -26,11 +26,10 @@ export function estimators({ accuracy, by_method: byMethod, reference_accuracy: 
   return picture(
     {
       title: "What each estimator says",
-      about:
-        "The published estimators, for comparison. The more they disagree, the stranger the shift.",
+      about: "Calibrant's estimate and its interval, beside the published estimators.",
     },
     chart(rows.map((row) => `${row.label}: ${percent(row.value)}`).join(", "), () => ({
-      height: 40 * rows.length + 50,
+      height: 50 * rows.length + 50,
       marginLeft: 124,
       x: { ...PERCENT, ticks: 4, nice: 4, inset: 16, label: "Accuracy" },
       y: { type: "point", domain: rows.map((row) => row.label), label: null },
@@ -70,8 +69,7 @@ export function classMix(classes, { class_prior: now, reference_prior: before })
   return picture(
     {
       title: "The class mix",
-      about:
-        "The classes that moved most. Where the inputs have changed too, the mix is much less sure.",
+      about: "The classes whose share has moved most.",
       legend: [
         { label: "Reference", color: BEFORE },
         { label: "Now, estimated", color: AFTER },

@@ -1,11 +1,11 @@
 // What `auto` compared, and how surely each candidate beat the raw model.
 
 import { FIGURES } from "../results/figures.js";
-import { count, range, whole } from "../ui/format.js";
+import { count, range, short, whole } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
 import { AFTER, BEFORE, chart, GRID, picture, tip } from "./picture.js";
 
-const MOST_DRAWN = 12;
+const MOST_DRAWN = 16;
 
 export function leaderboard({ leaderboard: entries, objective }) {
   if (!entries) return null;
@@ -56,7 +56,7 @@ export function leaderboard({ leaderboard: entries, objective }) {
         x: {
           ticks: 4,
           nice: 4,
-          tickFormat: figure.change,
+          tickFormat: (change) => short(figure.unit ? 100 * change : change),
           label: `Change in ${figure.name}${figure.unit && `, ${figure.unit}`} (${figure.sense > 0 ? "right" : "left"} is better)`,
           labelAnchor: "right",
         },

@@ -1,115 +1,124 @@
-// Live traffic, window by window.
+// Live traffic. Each window gets one slot, so that a quiet night does not squeeze the rest.
 
 import { DRIFTS } from "../results/drift.js";
-import { count, moment, percent, range, versionLabel, whole } from "../ui/format.js";
+import { count, moment, percent, range, whole } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
 import { AFTER, BEFORE, chart, grid, PERCENT, picture, tip } from "./picture.js";
 
-const REALISED = "var(--text)";
+const MEASURED = "var(--text)";
 const UNTESTED = { label: "Not tested", color: "var(--line-strong)" };
+const TICK_PIXELS = 110;
+const EDGES = { x1: (slot) => slot.place - 0.5, x2: (slot) => slot.place + 0.5 };
 
-const middle = (window) => new Date((Date.parse(window.start) + Date.parse(window.end)) / 2);
-const span = (windows) => ({
-  type: "time",
-  label: null,
-  domain: [new Date(windows[0].start), new Date(windows.at(-1).end)],
-});
 const interval = (found) => (found ? `${percent(found.estimate)} (${range(found, percent)})` : "–");
-const driftOf = (window) => DRIFTS[window.drift?.kind] ?? UNTESTED;
+const driftOf = (slot) => DRIFTS[slot.drift?.kind] ?? UNTESTED;
+const estimated = (end) => (slot) => slot.accuracy?.[end];
+const measured = (slot) => slot.realised_accuracy?.estimate;
 
-const title = (window) =>
+const title = (slot) =>
   [
-    `${moment(window.start)}, ${count(window.rows, "row")}`,
-    `Estimated ${interval(window.accuracy)}`,
-    window.realised_accuracy && `Measured ${interval(window.realised_accuracy)}`,
-    driftOf(window).label,
+    `${moment(slot.start)}, ${count(slot.rows, "row")}`,
+    `Estimated ${interval(slot.accuracy)}`,
+    slot.realised_accuracy && `Measured ${interval(slot.realised_accuracy)}`,
+    driftOf(slot).label,
   ]
     .filter(Boolean)
     .join("\n");
 
+/** Windows that follow each other without a pause share a `run`. */
+function slotsOf(windows) {
+  const runs = d3.cumsum(windows, (each, place) => each.start !== windows[place - 1]?.end);
+  return windows.map((each, place) => ({ ...each, place, run: runs[place] }));
+}
+
+function timeAxis(slots, width) {
+  const step = Math.ceil((slots.length * TICK_PIXELS) / width);
+  const isBrief = Date.parse(slots[0].end) - Date.parse(slots[0].start) < 60_000;
+  const format = d3.timeFormat(`%H:%M${isBrief ? ":%S" : ""}\n%-d %b`);
+  return {
+    domain: [-0.5, slots.length - 0.5],
+    ticks: d3.range(0, slots.length, step),
+    tickFormat: (place) => format(new Date(slots[place].start)),
+    label: null,
+  };
+}
+
 export function liveAccuracy(windows) {
-  const labelled = windows.filter((window) => window.realised_accuracy);
-  const estimate = (end) => (window) => window.accuracy?.[end];
-  const realised = (end) => (window) => window.realised_accuracy[end];
+  const slots = slotsOf(windows);
+  const r = slots.length > 60 ? 2 : 3.5;
   const columns = [
-    textColumn("From", (window) => window.start, moment),
-    textColumn("Version", (window) => window.version, versionLabel),
-    numberColumn("Rows", (window) => window.rows, whole),
-    numberColumn("Mean confidence", (window) => window.mean_confidence, percent),
-    numberColumn("Estimated accuracy", estimate("estimate"), (_, window) =>
-      interval(window.accuracy),
-    ),
-    numberColumn(
-      "Measured accuracy",
-      (window) => window.realised_accuracy?.estimate,
-      (_, window) => interval(window.realised_accuracy),
-    ),
-    textColumn("Drift", (window) => driftOf(window).label),
+    textColumn("From", (slot) => slot.start, moment),
+    numberColumn("Rows", (slot) => slot.rows, whole),
+    numberColumn("Mean confidence", (slot) => slot.mean_confidence, percent),
+    numberColumn("Estimated accuracy", estimated("estimate"), (_, slot) => interval(slot.accuracy)),
+    numberColumn("Measured accuracy", measured, (_, slot) => interval(slot.realised_accuracy)),
+    textColumn("Drift", (slot) => driftOf(slot).label),
   ];
+  const along = { x: "place", z: "run" };
   return picture(
     {
       title: "Accuracy over time",
-      about: "The estimate needs no labels. Labels that are sent later give the measured accuracy.",
+      about:
+        "The estimate needs no labels; those sent later give the measured accuracy. Windows without traffic are left out, and break the lines.",
       legend: [
         { label: "Estimated, with its interval", color: AFTER },
-        labelled.length > 0 && { label: "Measured", color: REALISED, mark: "ring" },
+        slots.some((slot) => slot.realised_accuracy) && {
+          label: "Measured",
+          color: MEASURED,
+          mark: "ring",
+        },
         { label: "Mean confidence", color: BEFORE, mark: "line" },
       ],
-      numbers: [columns, windows.toReversed()],
+      numbers: [columns, slots.toReversed()],
     },
-    chart("Estimated and measured accuracy over time", () => ({
-      x: span(windows),
-      y: { ...PERCENT, nice: 5 },
+    chart("Estimated and measured accuracy over time", (width) => ({
+      x: timeAxis(slots, width),
+      y: { ...PERCENT, nice: 5, label: null },
       marginTop: 10,
       marks: [
         grid(),
-        Plot.rect(windows, {
-          ...edges,
-          y1: estimate("low"),
-          y2: estimate("high"),
+        Plot.rect(slots, {
+          ...EDGES,
+          y1: estimated("low"),
+          y2: estimated("high"),
           fill: AFTER,
-          fillOpacity: 0.13,
+          fillOpacity: 0.12,
         }),
-        Plot.line(windows, { x: middle, y: "mean_confidence", stroke: BEFORE, strokeWidth: 1.25 }),
-        Plot.line(windows, { x: middle, y: estimate("estimate"), stroke: AFTER, strokeWidth: 2 }),
-        Plot.dot(windows, {
-          x: middle,
-          y: estimate("estimate"),
-          fill: AFTER,
-          r: windows.length > 50 ? 1.5 : 3.5,
-        }),
-        Plot.dot(labelled, { x: middle, y: realised("estimate"), stroke: REALISED, r: 3.5 }),
-        tip(windows, { x: middle, y: "mean_confidence", title }, Plot.pointerX),
+        Plot.line(slots, { ...along, y: "mean_confidence", stroke: BEFORE, strokeWidth: 1.25 }),
+        Plot.line(slots, { ...along, y: estimated("estimate"), stroke: AFTER, strokeWidth: 2 }),
+        Plot.dot(slots, { x: "place", y: estimated("estimate"), fill: AFTER, r }),
+        Plot.dot(slots, { x: "place", y: measured, stroke: MEASURED, r }),
+        tip(slots, { x: "place", y: "mean_confidence", title }, Plot.pointerX),
       ],
     })),
   );
 }
 
-const edges = { x1: (window) => new Date(window.start), x2: (window) => new Date(window.end) };
-
 export function drift(windows) {
+  const slots = slotsOf(windows);
   return picture(
     {
       title: "Rows and drift",
       about: "Each window is tested against the labelled reference.",
-      legend: [...new Set(windows.map(driftOf))],
+      legend: [...new Set(slots.map(driftOf))],
     },
     chart("Rows in each window, coloured by the kind of drift", (width) => ({
-      height: 170,
+      height: 150,
       marginTop: 10,
-      x: span(windows),
-      y: { nice: 3, ticks: 3, tickFormat: "~s", label: null },
+      x: timeAxis(slots, width),
+      y: { nice: 3, ticks: 3, tickFormat: d3.format("~s"), label: null },
       marks: [
-        Plot.rect(windows, {
-          ...edges,
+        Plot.rect(slots, {
+          ...EDGES,
           y1: 0,
           y2: "rows",
-          fill: (window) => driftOf(window).color,
-          fillOpacity: 0.8,
-          insetRight: windows.length < width / 8 ? 2 : 0,
+          fill: (slot) => driftOf(slot).color,
+          fillOpacity: 0.7,
+          insetLeft: width / slots.length / 4,
+          insetRight: width / slots.length / 4,
         }),
         Plot.ruleY([0], { stroke: "var(--line-strong)" }),
-        tip(windows, { x: middle, y: "rows", title }, Plot.pointerX),
+        tip(slots, { x: "place", y: "rows", title }, Plot.pointerX),
       ],
     })),
   );

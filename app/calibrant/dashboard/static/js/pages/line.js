@@ -32,7 +32,7 @@ export async function linePage({ api, query }) {
   }
 
   const about =
-    "Models whose mistakes are mild tend to hold up best under shift. A line through some predicts the others.";
+    "A line through models whose accuracy after a shift is known predicts it for the others.";
   const hint = `A CSV with the columns ${COLUMNS.join(", ")}. Leave the last empty where it is unknown.`;
   return h(
     "div.stack",

@@ -95,7 +95,7 @@ function summary(windows, version) {
         ),
       measured &&
         tile(
-          "Measured accuracy",
+          "Last measured",
           percent(measured.realised_accuracy.estimate),
           `${count(measured.labelled_rows, "label")}, from ${moment(measured.start)}`,
         ),

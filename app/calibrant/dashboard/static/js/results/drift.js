@@ -2,7 +2,7 @@
 
 export const DRIFTS = {
   none: {
-    label: "No drift",
+    label: "No drift found",
     tone: "good",
     color: "var(--before)",
     words: "The outputs cannot be told from those of the reference.",

@@ -10,7 +10,7 @@ import { recall } from "../charts/recall.js";
 import { reliability } from "../charts/reliability.js";
 import { notice, section, warnings } from "../ui/blocks.js";
 import { h } from "../ui/dom.js";
-import { count, versionLabel, whole } from "../ui/format.js";
+import { count, list, versionLabel, versionName, whole } from "../ui/format.js";
 import { classes } from "./classes.js";
 import { abstention, sets } from "./promises.js";
 import { recipe } from "./recipe.js";
@@ -59,16 +59,17 @@ function sidesOf({ before, after }) {
 
 function cautions({ dataset, before, after }) {
   const flattered = new Set(
-    [before, after].filter((report) => report.in_sample).map((report) => report.version),
+    [after, before]
+      .filter((report) => report.in_sample)
+      .map((report) => versionName(report.version)),
   );
   const unlabelled = dataset.rows - dataset.labelled_rows;
   return [
-    [...flattered].map((number) =>
+    flattered.size > 0 &&
       notice(
         "caution",
-        `The pictures below are in-sample, and flatter version ${number}: it was fitted on “${dataset.name}”.`,
+        `The pictures below are in-sample, so they flatter ${list(flattered)}, fitted on “${dataset.name}”.`,
       ),
-    ),
     unlabelled > 0 &&
       notice(
         "plain",
