@@ -117,3 +117,20 @@ def test_a_frozen_writer_loses_its_lock(postgres, tmp_path, monkeypatch):
             assert live.promote(store, "pets", 2).version == 2
             frozen.live_version = 3
     assert live.get(store, "pets").version == 2
+
+
+def test_a_frozen_postgresql_is_unavailable_rather_than_slow(postgres, tmp_path):
+    store = open_store(Settings(data_dir=tmp_path, database_url=postgres.new_database()))
+    stock(store)
+    parent = psutil.Process(postgres.process.pid)
+    parent.suspend()
+    children = parent.children()
+    try:
+        for child in children:
+            child.suspend()
+        with pytest.raises(UnavailableError):
+            live.promote(store, "pets", 1)
+    finally:
+        for process in (*children, parent):
+            process.resume()
+    assert live.promote(store, "pets", 2).previous == 0

@@ -1,5 +1,6 @@
 """Connections to SQLite or PostgreSQL that behave alike."""
 
+import selectors
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +15,12 @@ from calibrant.settings import Settings
 
 DATABASE_FILE = "calibrant.db"
 DBOS_SCHEMA = "dbos"
+ANSWER_SECONDS = 3
 LOCK_MS = 30_000
 """How long a writer may keep others waiting."""
 
 POSTGRES_OPTIONS = {
-    "connect_timeout": "3",
+    "connect_timeout": str(ANSWER_SECONDS),
     # Without these, a connection to a host that has vanished hangs for many minutes.
     "keepalives_idle": "5",
     "keepalives_interval": "2",
@@ -59,7 +61,6 @@ def connect(url: sa.URL) -> sa.Engine:
         json_serializer=to_json,
         json_deserializer=orjson.loads,
         hide_parameters=True,
-        pool_pre_ping=not is_sqlite,
         max_overflow=-1 if is_sqlite else 10,
         pool_timeout=5,
         execution_options={"schema_translate_map": {DBOS_SCHEMA: None}} if is_sqlite else {},
@@ -68,6 +69,7 @@ def connect(url: sa.URL) -> sa.Engine:
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
     else:
+        sa.event.listen(engine, "checkout", _ping_postgres)
         sa.event.listen(engine, "begin", _begin_postgres)
     return engine
 
@@ -87,6 +89,21 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     # A transaction that reads and only then asks for the write lock fails instead of waiting.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _ping_postgres(connection: Any, *_: object) -> None:
+    """Like `pool_pre_ping`, but that waits for ever on a server that is frozen and not dead."""
+    wire = connection.pgconn
+    try:
+        with selectors.DefaultSelector() as selector:
+            selector.register(wire.socket, selectors.EVENT_READ)
+            wire.send_query(b"")
+            while wire.is_busy() or wire.get_result() is not None:
+                if wire.is_busy() and not selector.select(ANSWER_SECONDS):
+                    raise sa.exc.InvalidatePoolError("The database does not answer")
+                wire.consume_input()
+    except connection.OperationalError as error:
+        raise sa.exc.InvalidatePoolError("The connection was lost") from error
 
 
 def _begin_postgres(connection: sa.Connection) -> None:
