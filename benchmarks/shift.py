@@ -65,7 +65,7 @@ def labelled(rows, features=False):
 
 def cbpe(reference, targets, temperature):
     """It gets the same temperature-scaled probabilities as the published methods."""
-    python = peer_python("nannyml", "nannyml==0.13.1")
+    python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels")  # Imported, not required.
     with tempfile.TemporaryDirectory() as folder:
         scaled = (
             softmax(rows.logits.astype(float) / temperature) for rows in (reference, *targets)
@@ -157,8 +157,12 @@ def print_aids(results):
     print_table(
         ["the headline is given", "error", "covered", "width"],
         (
-            [name, f"{mean_error(results, m):.2f}", f"{coverage(results, of):.0%}"]
-            + [f"{width(results, of):.1f}"]
+            [
+                name,
+                f"{mean_error(results, m):.2f}",
+                f"{coverage(results, of):.0%}",
+                f"{width(results, of):.1f}",
+            ]
             for name, (m, of) in aids.items()
         ),
     )
@@ -211,8 +215,12 @@ def main():
         offered = list(cases(pool, corrupted, np.random.default_rng(seed)))
         results += score(path.stem, reference, offered, not options.no_peer)
         models.append(
-            [path.stem, pool.logits.shape[1], f"{pool.accuracy:.1%}"]
-            + [f"{100 * pool.overconfidence:+.1f}"]
+            [
+                path.stem,
+                pool.logits.shape[1],
+                f"{pool.accuracy:.1%}",
+                f"{100 * pool.overconfidence:+.1f}",
+            ]
         )
     print_table(["model", "classes", "accuracy", "confidence less accuracy, points"], models)
     print_targets(results)

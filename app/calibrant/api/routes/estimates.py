@@ -36,10 +36,14 @@ _LINE_EXAMPLE = {
 class AdaptBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    reference: str | None = Field(None, description=_REFERENCE)
-    version: int | None = Field(None, ge=0, description="Whose objective and promises to keep.")
-    method: str = Field("auto", description="How to fit for the new mix.")
-    promote: bool = Field(False, description="Go live, if it is no worse under the new mix.")
+    reference: str | None = Field(default=None, description=_REFERENCE)
+    version: int | None = Field(
+        default=None, ge=0, description="Whose objective and promises to keep."
+    )
+    method: str = Field(default="auto", description="How to fit for the new mix.")
+    promote: bool = Field(
+        default=False, description="Go live, if it is no worse under the new mix."
+    )
 
 
 @router.get(

@@ -71,7 +71,7 @@ class Scale:
         values = self.bank.nearest(vectors)[1] / self.distance_spread - tops / self.top_spread
         beyond = np.maximum(values - self.reference[-1], 0)
         ranks = self.reference.searchsorted(values) + beyond / (1 + beyond)
-        return np.divide(ranks, len(self.reference) + 1)
+        return np.asarray(ranks / (len(self.reference) + 1))
 
 
 @stored("strangeness")
@@ -113,7 +113,7 @@ def sketch_signs(width: int) -> Vector:
 
 
 def _centred(logits: Vector) -> Vector:
-    return np.subtract(logits, logits.mean(axis=1, keepdims=True))
+    return np.asarray(logits - logits.mean(axis=1, keepdims=True))
 
 
 def _directions(vectors: Vector) -> Vector:
@@ -126,4 +126,4 @@ def _directions(vectors: Vector) -> Vector:
             folded[:, : block.shape[1]] += block
         vectors = folded
     lengths = np.sqrt(np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64))
-    return np.divide(vectors, np.maximum(lengths, 1e-30)[:, None].astype(np.float32))
+    return np.asarray(vectors / np.maximum(lengths, 1e-30)[:, None].astype(np.float32))

@@ -65,7 +65,7 @@ class Baseline:
     def weights(self, mix: Vector, labels: Vector | None = None) -> Vector:
         """Weights, summing to 1, under which its rows, or those with `labels`, stand for `mix`."""
         odds = (mix / self.mix)[self.labels if labels is None else labels] + 1e-12
-        return np.divide(odds, odds.sum())
+        return np.asarray(odds / odds.sum())
 
     @property
     def correct(self) -> Vector:

@@ -61,7 +61,7 @@ def _leading_columns(probabilities: Vector) -> Vector:
     keys = probabilities.astype(np.float32, copy=False).view(np.int32) & ~low_bits
     keys |= np.arange(classes, dtype=np.int32)
     keys.partition(-KEPT, axis=1)
-    return np.bitwise_and(keys[:, -KEPT:], low_bits)
+    return np.asarray(keys[:, -KEPT:] & low_bits)
 
 
 class Products:
@@ -80,8 +80,8 @@ class Products:
 
     def over_classes(self, by_class: Vector) -> Vector:
         """Each row's sum, with classes weighted."""
-        return np.add(self._excess @ by_class, self._rest * by_class.sum())
+        return np.asarray(self._excess @ by_class + self._rest * by_class.sum())
 
     def over_rows(self, by_row: Vector) -> Vector:
         """Each class's sum, with rows weighted."""
-        return np.add(self._transposed @ by_row, self._rest @ by_row)
+        return np.asarray(self._transposed @ by_row + self._rest @ by_row)

@@ -58,7 +58,7 @@ def denoised(mix: Vector, rows: int, base: Baseline) -> Vector:
     confusion = max(float(base.correct.mean()), 0.3) ** -1.5
     middle = (mix + base.mix) / 2
     noise = middle * (1 - middle) * (confusion / rows + (confusion - 1) / len(base.sample))
-    return np.add(mix, prior.noise_share(mix, base.mix, noise) * (base.mix - mix))
+    return np.asarray(mix + prior.noise_share(mix, base.mix, noise) * (base.mix - mix))
 
 
 def _rebalanced(probabilities: Vector, base: Baseline) -> Vector:

@@ -53,4 +53,4 @@ class Published:
             1 - plan.mean_cost,
             plan.share_below(self.cost_threshold),
         )
-        return ByMethod(*np.clip(figures, 0, 1).tolist())
+        return ByMethod(*np.array(figures).clip(0, 1).tolist())

@@ -72,11 +72,11 @@ class Sample:
     def lengths(self) -> Vector:
         """The Euclidean length of each row of logits."""
         squares = np.einsum("nk,nk->n", self.logits, self.logits)
-        return np.sqrt(squares.astype(np.float64) + 1e-24)  # type: ignore[no-any-return]
+        return np.sqrt(np.asarray(squares, np.float64) + 1e-24)
 
     @lazy
     def mean(self) -> Vector:
-        return self.logits.mean(axis=0)  # type: ignore[no-any-return]
+        return np.asarray(self.logits.mean(axis=0))
 
     @lazy
     def spread(self) -> float:
@@ -106,9 +106,9 @@ class Sample:
 def chance_right(probabilities: Vector, decided: Vector) -> Vector:
     """The probability of each decision; 0 for an action that is no class."""
     is_class = decided < probabilities.shape[1]
-    return np.multiply(is_class, pick(probabilities, decided * is_class), dtype=np.float64)
+    return np.asarray(is_class * pick(probabilities, decided * is_class), np.float64)
 
 
 def centred(raw: Vector, floor: float) -> Vector:
     logits = np.maximum(log_softmax(raw), np.float32(np.log(floor))) if floor else raw
-    return np.subtract(logits, logits.mean(axis=1, keepdims=True))
+    return np.asarray(logits - logits.mean(axis=1, keepdims=True))
