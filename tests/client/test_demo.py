@@ -65,7 +65,7 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
     for method in ("ala", "mla", "1vs1", "auto"):
         assert table[method][0] > table["raw"][0] + 1
 
-    [(truth, curl)] = re.findall(r"for this (\S+)\. Try it:\s+(curl .*)", demo.log)
+    [(truth, curl)] = re.findall(r"for this (\S+)\. Ask Calibrant:\s+(curl .*)", demo.log)
     reply = subprocess.check_output(f"{curl} --silent --noproxy 127.0.0.1", shell=True)
     assert json.loads(reply)["labels"] == [truth]
 
@@ -78,7 +78,7 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
         ]
         assert len(realised) >= 5 and realised[0] > realised[-1]
         zoo = [model.name for model in client.models() if model.name != "fashion"]
-        assert len(client.line(zoo, id_dataset="test", ood_dataset="shifted").estimates) == 2
+        assert len(client.line(zoo, id_dataset="clean", ood_dataset="shifted").estimates) == 2
 
     demo.process.send_signal(signal.SIGINT)
     assert demo.process.wait(60) == 0

@@ -1,7 +1,9 @@
 """What the demo does, as any client could."""
 
 import json
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 from rich.console import Console
@@ -10,6 +12,7 @@ from calibrant.client import Client, Model
 from calibrant.client.results import Fit, Report
 from calibrant.client.tables import Table, figure, percent
 from calibrant.demo.files import DATA
+from calibrant.local import load
 
 WINDOW_SECONDS = 1
 """So short that a few seconds of traffic draw a timeline."""
@@ -70,7 +73,7 @@ def _store_rivals(client: Client) -> None:
     for name, test, shifted in zip(zoo["names"], zoo["test"], zoo["shifted"], strict=True):
         model = client.create_model(f"zoo-{name}", DATA / "classes.csv")
         model.hierarchy.put(DATA / "hierarchy.csv")
-        model.upload("test", logits=test, labels=zoo["labels"])
+        model.upload("clean", logits=test, labels=zoo["labels"])
         labels = None if name in _UNLABELLED_RIVALS else zoo["labels"]
         model.upload("shifted", logits=shifted, labels=labels)
 
@@ -118,11 +121,14 @@ def _invite(url: str, model: Model) -> None:
     """Offer a test image that the raw model gets wrong and the live version gets right."""
     test = np.load(DATA / "test.npz")
     logits, labels = test["logits"].astype(float).round(1), test["labels"]
-    raw, live = model.predict(logits, version=0), model.predict(logits)
-    fixed = (raw.indices != labels) & (live.indices == labels)
+    with tempfile.TemporaryDirectory() as folder:  # Here, so as not to add to the traffic.
+        exported = load(model.export(Path(folder, "live.safetensors")))
+    raw, live = logits.argmax(axis=1), exported.predict(logits)
+    fixed = (raw != labels) & (live.indices == labels)
     row = int(np.argmax(fixed * live.confidences))
     body = json.dumps({"logits": [logits[row].tolist()]}, separators=(",", ":"))
-    console.print(f"\nThe raw model says {raw.labels[row]} for this {live.labels[row]}. Try it:\n")
+    wrong, right = exported.classes[raw[row]], live.labels[row]
+    console.print(f"\nThe raw model says {wrong} for this {right}. Ask Calibrant:\n")
     console.print(
         f"  curl {url}{model.path}/predict -H 'Content-Type: application/json' -d '{body}'\n",
         style="cyan",
