@@ -28,8 +28,8 @@ export function address(segments, query = {}) {
   return present(segments).map(encodeURIComponent).join("/") + (search.size ? `?${search}` : "");
 }
 
-/** XMLHttpRequest, because `fetch` cannot tell how an upload is going. */
-export function send(method, url, { body, signal, onprogress, as = "json" } = {}) {
+/** The finished request. It is an XMLHttpRequest, because `fetch` cannot tell how an upload goes. */
+export function exchange(method, url, { body, signal, onprogress, as = "json" } = {}) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const request = new XMLHttpRequest();
@@ -47,7 +47,7 @@ export function send(method, url, { body, signal, onprogress, as = "json" } = {}
     };
     request.upload.onprogress = (event) => onprogress?.(event.loaded / event.total);
     request.onloadend = () => {
-      if (request.status >= 200 && request.status < 300) return resolve(request.response);
+      if (request.status >= 200 && request.status < 300) return resolve(request);
       if (request.status === 401) dispatchEvent(new Event("keyrefused"));
       reject(new Problem(request.status, request.response));
     };
@@ -55,6 +55,8 @@ export function send(method, url, { body, signal, onprogress, as = "json" } = {}
     request.send(body);
   });
 }
+
+export const send = async (...request) => (await exchange(...request)).response;
 
 /**
  * The API under `root`, such as `["models", name]`. Reads end with `signal`, when the user leaves

@@ -24,6 +24,7 @@ const viewer = h("rapi-doc", {
   "color-scheme": "auto",
   "render-style": "focused",
   "schema-style": "table",
+  "sort-endpoints-by": "none",
   "nav-item-overflow": "wrap",
   "show-header": "false",
   "show-method-in-nav-bar": "as-colored-text",
@@ -39,6 +40,7 @@ try {
   await viewer.loadSpec({
     ...api,
     info: { ...api.info, description: INTRODUCTION },
+    paths: Object.fromEntries(Object.entries(api.paths).sort(([a], [b]) => (a < b ? -1 : 1))),
     tags: FIRST.map((name) => ({ name })),
     servers: [{ url: SERVER }],
   });

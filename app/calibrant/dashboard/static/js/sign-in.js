@@ -1,16 +1,20 @@
 // Asking for the key, where the server has one.
 
-import { send, storedKey } from "./api.js";
+import { exchange, send, storedKey } from "./api.js";
 import { heading } from "./ui/blocks.js";
 import { field, form } from "./ui/controls.js";
 import { fill, h } from "./ui/dom.js";
 
-const whoAmI = () => send("GET", "v1/caller");
+/** Null, if the key would be refused. The health check tells that without an error in the console. */
+async function whoAmI() {
+  const health = await exchange("GET", "healthz");
+  return health.getResponseHeader("WWW-Authenticate") ? null : send("GET", "v1/caller");
+}
 
 /** The caller, once it is one that may read. Until then `container` shows a prompt. */
 export async function signIn(container) {
   const caller = await whoAmI();
-  return caller.scopes.includes("read") ? caller : prompt(container);
+  return caller?.scopes.includes("read") ? caller : prompt(container);
 }
 
 function prompt(container) {
@@ -25,10 +29,10 @@ function prompt(container) {
     async function tryKey() {
       storedKey.set(input.value.trim());
       const caller = await whoAmI();
-      if (caller.scopes.includes("read")) return resolve(caller);
+      if (caller?.scopes.includes("read")) return resolve(caller);
       storedKey.forget();
       throw new Error(
-        caller.name
+        caller
           ? "That key may only predict. Use one with the read, write or admin scope."
           : "The server does not know that key. It may be mistyped or revoked.",
       );
