@@ -28,6 +28,7 @@ def test_hostile_names_stay_text_on_a_narrow_screen(visit, server, api, model_na
     counts = [900, 300, 50, 10]
     register(api, model_name, HOSTILE, counts)
     upload(api, model_name, "val", outputs(counts, 400, seed=0, skill=1.5))
+    upload(api, model_name, "new", outputs(counts, 200, seed=1, skill=1))
     fit(server, model_name, method="mla", promote=True)
     report = api.get(f"/v1/models/{model_name}/datasets/val/report.html")
     (tmp_path / "report.html").write_bytes(report.content)
@@ -47,6 +48,8 @@ def test_hostile_names_stay_text_on_a_narrow_screen(visit, server, api, model_na
         expect(page.locator(".tabs [aria-current]")).to_have_text(name)
         expect(page.locator(".loading")).to_have_count(0)
         assert fits_the_screen(page), name
+        if name == "Shift":
+            expect(picture(page, "The class mix")).to_contain_text(HOSTILE[0])
 
 
 def test_a_thousand_classes_make_a_small_page(visit, server, api, model_name):

@@ -34,6 +34,7 @@ export function chart(description, options) {
       ...rest,
     });
     svg.querySelector("style").remove(); // results.css has its rules.
+    svg.ariaHidden = "true";
     fill(holder, svg);
   }
   new ResizeObserver(() => requestAnimationFrame(draw)).observe(holder);

@@ -1,7 +1,7 @@
 // The headline figures: what each is called, how it is written, and which way is better.
 
 import { h } from "../ui/dom.js";
-import { capital, decimal, percent, points, signed } from "../ui/format.js";
+import { capital, decimal, percent, points, signed, unsigned } from "../ui/format.js";
 
 const RATE = { show: percent, change: points, unit: "points", axis: { tickFormat: "~%" } };
 const LOSS = { show: decimal, change: signed, unit: "", axis: {} };
@@ -66,7 +66,7 @@ export function changeOf(key, { estimate, low, high }, rows) {
   const { change, unit } = FIGURES[key];
   const way = low == null ? "unclear" : direction(key, { low, high });
   if (way === "same") return "Unchanged";
-  const margin = low != null && change(Math.max(estimate - low, high - estimate)).replace("+", "");
+  const margin = low != null && unsigned(change(Math.max(estimate - low, high - estimate)));
   return [
     h(`strong.toned.${rows < FEW_ROWS ? "plain" : TONES[way]}`, change(estimate), unit && " pts"),
     margin && h("span", { title: "The 95% interval of the change" }, ` ± ${margin}`),

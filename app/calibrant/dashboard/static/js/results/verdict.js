@@ -7,11 +7,11 @@ import {
   count,
   list,
   percent,
+  points,
   range,
-  short,
+  unsigned,
   versionLabel,
   versionName,
-  wholePercent,
 } from "../ui/format.js";
 import { evidence } from "./evidence.js";
 import { changeOf, direction, FEW_ROWS, FIGURES, TONES } from "./figures.js";
@@ -52,7 +52,7 @@ function describe({ version }, found) {
     marks: badge("plain", version.version ? "Nothing to compare with" : "Not adjusted yet"),
     headline:
       `${capital(versionName(version.version))} is right on ${percent(found.after.accuracy)} of rows, ` +
-      `and its confidence is off by ${short(100 * found.after.ece)} points on average.`,
+      `and its confidence is off by ${unsigned(points(found.after.ece))} points on average.`,
     sentences: [`This is on ${rowsOf(found)}.`],
   };
 }
@@ -110,16 +110,12 @@ function unsure(found) {
 }
 
 function movement(key, { before, after }) {
-  const { name, unit } = FIGURES[key];
+  const { name, unit, change: write } = FIGURES[key];
   const change = after[key] - before[key];
   if (change === 0) return `leaves ${name} as it is`;
-  const share = Math.abs(change / before[key]);
-  const relative = share < 0.1 ? `${Number((100 * share).toPrecision(2))}%` : wholePercent(share);
-  const size = unit
-    ? `${Number(Math.abs(100 * change).toPrecision(2))} ${unit}`
-    : before[key]
-      ? relative
-      : short(change);
+  const relative = d3.format(",.2~r")(Math.abs((100 * change) / before[key]));
+  const size =
+    unit || before[key] === 0 ? `${unsigned(write(change))} ${unit}`.trim() : `${relative}%`;
   return `${change > 0 ? "raises" : "lowers"} ${name} by ${size}`;
 }
 

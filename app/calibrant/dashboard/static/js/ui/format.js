@@ -36,6 +36,7 @@ export const signed = withSign(decimal);
 /** A difference of two rates, in percentage points. */
 export const points = withSign((value) => fixed(100 * value, 1));
 
+export const unsigned = (text) => text.replace(/^[+−]/, "");
 export const range = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
 export const count = (n, one, many = `${one}s`) => `${whole(n)} ${n === 1 ? one : many}`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);

@@ -17,6 +17,7 @@ export function table(label, columns, rows, { sortable = true } = {}) {
   let shown;
 
   function header(column) {
+    if (!column.label) return h("td");
     const sorts = sortable && column.value && rows.length > 2;
     const title = sorts
       ? h("button", { type: "button", onclick: () => sort(column) }, column.label)
