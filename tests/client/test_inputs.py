@@ -134,9 +134,15 @@ def test_counts_follow_their_classes(client, model_name, counts):
     assert client.create_model(model_name, np.array(CLASSES), counts).info().counts == [1, 5, 3]
 
 
+def test_counts_of_numbered_classes_follow_their_names(client, model_name):
+    counts = pd.Series([0, 0, 0, 1]).value_counts()
+    assert client.create_model(model_name, [1, 0], counts).info().counts == [1, 3]
+
+
 def test_costs_from_a_frame_are_matched_by_its_index(model):
     costs = pd.DataFrame([[0, 1, 2], [3, 0, 4], [5, 6, 0]], CLASSES, CLASSES)
     assert model.costs.put(costs.iloc[::-1]).matrix == costs.to_numpy().tolist()
+    assert model.costs.put(2 * costs.to_numpy()).matrix[2] == [10, 12, 0]
 
 
 def test_a_linear_layer_is_a_head(model):

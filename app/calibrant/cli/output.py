@@ -11,9 +11,10 @@ def show(result: Any, as_json: bool) -> None:
     if isinstance(result, str):
         typer.echo(result, err=True)
     elif as_json:
-        from calibrant.client.inputs import as_json as dumps
+        import orjson
 
-        typer.echo(dumps(result.to_dict() if hasattr(result, "to_dict") else result))
+        fields = result.to_dict() if hasattr(result, "to_dict") else result
+        typer.echo(orjson.dumps(fields, default=dict, option=orjson.OPT_SERIALIZE_NUMPY))
     elif sys.stdout.isatty():
         from rich.console import Console
 

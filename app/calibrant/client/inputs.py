@@ -140,4 +140,5 @@ def keyed(value: Data) -> Data:
 
 
 def _is_numbered(value: Data) -> bool:
-    return list(value.index) == list(range(len(value)))
+    """Whether pandas made up the index, so that it says nothing of the classes."""
+    return bool(type(value.index).__name__ == "RangeIndex" and list(value.index[:2]) == [0, 1])
