@@ -32,6 +32,8 @@ VERSION_BYTES = GIB
 """An exported version that is imported."""
 PARTS = 16
 """Files in one upload."""
+REQUEST_BYTES = 8 * MIB
+"""A JSON body that is neither an upload nor a prediction, such as a fit or late labels."""
 
 PREDICT_BYTES = 256 * MIB
 """One prediction request, as sent and once unpacked."""

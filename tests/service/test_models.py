@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from calibrant import limits
+
 CLASSES = ["cat", "dog", "bird"]
 HEAD = {"weight": [[1, 0.5], [0, 1], [-1, -1]], "bias": [0, 0.25, 0]}
 
@@ -92,3 +94,22 @@ def test_errors_are_problems(api, method, path, status, code):
     assert problem["request_id"] == reply.headers["x-request-id"]
     assert problem["detail"] == f"{problem['cause']} {problem['remedy']}"
     assert status != 405 or reply.headers["allow"] == "DELETE, GET, PUT"
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        pytest.param(b'{"version": 0}', 200, id="as curl -d sends it"),
+        pytest.param(b'{"version": 0', 422, id="cut short"),
+        pytest.param(b'{"version": NaN}', 422, id="NaN"),
+        pytest.param(b'{"version": "\\ud800"}', 422, id="half a surrogate pair"),
+        pytest.param(b'{"version": 1' + b"0" * 30 + b"}", 404, id="huge"),
+        pytest.param(b"[" * 100_000, 400, id="deep"),
+        pytest.param(b" " * (limits.REQUEST_BYTES + 1), 413, id="large"),
+    ],
+)
+def test_a_json_body_is_taken_or_refused_but_never_a_500(api, pets, body, status):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    reply = api.put(f"/v1/models/{pets}/live", content=iter([body]), headers=form)
+    assert reply.status_code == status
+    assert reply.is_success or reply.json()["remedy"]

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from calibrant import __version__
+from calibrant import __version__, limits
 from calibrant.api import routes
 from calibrant.api.access import authorise, is_open, needs
 from calibrant.api.background import repeating
@@ -23,9 +23,6 @@ from calibrant.api.openapi import complete
 from calibrant.storage.store import Store
 
 FORM = "application/x-www-form-urlencoded"
-
-JSON_BYTES = 4 * 2**20
-"""The limit on a body that is parsed whole into a schema. Uploads and predictions have theirs."""
 
 
 def create_app(store: Store) -> ASGIApp:
@@ -83,7 +80,7 @@ def _exported(name: str) -> list[Any]:
 def _limit_parsed_bodies(router: APIRouter) -> None:
     for route in router.routes:
         if isinstance(route, APIRoute) and route.body_field and route.max_body_size is None:
-            route.max_body_size = JSON_BYTES
+            route.max_body_size = limits.REQUEST_BYTES
 
 
 def _untyped_bodies_as_json(app: ASGIApp) -> ASGIApp:

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from calibrant import errors
+from calibrant import errors, limits
 from calibrant.logs import request_id
 from calibrant.storage.database import disk_full, reason
 from calibrant.storage.shelves import NO_SPACE
@@ -143,7 +143,8 @@ def _refused(error: HTTPException, scope: Scope) -> errors.CalibrantError:
             cause = f"{path} does not take {scope['method']}."
             words = ("wrong_method", cause, f"Use one of {_allowed(scope)}.")
         case 413:
-            words = ("too_large", "The body is too large for this route.", "Send a smaller one.")
+            cause = f"The body is over this route's limit of {limits.REQUEST_BYTES:,} bytes."
+            words = ("too_large", cause, "Send less at a time.")
         case _:
             words = ("bad_request", f"{str(error.detail).rstrip('.')}.", "Check the request.")
     return errors.CalibrantError(*words)

@@ -105,7 +105,9 @@ class Blobs:
                 yield
         except FileNotFoundError:
             if self._ledger.uses_blob(key):
-                raise _damaged(key, "is missing") from None
+                raise _damaged(
+                    key, "is missing from this process's CALIBRANT_STORAGE_URL"
+                ) from None
             raise ConflictError(
                 code="changed_meanwhile",
                 cause="Something that this request reads was deleted or replaced just now.",

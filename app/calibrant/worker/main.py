@@ -47,7 +47,9 @@ def work(settings: Settings, worker_id: str) -> None:
     _repeat(runner.report, REPORT_SECONDS)
     _repeat(pulse.rescue, pulse.interval, until=stop)
     _repeat(partial(upkeep.sweep, store), settings.orphan_seconds, until=stop)
-    log.info("Worker %s is ready, on %s", worker_id, pulse.device)
+    log.info(
+        "Worker %s is ready, on %s, for %s", worker_id, pulse.device, store.engine.url.database
+    )
     stop.wait()
     _drain(store, runner, pulse)
 

@@ -61,12 +61,10 @@ class Runner:
                 error = self._attempt(job_id)
                 if error is None:
                     return
-                if not (
-                    tries_left and isinstance(error, UnavailableError) and error.code in OUTAGES
-                ):
+                if not (tries_left and _is_outage(error)):
                     _patiently(partial(self._fail, job_id, error))
                     return
-                log.warning("The job will start again: %s", error.cause)
+                log.warning("The job will start again: %s", error)
                 time.sleep(RETRY_SECONDS)
 
     def report(self) -> None:
@@ -136,6 +134,10 @@ def _patiently(write: Callable[[], T]) -> T:
         except UnavailableError as error:
             log.warning("The job is waiting: %s", error.cause)
             time.sleep(RETRY_SECONDS)
+
+
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, UnavailableError) and error.code in OUTAGES
 
 
 def _is_out_of_memory(error: Exception) -> bool:
