@@ -28,6 +28,7 @@ def board(fitted):
 def test_a_calibrated_model_is_left_alone(objective):
     fitted = fit_method("auto", rows_of(*truth(1500, 5)), objective=objective)
     assert (fitted.params, fitted.steps) == ({"chosen": "raw"}, ())
+    assert "logits are unchanged" in fitted.warnings[0]
 
 
 def test_a_temperature_is_preferred_where_it_is_enough():

@@ -57,6 +57,25 @@ def test_calibrated_logits_come_to_little_harm(method):
     assert regret(method, lambda z: z, classes=50, rows=300) < 0.03
 
 
+def test_a_model_that_is_seldom_wrong_is_brought_to_scale_all_the_same():
+    logits, labels = truth(4000, 200, spread=300)
+    fitted = fit_method("vector", rows_of(logits / 1000, labels))
+    best = loss_of(Fitted(), rows_of(logits, labels))
+    assert loss_of(fitted, rows_of(logits / 1000, labels)) < best + 0.01
+
+
+def test_a_spline_finds_the_floor_that_label_noise_puts_under_probabilities():
+    logits, labels = truth(6000, 10, spread=6)
+    data = rows_of(logits, np.where(np.arange(6000) % 10, labels, labels[::-1]))
+    val, test = data.take(np.arange(2000)), data.take(np.arange(2000, 6000))
+    best = loss_of(
+        Fitted(),
+        rows_of(np.log(0.9 * softmax(logits, axis=1) + 0.01), data.labels).take(test.index),
+    )
+    assert loss_of(fit_method("spline", val), test) < best + 0.03
+    assert loss_of(fit_method("temperature", val), test) > best + 0.1
+
+
 def test_only_a_matrix_unmixes_classes():
     mixing = np.eye(6) + 0.6 * np.roll(np.eye(6), 1, axis=1)
     assert (

@@ -14,6 +14,7 @@ from calibrant.core.selection.race import Candidate, Race
 from calibrant.core.selection.verdict import leaderboard, likeliest, winner
 from calibrant.core.validation import held_out_rows
 
+_NOTHING_HELPS = "No method clearly improved {} on held-out rows, so the logits are unchanged."
 _HEAT_SIZE = 1 << 21
 _CHEAP_HEAD = 1 << 22
 """Logits, and features, up to which a head that may not win is still tried."""
@@ -28,14 +29,16 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     race.run(entrants.candidates(chains, problem), lambda done: problem.progress(0.2 + done / 2))
     best = winner(race, entrants.simplest_first(race.finishers))
     problem.progress(0.8)
-    hint = _features_hint(race, best, data)
+    warnings = _features_hint(race, best, data)
+    if best.is_raw:
+        warnings = (_NOTHING_HELPS.format(problem.objective), *warnings)
 
     fitted, name = best.fitted(ChainFits(data, problem)), best.name(problem)
     return replace(
         fitted,
         params={"chosen": name, **fitted.params},
         details={**fitted.details, "leaderboard": leaderboard(race, name, heat)},
-        warnings=fitted.warnings + hint,
+        warnings=fitted.warnings + warnings,
         folds=tuple(best.folds),
     )
 

@@ -1,6 +1,6 @@
 """Spline scaling: a temperature that varies with how far a logit lies below the row's largest.
 
-It mends what one temperature cannot: label noise, rounded probabilities, a few wild logits.
+It mends what one temperature cannot: label noise, rounded probabilities, naive Bayes.
 """
 
 from itertools import pairwise
@@ -12,7 +12,7 @@ from calibrant.core.labelled import Labelled
 from calibrant.core.parts.curve import GapCurve, segment
 from calibrant.core.problem import Fitted, Method, Problem
 from calibrant.core.scaling.terms import fit_terms
-from calibrant.core.scaling.views import glimpse, lean, to_mix
+from calibrant.core.scaling.views import glimpse, lean, starting_rows, to_mix
 from calibrant.core.temperature import fit_temperature
 
 _MOST_KNOTS = 5
@@ -26,7 +26,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     count = len(knots) - 1
     if count == 1:
         return _fitted(knots, np.array([1 / fit_temperature(lean(data))]), data, problem)
-    start = 1 / fit_temperature(glimpse(data, 1 << 16))
+    start = 1 / fit_temperature(starting_rows(data))
     # Log slopes take a random walk outwards from the last segment, which ends at 0.
     walk = np.triu(np.ones((count, count))) * np.append([_BEND_DOUBT] * (count - 1), _FIRST_DOUBT)
 

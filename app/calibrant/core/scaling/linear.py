@@ -21,6 +21,7 @@ PENALTIES = {"shift_penalty": PENALTY, "scale_penalty": PENALTY}
 
 _SHIFT, _SCALE = Group("shift_penalty", 0.3), Group("scale_penalty", 0.05)
 _MIXING = Group("mixing_penalty", 1.5)
+_MOST_LOGITS, _MOST_ROWS_A_CLASS = 1 << 26, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +50,8 @@ def fit_linear(
         *traits.from_logits(sample - sample.mean(axis=1, keepdims=True)),
         *(() if hierarchy is None else traits.from_hierarchy(hierarchy)),
     ]
-    likelihood = Likelihood(
-        enough(data, max((1 << 26) // data.classes, 100 * data.classes)), inputs
-    )
+    affordable = max(_MOST_LOGITS // data.classes, _MOST_ROWS_A_CLASS * data.classes)
+    likelihood = Likelihood(enough(data, affordable), inputs)
     own = [_SHIFT, _SCALE, *[_MIXING] * (likelihood.width - 2)]
     # Classes that were left out sit the fit out, and then get what the trend gives their like.
     benched = bench(sizes)

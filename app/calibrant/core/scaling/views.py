@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from calibrant.core.arrays import host
+import numpy as np
+
+from calibrant.core.arrays import best_columns, host
 from calibrant.core.labelled import Labelled
 from calibrant.core.observed import observed_mix
 from calibrant.core.parts.adjuster import prior_shift
@@ -21,10 +23,19 @@ def lean(data: Labelled) -> Labelled:
 
 
 def glimpse(data: Labelled, size: int = 1 << 21) -> Labelled:
-    """Rows holding about `size` numbers: enough for a mean, a covariance or a starting point."""
+    """Rows holding about `size` numbers: enough for a mean or a covariance."""
     data = lean(data)
     width = max(data.classes, *(array.shape[1] for array in data.outputs.arrays.values()))
     return data.sample(min(max(size // width, 400), 20_000))
+
+
+def starting_rows(data: Labelled) -> Labelled:
+    """A few rows for a first temperature; more where the model makes too few mistakes on those."""
+    for size in (1 << 16, 1 << 20):
+        sample = glimpse(data, size)
+        if np.count_nonzero(host(best_columns(sample.whole().logits)) != sample.labels) >= 30:
+            return sample
+    return glimpse(data, 1 << 23)
 
 
 def enough(data: Labelled, affordable: int) -> Labelled:
@@ -40,7 +51,7 @@ def tempered(data: Labelled) -> Affine:
     A temperature alone flattens logits that are biased enough to be mostly wrong, however well
     they rank the rows. Those lose each class's mean first.
     """
-    sample, centre = glimpse(data, 1 << 16), Affine.of(anchor="mean")
+    sample, centre = starting_rows(data), Affine.of(anchor="mean")
     means = host(sample.through(centre).whole().logits).mean(axis=0)
     unbias = centre.then(Affine.of(shift=-means))
     plain, unbiased = (fit_temperature(sample.through(step)) for step in (centre, unbias))

@@ -67,11 +67,11 @@ def leaderboard(final: Race, chosen: str, heat: Race | None) -> list[dict[str, A
 
 def _figures(race: Race, candidate: Candidate) -> dict[str, Any]:
     objective, rows = race.problem.objective, len(candidate.losses)
-    figures, weights = as_figure(objective, candidate.losses), race.weights(rows)
+    figures, weights = np.asarray(as_figure(objective, candidate.losses)), race.weights(rows)
     change = figures - as_figure(objective, race.raw.losses[:rows])
     return {
-        "figure": asdict(mean_interval(figures, weights)),  # type: ignore[arg-type]
-        "change": asdict(mean_interval(change, weights)),  # type: ignore[arg-type]
+        "figure": asdict(mean_interval(figures, weights)),
+        "change": asdict(mean_interval(change, weights)),
         "log_loss": race.mean(candidate.log_losses),
         "rows": rows,
     }
