@@ -21,7 +21,7 @@ from benchmarks.support.bodies import as_json, as_npy, as_v2_binary, as_v2_json
 from benchmarks.support.data import long_tailed
 from benchmarks.support.load import Call, load
 from benchmarks.support.peers import peer_python
-from benchmarks.support.service import costs, edges, finished, running_server, upload
+from benchmarks.support.service import costs, edges, finished, listed_costs, running_server, upload
 from benchmarks.support.timing import print_table, seconds, verdict
 from tests.support.server import eventually, free_port
 
@@ -139,20 +139,24 @@ def against_peers(server, facts, options):
 
 def other_rules(server, facts, options):
     server.api.put(f"{MODEL}/hierarchy", json=edges(facts.classes)).raise_for_status()
-    server.api.put(f"{MODEL}/costs", json=costs(facts.classes)).raise_for_status()
-    runs = {}
-    for method in ("mla", "1vs1", "min-cost", "min-lca"):
-        query = f"?version={fit(server, 'val', method)}"
-        runs[method] = ours(server, as_npy, MANY, query), server.process
+    versions = {method: fit(server, "val", method) for method in ("mla", "1vs1", "min-lca")}
+    for name, table in {"listed pairs": listed_costs, "full matrix": costs}.items():
+        server.api.put(f"{MODEL}/costs", json=table(facts.classes)).raise_for_status()
+        versions[f"min-cost, {name}"] = fit(server, "val", "min-cost")
+    runs = {
+        (name, encoding): (ours(server, encode, MANY, f"?version={version}"), server.process)
+        for encoding, encode in {"npy": as_npy, "JSON": as_json}.items()
+        for name, version in versions.items()
+    }
     found = best_of(runs, options)
 
     def rows():
-        for method, run in found.items():
-            share = run.rate / found["mla"].rate
-            target = ("", "") if method == "mla" else ("0.33", verdict(share >= 1 / 3))
-            yield method, f"{run.rate:,.0f}", seconds(run.cpu), f"{share:.2f}", *target
+        for (name, encoding), run in found.items():
+            share = run.rate / found["mla", encoding].rate
+            target = ("", "") if name == "mla" else ("0.33", verdict(share >= 1 / 3))
+            yield name, encoding, f"{run.rate:,.0f}", seconds(run.cpu), f"{share:.2f}", *target
 
-    header = ("256 rows of npy", "requests a second", "server CPU a request", "share of MLA's")
+    header = ("version", "256 rows", "requests a second", "server CPU a request", "share of MLA's")
     print_table((*header, "target", ""), rows())
 
 

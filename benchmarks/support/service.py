@@ -41,6 +41,17 @@ def costs(classes):
     return {"classes": list(classes), "matrix": matrix.tolist()}
 
 
+def listed_costs(classes):
+    """Three costly mistakes a class; the others cost 1."""
+    rng, count = np.random.default_rng(0), len(classes)
+    entries = [
+        {"true": name, "predicted": classes[(at + 1 + step) % count], "cost": 2 + rng.pareto(1.2)}
+        for at, name in enumerate(classes)
+        for step in rng.choice(count - 1, 3, replace=False)
+    ]
+    return {"default": 1, "entries": entries}
+
+
 def upload(api, model, dataset, data):
     arrays = {**data.outputs.arrays, "labels": data.labels}
     files = {name: (f"{name}.npy", npy(array)) for name, array in arrays.items()}

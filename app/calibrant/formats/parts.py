@@ -49,7 +49,7 @@ def parse(data: bytes) -> Any: ...
 @overload
 def parse(data: bytes, expected: type[T]) -> T: ...
 def parse(data: bytes, expected: type[Any] = object) -> Any:
-    """The part in `data`. Its arrays are read-only."""
+    """The part in `data`."""
     return parse_with_metadata(data, expected)[0]
 
 
@@ -153,7 +153,7 @@ def _split(data: bytes) -> tuple[dict[str, Any], memoryview]:
         header["__metadata__"][_KEY]
     except _MALFORMED as error:
         raise _foreign("was not written by Calibrant, or its start is damaged") from error
-    return header, memoryview(data)[end:]
+    return header, memoryview(bytearray(memoryview(data)[end:]))  # torch warns of read-only arrays.
 
 
 def _tensor(payload: memoryview, dtype: str, shape: list[int], data_offsets: list[int]) -> Vector:
