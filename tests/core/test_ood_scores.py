@@ -1,5 +1,7 @@
 """`include=ood_scores`: its false-alarm rate, and its power on real out-of-scope queries."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -27,6 +29,14 @@ def test_a_threshold_is_a_false_alarm_rate(classes, features):
     for rate in (0.01, 0.05, 0.5):
         assert np.mean(scores > 1 - rate) == pytest.approx(rate, abs=0.1 * np.sqrt(rate))
     assert scores.min() >= 0 and scores.max() <= 1
+
+
+def test_near_twins_in_the_reference_do_not_make_every_new_row_strange():
+    facts, data = long_tailed(1000, 30)
+    twins = np.repeat(data.outputs.logits, 2, axis=0)
+    twins += np.random.default_rng(0).normal(0, 0.1, twins.shape).astype(np.float32)
+    score = scorer(facts, replace(data, outputs=Outputs(twins), labels=np.repeat(data.labels, 2)))
+    assert np.mean(score(long_tailed(3000, 30, seed=1)[1].outputs) > 0.95) < 0.15
 
 
 def test_out_of_scope_queries_stand_out():

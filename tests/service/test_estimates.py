@@ -57,12 +57,13 @@ def test_labels_of_the_target_have_no_say_even_under_another_name(api, model_nam
         assert estimate(api, model_name, name, reference="val") == before | {"dataset": name}
 
 
-def test_other_labelled_shifts_are_learned_from_but_a_training_set_is_not(api, model_name):
+def test_other_labelled_shifts_are_learned_from_but_not_a_training_set_or_nonsense(api, model_name):
     register(api, model_name)
     target = rows(seed=3, signal=0.5)
     upload(api, model_name, "target", target, labelled=False)
     upload(api, model_name, "earlier", rows(seed=4, signal=0.55))
     upload(api, model_name, "train", rows(seed=5, signal=2))
+    upload(api, model_name, "shuffled", replace(rows(seed=6, signal=0.5), labels=target.labels))
     taught, untaught = (
         estimate(api, model_name, "target", reference="val", learn=learn) for learn in (True, False)
     )

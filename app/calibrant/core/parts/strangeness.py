@@ -1,7 +1,7 @@
 """How unlike the reference a row is, as the share of reference rows that are less strange.
 
-A row is strange when its top logit is low (Hendrycks et al., arXiv 1911.11132) and when no
-reference row points the same way (Sun et al., arXiv 2204.06507). The two are added.
+A row is strange when its top logit is low (Hendrycks et al., arXiv 1911.11132) and when few
+reference rows point the same way (Sun et al., arXiv 2204.06507). The two are added.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,9 @@ from calibrant.core.parts.base import stored
 from calibrant.errors import InputError
 
 BANK_ROWS = 3000
+NEIGHBOURS = 3
+"""Distance is to the third nearest row. Real datasets hold near-twins, which new rows lack, so
+the very nearest would make the reference look tighter than it is and raise false alarms."""
 SKETCH_WIDTH = 256
 _LEAST_SPREAD = 0.02
 """With two or three classes all distances are tiny, and must not be blown up to a logit's size."""
@@ -32,20 +35,30 @@ class Bank:
     def of(cls, vectors: Vector) -> "Bank":
         return cls(vectors.shape[1], _directions(vectors).astype(np.float16))
 
+    @property
+    def rank(self) -> int:
+        return max(min(NEIGHBOURS, len(self.directions) - 1), 1)
+
     @lazy
     def _columns(self) -> Vector:
         return np.ascontiguousarray(_directions(self.directions.astype(np.float32)).T)
 
     def nearest(self, vectors: Vector | None = None) -> tuple[Vector, Vector]:
-        """Each vector's nearest row and its distance. With none, each row's nearest other row."""
+        """Each vector's nearest row, and its distance to the `NEIGHBOURS`-th nearest.
+
+        With no vectors, the same for each row among the others.
+        """
         queries = self._columns.T if vectors is None else _directions(vectors)
         rows, cosines = np.empty(len(queries), np.intp), np.empty(len(queries))
         for run in row_slices(len(queries), len(self.directions), 1 << 19):
             alike, each = queries[run] @ self._columns, np.arange(run.stop - run.start)
             if vectors is None:
                 alike[each, each + run.start] = -1
-            rows[run] = alike.argmax(axis=1)
-            cosines[run] = alike[each, rows[run]]
+            found = rows[run] = alike.argmax(axis=1)
+            for _ in range(self.rank - 1):
+                alike[each, found] = -2
+                found = alike.argmax(axis=1)
+            cosines[run] = alike[each, found]
         return rows, np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.diagnosis import at_chance
 from calibrant.core.intervals import Interval
 from calibrant.core.labelled import Labelled
 from calibrant.core.outputs import Outputs
@@ -88,9 +89,12 @@ def assess(reference: Reference, outputs: Outputs, teacher: Teacher = tuple) -> 
 def lesson(reference: Reference, data: Labelled) -> Lesson | None:
     """What labelled rows show of the headline's error; nothing unless they are shifted and harder.
 
-    That rules out the training set, which looks easy and is easier still.
+    That rules out the training set, which looks easy and is easier still. Labels that have
+    nothing to do with their rows teach nothing either.
     """
     known = data.known().sample(sample_size(data.outputs, data.classes))
+    if at_chance(known):
+        return None
     reading = Reading.of(reference, data.outputs, positions(known))
     if not is_other(reading.clues.moves.values()):
         return None

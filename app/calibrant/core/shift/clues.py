@@ -17,6 +17,8 @@ from calibrant.core.shift.sample import Sample, some_rows
 
 _SLACK = 1.15
 """Standard errors are widened by this, because the mix and the calibration are estimates too."""
+_TWINS = 0.3
+"""Reference rows that were collected together lie closer to each other than new rows do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +29,14 @@ class Move:
     z: float = 0.0
 
     @classmethod
-    def between(cls, before: Vector, weights: Vector, now: Vector) -> "Move":
+    def between(cls, before: Vector, weights: Vector, now: Vector, margin: float = 0) -> "Move":
+        """A change of up to `margin` deviations is no evidence, however many rows show it."""
         mean, variance = _moments(before, weights)
         variance += 1e-6  # A statistic can be constant, as a row's shape is with two classes.
         error = np.sqrt(max(variance, now.var()) / len(now) + variance * (weights @ weights))
         change = now.mean() - mean
-        return cls(float(change / np.sqrt(variance)), float(change / (_SLACK * error)))
+        excess = np.sign(change) * max(abs(change) - margin * np.sqrt(variance), 0)
+        return cls(float(change / np.sqrt(variance)), float(excess / (_SLACK * error)))
 
     def only(self, sign: int) -> "Move":
         return self if sign * self.size > 0 else Move()
@@ -80,7 +84,7 @@ def clues(sample: Sample, base: Baseline, opinion: Opinions) -> Clues:
 
 
 def _feature_moves(sample: Sample, base: Baseline, mix: Vector) -> dict[str, Move]:
-    """Distance to the nearest reference row, and whether that row's label is the decision.
+    """Distance to nearby reference rows, and whether the nearest one's label is the decision.
 
     Only a change for the worse counts: a target may well hold some of the reference's own rows.
     """
@@ -91,7 +95,7 @@ def _feature_moves(sample: Sample, base: Baseline, mix: Vector) -> dict[str, Mov
     nearest, distances = near.bank.nearest(sample.features[rows])
     agreements = near.labels[nearest] == sample.decided[rows]
     return {
-        "distance": Move.between(near.distances, weights, distances).only(+1),
+        "distance": Move.between(near.distances, weights, distances, _TWINS).only(+1),
         "agreement": Move.between(near.agreements, weights, agreements).only(-1),
     }
 

@@ -15,8 +15,9 @@ _MOST_NUMBERS = 1 << 22
 
 
 def sample_size(outputs: Outputs, classes: int) -> int:
+    """Very wide rows get up to twice the room, so that there are still enough of them."""
     width = max(classes, 0 if outputs.features is None else outputs.features.shape[1])
-    return min(_MOST_ROWS, max(_MOST_NUMBERS // width, 100))
+    return min(_MOST_ROWS, max(_MOST_NUMBERS // width, min(2 * _MOST_NUMBERS // width, 2000)))
 
 
 def some_rows(rows: int, most: int) -> Vector:

@@ -118,14 +118,15 @@ def _strangeness(extra: Strangeness, rows: Decided) -> Output | None:
 
 
 def _nearest(bank: Bank, vectors: Value) -> Value:
-    """The distance from each vector's direction to the nearest in the bank."""
+    """The distance from each vector's direction to the `rank`-th nearest in the bank."""
     if bank.width > SKETCH_WIDTH:
         columns, signs = np.arange(bank.width), sketch_signs(bank.width)
         start = np.zeros(SKETCH_WIDTH)
         vectors = vectors.sparse_product(columns, columns % SKETCH_WIDTH, signs, start)
     stored = bank.directions.astype(np.float32)
     stored /= np.maximum(np.linalg.norm(stored, axis=1, keepdims=True), 1e-30)
-    cosines = (vectors / vectors.reduce("L2").op("Max", 1e-30) @ stored.T).reduce("Max")
+    alike = vectors / vectors.reduce("L2").op("Max", 1e-30) @ stored.T
+    cosines = alike.graph.ops("TopK", 2, alike, [bank.rank], axis=1)[0].reduce("Min")
     return (cosines * -2.0 + 2.0).op("Relu").op("Sqrt")
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -102,18 +102,19 @@ class Yardstick:
     def lessons(self, target: Outputs) -> dict[str, Lesson]:
         """From the newest labelled datasets, but for any that holds rows of the target."""
         found, seen, own = {}, {self.dataset.checksum, self.version.dataset_checksum}, None
-        for record in self._labelled_datasets():
-            if record.checksum in seen:
-                continue
-            seen.add(record.checksum)
+        for name in self._labelled_datasets():
             try:
+                record = datasets.get(self.store, self.model.name, name)
+                if record.checksum in seen:
+                    continue
+                seen.add(record.checksum)
                 learned, prints = self._study(record)
             except (InputError, NotFoundError, ConflictError):
                 continue  # It does not suit this version, or has just been deleted.
             if learned is not None:
                 own = fingerprints(target) if own is None else own
                 if not overlap(own, prints):
-                    found[record.name] = learned
+                    found[name] = learned
         return found
 
     def _prepare(self) -> Reference:
@@ -131,7 +132,7 @@ class Yardstick:
             blob = versions.find(db, self.model, self.version.version).held_out
         return parts.parse(self.store.blobs.read(blob), HeldOutRows).decided if blob else None
 
-    def _labelled_datasets(self) -> list[DatasetRecord]:
+    def _labelled_datasets(self) -> Sequence[str]:
         query = (
             sa.select(Dataset.name)
             .where(Dataset.model_id == self.model.id)
@@ -140,8 +141,7 @@ class Yardstick:
             .limit(MOST_LESSONS)
         )
         with self.store.reading() as db:
-            names = db.scalars(query).all()
-        return [datasets.get(self.store, self.model.name, name) for name in names]
+            return db.scalars(query).all()
 
     def _study(self, record: DatasetRecord) -> tuple[Lesson | None, Vector]:
         data = datasets.open_dataset(self.store, self.model.name, record.name)
