@@ -52,6 +52,15 @@ def node(name, *children):
         {"paths": PATHS},
         {"edges": EDGES, "name": "ours", "nodes": ["animal", "car"]},
         {"edges": [{"parent": parent, "child": child} for parent, child in EDGES]},
+        {"parent": [up for up, _ in EDGES], "child": [down for _, down in EDGES]},
+        {
+            "child": {row: down for row, (_, down) in enumerate(EDGES)},
+            "parent": {row: up for row, (up, _) in enumerate(EDGES)},
+        },
+        {"hierarchy": EDGES},
+        {"hierarchy": {"paths": PATHS}},
+        {"tree": {"animal": {"dog": ["beagle", "poodle"], "cat": {}}, "car": "bus"}},
+        {"parents": {child: parent for parent, child in EDGES}},
         {child: parent for parent, child in EDGES},
         {path.split("/")[-1]: path for path in PATHS},
         {"animal": ["dog", "cat"], "dog": ["beagle", "poodle"], "car": ["bus"]},
@@ -72,6 +81,11 @@ def test_leaves_that_are_not_classes_change_no_distance(read):
     more, warnings = read([*PATHS, "animal/dog/pug", "plant/oak"], by=None)
     np.testing.assert_array_equal(table(more, 4), table(read(PATHS, by=None)[0], 4))
     assert "'pug'" in warnings[0]
+
+
+def test_groups_called_parent_and_child_are_not_columns(read):
+    tree, _ = read({"parent": ["poodle", "cat"], "child": ["beagle", "bus"]})
+    assert table(tree, 4)[0].tolist() == [0, 1, 2, 2]
 
 
 def test_a_flat_hierarchy_is_pointed_out(read):

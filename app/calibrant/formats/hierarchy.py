@@ -19,6 +19,7 @@ from calibrant.formats.tables import Table, read_table, table_of
 
 _PARENT = ("parent", "superclass", "hypernym", "group")
 _CHILD = ("child", "class", "name", "label", "subclass", "hyponym")
+_WRAPPERS = {"hierarchy", "taxonomy", "tree", "parents"}
 _FORMS = (
     "Send `parent,child` edges, one `path` a class such as animal/dog/beagle, or nested JSON "
     'such as {"animal": {"dog": ["beagle", "poodle"]}}.'
@@ -39,13 +40,16 @@ def read_hierarchy(
             by = by or named
         if "clusters" in document and "classes" in document:
             return build_latent(_clusters(document, classes), classes, by or "depth"), []
-        document = _unwrapped(document)
+        document = _unwrapped(document, classes)
     edges = _json_edges(document, classes, source.name)
     return build_tree(_respelled(edges, classes), classes, by or "information")
 
 
-def _unwrapped(document: dict[str, Any]) -> Any:
-    """What is under `edges` or `paths`, without the labels and lists of names beside it."""
+def _unwrapped(document: dict[str, Any], classes: Sequence[str]) -> Any:
+    """What is under a key such as `edges`, without the labels and lists of names beside it."""
+    if len(document) == 1 and document.keys() <= _WRAPPERS.difference(classes):
+        (inner,) = document.values()
+        return _unwrapped(inner, classes) if isinstance(inner, dict) else inner
     keys = {key for key, value in document.items() if isinstance(value, list | dict)}
     keys -= {"classes", "nodes", "warnings"}
     return document[keys.pop()] if keys in ({"edges"}, {"paths"}) else document
@@ -77,6 +81,8 @@ def _json_edges(document: Any, classes: Sequence[str], subject: str) -> list[Edg
             return edges_of_paths([tuple(map(_name, item)) for item in document], classes)
         case [dict() as first, *_] if _is_record(first):
             return _table_edges(table_of(document, subject), classes)
+        case dict() if rows := _rows_of_columns(document, classes):
+            return _table_edges(table_of(rows, subject), classes)
         case dict() if _maps_classes_to_text(document, names):
             return _placed([(child, place or "") for child, place in document.items()], classes)
         case dict() if not _is_node(document) and all(map(_is_list_of_names, document.values())):
@@ -103,6 +109,25 @@ def _is_record(value: dict[str, Any]) -> bool:
     if any(isinstance(field, list | dict) for field in value.values()):
         return False
     return bool({"parent", "path"} & value.keys()) or (len(value) > 1 and not _is_node(value))
+
+
+def _rows_of_columns(document: dict[str, Any], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """The rows of {"parent": [...], "child": [...]}, as pandas writes; none if it is no table."""
+    child = next((key for key in _CHILD if key in document), None)
+    if child is None or "parent" not in document:
+        return []
+    ups, downs = (_cells(document[key]) for key in ("parent", child))
+    # In a tree whose groups happen to have these names, some classes stand under `parent` alone.
+    only_parents = set(map(str, ups.values())) - set(map(str, downs.values()))
+    if ups.keys() != downs.keys() or not only_parents.isdisjoint(classes):
+        return []
+    return [{"parent": ups[row], "child": downs[row]} for row in ups]
+
+
+def _cells(column: Any) -> dict[Any, Any]:
+    if isinstance(column, list):
+        return dict(enumerate(column))
+    return column if isinstance(column, dict) else {}
 
 
 def _is_node(value: dict[str, Any]) -> bool:
