@@ -112,6 +112,15 @@ def test_gamma_goes_negative_for_an_overcorrected_model():
     assert gamma == pytest.approx(-1, rel=0.25)
 
 
+@pytest.mark.parametrize("objective", ["balanced_accuracy", "log_loss"])
+@pytest.mark.parametrize("absent", [slice(4), slice(-4, None)], ids=["tail", "head"])
+def test_absent_classes_are_not_buried(absent, objective):
+    facts, data = long_tailed(4000, 10, sharpness=1)
+    rest = data.take(np.flatnonzero(~np.isin(data.labels, np.argsort(facts.counts)[absent])))
+    params = fit(rest, facts, FitRequest("ala", objective)).fitted.params
+    assert params == pytest.approx({"gamma": 1, "temperature": 1}, rel=0.25)
+
+
 def test_small_sets_do_better_than_at_their_best_point():
     facts, test = long_tailed(20_000, 10, seed=99)
     gains = []

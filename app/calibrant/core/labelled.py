@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, row_slices
+from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, pick, row_slices
 from calibrant.core.outputs import UNLABELLED, Outputs
 from calibrant.core.parts.affine import folded
 from calibrant.core.parts.base import Step
@@ -36,6 +36,8 @@ class Labelled:
     steps: tuple[Step, ...] = ()
     index: Vector | None = None
     """Where each row of the view lies in `outputs`; None when they are all there, in order."""
+    aside: Vector | None = None
+    """Flags for classes without rows that batches mask."""
     tick: Callable[[], None] = lambda: None
     """Called for each chunk. It raises to cancel the work, so long loops call it too."""
 
@@ -65,6 +67,10 @@ class Labelled:
     def through(self, *steps: Step) -> "Labelled":
         return replace(self, steps=folded((*self.steps, *steps)))
 
+    def without(self, absent: Vector) -> "Labelled":
+        """With the flagged classes masked in batches. None of them may have rows."""
+        return replace(self, aside=absent) if absent.any() else self
+
     def chunks(self) -> Iterator[tuple[slice, Outputs]]:
         """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
         width = max(self.classes, *(array.shape[1] for array in self.outputs.arrays.values()))
@@ -93,7 +99,14 @@ class Labelled:
         logits, mask = self.intake.read(outputs)
         for step in self.steps:
             logits = step.apply(logits)
-        return Batch(rows, logits, mask, self.backend.put(self.labels[rows]), outputs.features)
+        labels = self.backend.put(self.labels[rows])
+        if self.aside is not None:
+            aside = self.backend.put(self.aside)
+            if mask is None:
+                mask = self.backend.xp.broadcast_to(aside, logits.shape)
+            else:  # A row whose true class is masked might be left with no class at all.
+                mask = mask | (aside & ~pick(mask, labels)[:, None])
+        return Batch(rows, logits, mask, labels, outputs.features)
 
 
 def shuffled_by_class(labels: Vector) -> Vector:

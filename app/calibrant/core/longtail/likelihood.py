@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from calibrant.core.labelled import Labelled
+from calibrant.core.arrays import Vector, host, logsumexp, pick
+from calibrant.core.labelled import Batch, Labelled
 from calibrant.core.longtail.decisions import Search
 from calibrant.core.longtail.family import Family
 from calibrant.core.mix import row_weights
-from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
+from calibrant.core.parts.intake import masked
 from calibrant.core.problem import Problem
-from calibrant.core.scoring import Scores
+from calibrant.core.scoring import WORST_LOG_LOSS
 from calibrant.core.temperature import fit_temperature
 
 _SAMPLE_SIZE = 1 << 21
@@ -23,7 +24,6 @@ class LikelihoodSearch:
 
     def __init__(self, data: Labelled, problem: Problem) -> None:
         self._data = data.sample(max(_SAMPLE_SIZE // data.classes, _FEWEST_ROWS))
-        self._classes = problem.facts.classes
         self._weights = row_weights(self._data.labels, problem.mix)
         self._temperature = fit_temperature(self._data, self._weights)
 
@@ -50,6 +50,10 @@ class LikelihoodSearch:
     def _loss(self, family: Family, gamma: float) -> float:
         adjusted = self._data.through(family.step(gamma))
         temperature = fit_temperature(adjusted, self._weights, self._temperature)
-        steps = adjusted.through(Affine.of(1 / temperature)).steps
-        scores = Scores.of([(Adjuster(self._classes, adjusted.intake, steps), self._data)])
-        return float(self._weights @ scores.log_loss)
+        losses = map(_log_losses, adjusted.through(Affine.of(1 / temperature)).batches())
+        return float(self._weights @ np.concat(list(losses)).clip(0, WORST_LOG_LOSS))
+
+
+def _log_losses(batch: Batch) -> Vector:
+    logits = masked(batch.logits, batch.mask)
+    return host(logsumexp(logits)[:, 0] - pick(logits, batch.labels))

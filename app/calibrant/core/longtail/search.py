@@ -10,6 +10,7 @@ from calibrant.core.longtail.decisions import DecisionSearch
 from calibrant.core.longtail.family import Family
 from calibrant.core.longtail.likelihood import LikelihoodSearch
 from calibrant.core.mix import row_weights
+from calibrant.core.observed import left_out
 from calibrant.core.parts.affine import Affine, anchored
 from calibrant.core.problem import Fitted, Problem
 from calibrant.core.scoring import as_figure
@@ -63,6 +64,9 @@ def best_of(families: Sequence[Family], data: Labelled, problem: Problem) -> Fit
 
 
 def fit_families(families: Sequence[Family], data: Labelled, problem: Problem) -> Fitted:
+    # Rows that lack a class would reward burying it, but still show where the others belong.
+    sizes = data.class_sizes
+    data = data.without(left_out(sizes) if problem.mix is None else sizes == 0)
     chosen = best_of(families, data, problem)
     problem.progress(0.6)
     weights = row_weights(data.labels, problem.mix)
