@@ -63,6 +63,16 @@ def test_figures_agree_with_references(rows, classes):
         assert (entry.low, entry.high) == pytest.approx(tuple(wilson), abs=1e-6)
 
 
+@pytest.mark.parametrize("rows", [60, 63, 100])
+def test_rows_without_mistakes_score_exactly_one_and_leave_room_for_doubt(rows):
+    facts, data = long_tailed(rows, 3)
+    perfect = replace(data, outputs=Outputs(np.eye(3, dtype=np.float32)[data.labels]))
+    found = report(Adjuster(facts.classes), perfect, facts)
+    assert found.accuracy == found.balanced_accuracy == 1
+    assert {group.balanced_accuracy for group in found.groups.values()} == {1}
+    assert found.intervals["balanced_accuracy"].low <= found.intervals["accuracy"].low < 0.97
+
+
 def test_both_end_bins_are_closed():
     assert ece(np.array([0.0, 1.0]), np.array([True, False]), np.full(2, 0.5)) == 1
 

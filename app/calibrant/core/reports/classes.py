@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.intervals import mean
 from calibrant.core.mix import balanced, row_weights
 from calibrant.core.problem import Facts
 from calibrant.core.reports.calibration import ece
@@ -94,7 +95,7 @@ def by_group(scores: Scores, facts: Facts) -> dict[str, GroupFigures | None]:
             classes=int(np.count_nonzero(groups == group)),
             rows=len(labels),
             accuracy=float(correct.mean()),
-            balanced_accuracy=float(row_weights(labels, balanced(len(groups))) @ correct),
+            balanced_accuracy=mean(correct, row_weights(labels, balanced(len(groups)))),
             log_loss=float(scores.log_loss[rows].mean()),
             brier=float(scores.brier[rows].mean()),
             ece=ece(scores.confidence[rows], correct, row_weights(labels, None)),

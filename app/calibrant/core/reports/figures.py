@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from calibrant.core.arrays import Vector
-from calibrant.core.intervals import Interval, mean_interval, proportion
+from calibrant.core.intervals import Interval, mean, mean_interval, proportion, weighted_proportion
 from calibrant.core.mix import balanced, row_weights
 from calibrant.core.problem import Facts
 from calibrant.core.reports.calibration import ece
@@ -25,7 +25,7 @@ class Figures:
 
 
 def figures(scores: Scores, facts: Facts, mix: Vector | None = None) -> Figures:
-    means = {name: float(weights @ values) for name, values, weights in _rows(scores, facts, mix)}
+    means = {name: mean(values, weights) for name, values, weights in _rows(scores, facts, mix)}
     weights = row_weights(scores.labels, mix)
     return Figures(**means, ece=ece(scores.confidence, scores.correct, weights))
 
@@ -33,9 +33,10 @@ def figures(scores: Scores, facts: Facts, mix: Vector | None = None) -> Figures:
 def intervals(scores: Scores, facts: Facts) -> dict[str, Interval]:
     """A 95% interval for each figure that is a mean over rows."""
     found = {name: mean_interval(values, weights) for name, values, weights in _rows(scores, facts)}
+    evenly = row_weights(scores.labels, balanced(len(facts.classes)))
     return {name: interval.within(0, float("inf")) for name, interval in found.items()} | {
         "accuracy": proportion(scores.correct),
-        "balanced_accuracy": found["balanced_accuracy"].within(0, 1),
+        "balanced_accuracy": weighted_proportion(scores.correct, evenly),
     }
 
 

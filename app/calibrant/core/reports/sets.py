@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.core.arrays import Array, pick
-from calibrant.core.intervals import Interval, proportion
+from calibrant.core.intervals import Interval, mean, proportion
 from calibrant.core.mix import balanced, row_weights
 from calibrant.core.parts.adjuster import Adjuster, Scored
 from calibrant.core.parts.sets import Abstention, Sets
@@ -51,7 +51,7 @@ def set_figures(adjuster: Adjuster, scores: Scores) -> SetFigures | None:
         target=sets.coverage,
         coverage=float(hits.mean()),
         coverage_interval=proportion(hits),
-        balanced_coverage=float(evenly @ hits),
+        balanced_coverage=mean(hits, evenly),
         mean_size=float(sizes.mean()),
         empty=float(np.mean(sizes == 0)),
         single=float(np.mean(sizes == 1)),
