@@ -16,6 +16,7 @@ from calibrant.core.request import FitRequest
 from calibrant.core.thresholds import covering
 from calibrant.core.validation import held_out_rows
 from tests.support.data import long_tailed
+from tests.support.equipped import equipped
 
 
 def thinned(data, keep):
@@ -120,3 +121,14 @@ def test_the_guard_compares_on_the_new_objective():
     assert not guard.judge(bad, own_rows).promoted
     assert good.metrics.change["balanced_accuracy"].low > 0
     assert bad.metrics.change["balanced_accuracy"].high < 0
+
+
+@pytest.mark.parametrize("method", ["temperature", "spline+vector"])
+def test_a_calibrator_that_is_fitted_for_cost_decides_by_least_cost(method):
+    facts, data = equipped("min-cost")
+    outcome = fit(data, facts, FitRequest(method, "cost"))
+    scored = outcome.adjuster.score(data.outputs)
+    cheapest = (scored.probabilities @ facts.costs.matrix).argmin(axis=1)
+    assert np.array_equal(scored.decided, cheapest)
+    assert not np.array_equal(cheapest, scored.likeliest)
+    assert all(fold.fitted.rule is facts.costs for fold in outcome.fitted.folds)

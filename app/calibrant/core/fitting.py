@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from calibrant.core.checks import check_training_set, pose, suggestion
@@ -106,8 +107,8 @@ def fit(
     )
     if train is not None:
         check_training_set(method, train, data)
-    fitted = method.fit(data, problem)
-    folds = fitted.folds or _cross_validate(method.fit, data, problem, progress)
+    fitted = _fit_method(method, data, problem)
+    folds = fitted.folds or _cross_validate(partial(_fit_method, method), data, problem, progress)
     progress(0.9)
 
     held_out = HeldOut.of(folds, data, problem)
@@ -141,6 +142,15 @@ def fit(
         held_out=held_out,
         scores=scores,
     )
+
+
+def _fit_method(method: Method, data: Labelled, problem: Problem) -> Fitted:
+    """A method that only calibrates serves a cost or a distance by deciding on its least."""
+    fitted = method.fit(data, problem)
+    has_weighed_rules = bool(fitted.folds)
+    if method.objective != "log_loss" or has_weighed_rules:
+        return fitted
+    return replace(fitted, rule=problem.facts.penalty(problem.objective))
 
 
 def _cross_validate(

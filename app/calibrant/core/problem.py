@@ -32,6 +32,10 @@ class Facts:
     costs: Costs | None = None
     head: Head | None = None
 
+    def penalty(self, objective: Objective) -> Penalty | None:
+        """What `objective` charges for a decision, if it is a cost or a distance."""
+        return {"cost": self.costs, "lca": self.hierarchy}.get(objective)
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:

@@ -92,7 +92,7 @@ class Scores:
 
 def decision_losses(labels: Vector, decided: Vector, objective: Objective, facts: Facts) -> Vector:
     """What each decision loses under an objective that looks only at decisions."""
-    penalty = {"cost": facts.costs, "lca": facts.hierarchy}.get(objective)
+    penalty = facts.penalty(objective)
     losses = np.not_equal(labels, decided) if penalty is None else penalty.between(labels, decided)
     return losses.astype(np.float64)
 

@@ -54,7 +54,7 @@ def slow_starters(entered: list[Chain]) -> list[list[Chain]]:
 
 def candidates(entered: Iterable[Chain], problem: Problem) -> list[Candidate]:
     """Each chain deciding by least expected penalty, where the objective is one, and by argmax."""
-    penalty = {"cost": problem.facts.costs, "lca": problem.facts.hierarchy}.get(problem.objective)
+    penalty = problem.facts.penalty(problem.objective)
     rules = [None] if penalty is None else [penalty, None]
     every = (Candidate(chain, rule) for chain in entered for rule in rules)
     return [each for each in every if not each.is_raw]
