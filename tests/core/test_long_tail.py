@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from calibrant.core.arrays import softmax
 from calibrant.core.fitting import fit
 from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.angles import boundary_angles
@@ -119,6 +120,22 @@ def test_absent_classes_are_not_buried(absent, objective):
     rest = data.take(np.flatnonzero(~np.isin(data.labels, np.argsort(facts.counts)[absent])))
     params = fit(rest, facts, FitRequest("ala", objective)).fitted.params
     assert params == pytest.approx({"gamma": 1, "temperature": 1}, rel=0.25)
+
+
+@pytest.mark.parametrize("method", ["mla", "1vs1"])
+def test_gamma_does_not_run_on_where_decisions_have_stopped_changing(method):
+    facts, data = long_tailed(700, 7, sharpness=6)
+    rounded = np.maximum(softmax(data.outputs.logits).round(3), 1e-4)
+    outcome = fit(with_logits(data, np.log(rounded)), facts, FitRequest(method))
+    assert outcome.metrics.change["balanced_accuracy"].low > 0
+    assert outcome.fitted.params["gamma"] < 0.8
+
+
+def test_poor_confidences_are_pointed_out():
+    facts, data = long_tailed(700, 7)
+    fair, wild = (fit(data, facts, FitRequest("mla", params={"gamma": g})) for g in (0.2, 3))
+    assert not fair.warnings
+    assert "poorly calibrated" in wild.warnings[0]
 
 
 def test_small_sets_do_better_than_at_their_best_point():

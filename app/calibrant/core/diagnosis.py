@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibrant.core.arrays import best_columns, host, like, namespace
+from calibrant.core.arrays import Vector, best_columns, host, like, namespace
 from calibrant.core.labelled import Labelled
 from calibrant.core.mix import balanced, row_weights
 from calibrant.core.parts.affine import anchored
@@ -18,6 +18,7 @@ AT_CHANCE = (
 
 _SAMPLE_SIZE = 1 << 22
 _FEW_ROWS = 100
+_POOR_ECE = 0.1
 
 
 def at_chance(data: Labelled) -> bool:
@@ -54,3 +55,12 @@ def cautions(data: Labelled, classes: Sequence[str], raw: Scores) -> Iterator[st
         )
     if len(data) < _FEW_ROWS:
         yield f"There are only {len(data)} labelled rows, so the fit and its figures are rough."
+
+
+def miscalibration(ece: float, weights: Vector) -> Iterator[str]:
+    """A warning, if the held-out ECE is poor by more than rows of these weights give by chance."""
+    if ece > _POOR_ECE + 2 * np.sqrt(weights @ weights):
+        yield (
+            f"Its confidences are poorly calibrated: on held-out rows the ECE is {ece:.2f}. "
+            "If you use them, fit with `auto`."
+        )

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from calibrant.core.checks import check_training_set, pose, suggestion
-from calibrant.core.diagnosis import AT_CHANCE, at_chance, cautions
+from calibrant.core.diagnosis import AT_CHANCE, at_chance, cautions, miscalibration
 from calibrant.core.extras import BUILDERS
 from calibrant.core.extras.base import Evidence
 from calibrant.core.intervals import Interval
@@ -126,6 +126,7 @@ def fit(
     prior = observed_mix(data.class_sizes, facts.counts) if problem.mix is None else problem.mix
     adjuster = replace(fitted.adjuster(facts, data.intake), prior=prior)
     weights = row_weights(scores.labels, problem.mix)
+    warnings += miscalibration(metrics.ece, weights)
     evidence = Evidence(
         request, problem, data, adjuster, held_out, scores, weights, warnings.append
     )

@@ -15,6 +15,8 @@ from calibrant.core.scoring import decision_losses
 _POINTS = 201
 _CLEAR_GAIN = 2.0
 """Standard errors by which a negative γ, which favours the common classes, must beat 0."""
+_USUAL_STRETCH = 4.0
+"""The log ratio of two classes' scales, past which each further nat takes a nat of evidence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,10 @@ class DecisionSearch:
             if mirror.evidence[0] < _CLEAR_GAIN:
                 return Search(0.0, float(curve.losses[0]), gammas, losses)
             curve = mirror
-        belief = np.exp(-(curve.evidence**2) / 2)
+        doubt = curve.evidence**2 / 2
+        if family.stretches:
+            doubt += np.maximum(abs(curve.gammas) * np.ptp(family.log_counts) - _USUAL_STRETCH, 0)
+        belief = np.exp(doubt.min() - doubt)
         belief /= belief.sum()
         return Search(float(belief @ curve.gammas), float(belief @ curve.losses), gammas, losses)
 

@@ -20,6 +20,10 @@ class Family(Protocol):
         """Whether each row's mean is taken out first."""
 
     @property
+    def stretches(self) -> bool:
+        """Whether γ gives each class a scale of its own, which no one temperature can undo."""
+
+    @property
     def tilt(self) -> Vector | None:
         """Factors under which the largest logit wins at γ = 0, if it does not as it is."""
 

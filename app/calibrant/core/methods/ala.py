@@ -20,6 +20,7 @@ class Additive:
     log_counts: Vector
     center: bool = False
     tilt: None = None
+    stretches: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -20,6 +20,7 @@ class Multiplicative:
     log_counts: Vector
     center: bool
     tilt: None = None
+    stretches: bool = True
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Pairwise:
     log_counts: Vector
     center: bool
     log_norms: Vector | None
+    stretches: bool = True
 
     @property
     def tilt(self) -> Vector | None:
