@@ -33,7 +33,7 @@ def on_numpy(method):
 
 @contextmanager
 def as_strict_as_cuda():
-    """Refuse on the CPU what CUDA would: numpy calls on tensors, and tensors made off the device."""
+    """Refuse on the CPU what CUDA would: numpy calls on tensors, and tensors off the device."""
     refuse = mock.patch.object(torch.Tensor, "__array__", side_effect=TypeError("use host()"))
     with refuse, torch.device("meta"):
         yield

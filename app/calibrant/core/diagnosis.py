@@ -42,7 +42,7 @@ def at_chance(data: Labelled) -> bool:
 
 def cautions(data: Labelled, classes: Sequence[str], raw: Scores) -> Iterator[str]:
     """Ways in which the rows are thin evidence. `raw` scores the unadjusted model on them."""
-    if absent := [classes[at] for at in np.flatnonzero(data.class_sizes == 0)]:
+    if absent := [classes[at] for at in np.flatnonzero(data.class_sizes == 0).tolist()]:
         named = ", ".join(map(repr, absent[:5])) + (" and more" if len(absent) > 5 else "")
         yield (
             f"The dataset has no rows for {len(absent)} of the {len(classes)} classes ({named}), "

@@ -50,4 +50,5 @@ def read_mix(named: NamedMix, classes: Sequence[str]) -> Vector | None:
             remedy="Give each class its share or its count of the rows that you expect.",
         )
     shares = shares / shares.max()
-    return np.divide(shares, shares.sum())
+    mix: Vector = shares / shares.sum()
+    return mix

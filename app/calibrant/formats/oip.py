@@ -177,7 +177,7 @@ def _wants_binary(output: Any, default: bool) -> bool:
 
 
 def _parameters(owner: Any) -> Any:
-    parameters = _field(owner, "parameters", simdjson.Object) or {}
+    parameters: Any = _field(owner, "parameters", simdjson.Object) or {}
     for name in _UNSUPPORTED:
         if name in parameters:
             remedy = "Send tensors in the body; for the best few classes, set `top_k`."

@@ -110,7 +110,7 @@ def listing(
         if names is not None:
             query = query.where(Model.name.in_(names))
         if status is not None:
-            query = query.where(status == STATUS)
+            query = query.where(STATUS.in_([status]))
         return paged(db, query, Job.id, paging, _describe, descending=True)
 
 

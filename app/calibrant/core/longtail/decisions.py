@@ -39,7 +39,8 @@ class _Curve:
     @property
     def evidence(self) -> Vector:
         """How many standard errors each γ is behind the best."""
-        return np.divide(self.losses - self.losses.min(), self.errors + 1e-12)
+        behind: Vector = (self.losses - self.losses.min()) / (self.errors + 1e-12)
+        return behind
 
 
 class DecisionSearch:
@@ -79,8 +80,8 @@ class DecisionSearch:
 
         span = 1.0
         if len(moves := np.flatnonzero((before != after) & (path.gammas > 0))):
-            best = np.cumsum((after - before)[moves]).argmin()
-            span = 2 * path.gammas[moves[max(best, len(moves) // 4)]]
+            lowest = int(np.cumsum((after - before)[moves]).argmin())
+            span = 2 * float(path.gammas[moves[max(lowest, len(moves) // 4)]])
         gammas = np.linspace(0, span, _POINTS)
         passed = np.searchsorted(path.gammas, gammas, side="right")
         losses = first.sum() + np.append(0, np.cumsum(after - before))[passed]

@@ -54,4 +54,5 @@ class Contenders:
 
 def log_factors(logs: Vector) -> Vector:
     """Logarithms of class factors, about a geometric mean of 1 and safe in single precision."""
-    return np.clip(logs - logs.mean(), -_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE).astype(np.float32)
+    centred: Vector = np.clip(logs - logs.mean(), -_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE)
+    return centred.astype(np.float32)

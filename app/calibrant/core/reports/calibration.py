@@ -26,7 +26,8 @@ class ReliabilityBin:
 
 def even_bins(probabilities: Vector) -> Vector:
     """The bin (a, b] of each probability. The first bin holds 0 as well."""
-    return np.clip(np.ceil(probabilities * BINS).astype(np.intp) - 1, 0, BINS - 1)
+    bins: Vector = np.clip(np.ceil(probabilities * BINS).astype(np.intp) - 1, 0, BINS - 1)
+    return bins
 
 
 def ece(confidence: Vector, correct: Vector, weights: Vector) -> float:

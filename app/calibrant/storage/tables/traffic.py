@@ -53,7 +53,7 @@ class TrafficRow(Base):
 
 
 class TrafficLabel(Base):
-    """Kept apart from the rows, because a label can arrive before another process writes its row."""
+    """Kept apart from the rows: a label can arrive before another process writes its row."""
 
     __tablename__ = "traffic_labels"
 
