@@ -138,6 +138,14 @@ def test_poor_confidences_are_pointed_out():
     assert "poorly calibrated" in wild.warnings[0]
 
 
+def test_a_long_tailed_set_does_not_hold_gamma_too_low():
+    facts, data = long_tailed(20_000, 30, sharpness=1)
+    rng, shares = np.random.default_rng(0), facts.counts[data.labels]
+    draws = (rng.choice(len(data), 1000, p=shares / shares.sum()) for _ in range(12))
+    fits = (fit(data.take(rows), facts, FitRequest("ala")) for rows in draws)
+    assert np.mean([each.fitted.params["gamma"] for each in fits]) == pytest.approx(1, abs=0.17)
+
+
 def test_small_sets_do_better_than_at_their_best_point():
     facts, test = long_tailed(20_000, 10, seed=99)
     gains = []

@@ -78,10 +78,13 @@ class DecisionSearch:
         first = self._losses(np.arange(len(self._data)), path.first)
         before, after = self._losses(path.rows, path.before), self._losses(path.rows, path.after)
 
-        span = 1.0
+        span, unseen = 1.0, 0.0
         if len(moves := np.flatnonzero((before != after) & (path.gammas > 0))):
             lowest = int(np.cumsum((after - before)[moves]).argmin())
             span = 2 * float(path.gammas[moves[max(lowest, len(moves) // 4)]])
+            # A class with a row or two seldom shows what γ does to it, so allow for one more move.
+            stake = np.mean(abs(after - before)[moves] / self._weights[path.rows[moves]])
+            unseen = float(stake * (self._weights.max() - self._weights.mean()))
         gammas = np.linspace(0, span, _POINTS)
         passed = np.searchsorted(path.gammas, gammas, side="right")
         losses = first.sum() + np.append(0, np.cumsum(after - before))[passed]
@@ -90,7 +93,7 @@ class DecisionSearch:
         best = first + np.bincount(path.rows[reached], (after - before)[reached], len(first))
         moved = (after - best[path.rows]) ** 2 - (before - best[path.rows]) ** 2
         squares = ((first - best) ** 2).sum() + np.append(0, np.cumsum(moved))[passed]
-        return _Curve(sign * gammas, losses, np.sqrt(np.maximum(squares, 0)))
+        return _Curve(sign * gammas, losses, np.sqrt(np.maximum(squares, 0) + unseen**2))
 
     def _path(self, family: Family, sign: int) -> Path:
         log_counts = sign * family.log_counts
