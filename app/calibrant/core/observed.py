@@ -34,7 +34,7 @@ def observed_mix(sizes: Vector, counts: Vector | None = None) -> Vector:
     their share of that smooth mix.
     """
     sampled = ~left_out(sizes)
-    mix = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
+    mix: Vector = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
     mix /= mix[sampled].sum()
     rows, seen, smooth = sizes.sum(), sizes[sampled], mix[sampled]
     freedom = max(len(seen) - 1, 1)
