@@ -106,6 +106,14 @@ def test_a_version_with_parameters_and_ids(client, model, compression):
         np.testing.assert_allclose(result.as_numpy(name), array, atol=1e-6)
 
 
+def test_a_large_tensor_at_any_offset(client, model):
+    logits = np.tile(LOGITS, (10_000, 1))
+    wanted = [triton.InferRequestedOutput("indices")]
+    for name in ("a", "ab"):
+        result = client.infer(model, [tensor(logits, "FP32")], "1", wanted, request_id=name)
+        assert (result.as_numpy("indices").reshape(10_000, -1) == expected(PLAIN)["indices"]).all()
+
+
 def test_errors_reach_tritonclient_in_words(client, model):
     with pytest.raises(triton.InferenceServerException, match=f"model has {K} classes"):
         client.infer(model, [tensor(LOGITS[:, :3], "FP32")])

@@ -222,7 +222,8 @@ def _from_bytes(content: memoryview, kind: str, name: str) -> Vector:
     if len(content) % dtype.itemsize:
         raise _malformed(f"gives `{name}` {len(content)} bytes, no whole number of {kind} values")
     array = np.frombuffer(content, dtype)
-    if not array.flags.aligned:  # After a header of any length; numpy is slower on those.
+    # A header of any length leaves it unaligned, which slows numpy less than a large copy would.
+    if not array.flags.aligned and len(content) <= 8 * limits.MIB:
         array = np.frombuffer(content, np.uint8).copy().view(dtype)
     return from_bfloat16(array) if kind == "BF16" else array
 

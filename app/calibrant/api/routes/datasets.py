@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import ModelName, PagingDep, StoreDep
+from calibrant.api.downloads import Download
 from calibrant.api.uploads import UploadedArrays, upload_body
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.formats.labels import LabelsAre
@@ -88,7 +89,7 @@ def get_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> Data
 def download_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> FileResponse:
     """The outputs, and `labels` as column indices with -1 for an unlabelled row."""
     path = datasets.stored_file(store, model, dataset)
-    return FileResponse(path, media_type=_BINARY, filename=f"{dataset}.safetensors")
+    return Download(path, media_type=_BINARY, filename=f"{dataset}.safetensors")
 
 
 @router.delete("/{dataset}", summary="Delete a dataset", status_code=204)

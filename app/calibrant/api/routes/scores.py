@@ -5,6 +5,7 @@ from fastapi.responses import FileResponse
 
 from calibrant.api.access import needs
 from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
+from calibrant.api.downloads import Download
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.jobs import JobId
 from calibrant.api.routes.predict import BINARY
@@ -43,4 +44,4 @@ def download_scores(store: StoreDep, caller: CallerDep, job: JobId) -> FileRespo
     caller.require("read", record.model)
     path, made = scoring.finished_file(store, record)
     name = f"{record.model}-{made.dataset}-v{made.version}.{made.format}"
-    return FileResponse(path, media_type=MEDIA_TYPES[made.format], filename=name)
+    return Download(path, media_type=MEDIA_TYPES[made.format], filename=name)
