@@ -30,7 +30,7 @@ def run(fleet, tenants, minutes):
         due = time.monotonic() + pause
         try:
             while not stop.wait(max(due - time.monotonic(), 0)):
-                due = time.monotonic() + pause
+                due = max(due + pause, time.monotonic())
                 action()
         finally:
             stop.set()
@@ -76,13 +76,12 @@ def faults(fleet, tenants):
 
 def report(fleet, tenants, memory):
     rows = [(name, count, 0, count == 0) for name, count in faults(fleet, tenants).items()]
-    _, early, *_, late = (np.median(part, axis=0) for part in np.array_split(memory, 5))
-    for name, before, after in zip(("replica", "worker"), early, late, strict=True):
-        change = f"{before:.0f} MB to {after:.0f} MB"
-        target = f"under +{FLAT:.0%}"
-        rows.append(
-            (f"{name}'s memory, second fifth to last", change, target, after < before * (1 + FLAT))
-        )
+    fifths = np.array([np.median(part, axis=0) for part in np.array_split(memory, 5)])
+    for name, sizes in zip(("replica", "worker"), fifths.T, strict=True):
+        found = ", ".join(f"{size:.0f}" for size in sizes)
+        target = f"the last within +{FLAT:.0%} of the second"
+        is_flat = sizes[-1] < sizes[1] * (1 + FLAT)
+        rows.append((f"{name}'s median MB in each fifth", found, target, is_flat))
     print_table(["check", "found", "target", ""], [(*row[:3], verdict(row[3])) for row in rows])
 
     jobs = list(fleet.items("/v1/jobs"))

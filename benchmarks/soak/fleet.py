@@ -69,25 +69,34 @@ class Fleet:
             self.replicas[1].kill()
             self.replicas[1].launch()
             return
-        pid = eventually(lambda: self._listed(1))["pid"]
         with suppress(AssertionError):
-            eventually(lambda: self._listed(1).get("job"), seconds=5, pause=0.02)
+            eventually(lambda: self._listed(1).get("job"), seconds=10, pause=0.02)
         if victim == "worker":
-            psutil.Process(pid).kill()
+            with suppress(psutil.NoSuchProcess):
+                self._worker_process(1).kill()
         else:
             self.workers[1].kill()
             self.workers[1].launch()
 
     def memory(self):
         """The resident megabytes of the replica and the worker that are never killed."""
-        worker = max(child.memory_info().rss for child in self.workers[0].process.children())
-        return self.replicas[0].process.memory_info().rss / 1e6, worker / 1e6
+        spared = (self.replicas[0].process, self._worker_process(0))
+        return [process.memory_info().rss / 1e6 for process in spared]
 
     def close(self):
         for each in (*self.replicas, *self.workers):
             if each.process:
                 each.kill()
         self.postgres.close()
+
+    def _worker_process(self, number):
+        """The supervisor's other child is multiprocessing's resource tracker."""
+
+        def find():
+            children = self.workers[number].process.children()
+            return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+
+        return eventually(find)[0]
 
     def _listed(self, number):
         pids = {child.pid for child in self.workers[number].process.children()}

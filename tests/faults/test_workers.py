@@ -20,7 +20,7 @@ def test_a_fit_whose_worker_is_killed_makes_exactly_one_version(server, api, mod
     api.put(path, json={"classes": CLASSES})
     api.put(f"{path}/datasets/val", **dataset(1000))
     worker = psutil.Process(eventually(server.workers)[0]["pid"])
-    job = api.post(f"{path}/fits", json={"dataset": "val", "method": "temperature"})
+    job = api.post(f"{path}/fits", json={"dataset": "val"})
     # The worker moves in short steps, so that the fit cannot end between a look and the kill.
     worker.suspend()
     while f'"request_id":"{job.json()["id"]}"' not in server.log:

@@ -19,6 +19,7 @@ from calibrant.api.background import repeating
 from calibrant.api.edge import Edge
 from calibrant.api.errors import handle_errors
 from calibrant.api.guard import REFRESH_SECONDS, Guard, Keyring
+from calibrant.api.memory import RELEASE_SECONDS, release_memory
 from calibrant.api.openapi import complete
 from calibrant.storage.store import Store
 
@@ -31,7 +32,11 @@ def create_app(store: Store) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         state: dict[str, Any] = {}
-        async with repeating(keyring.refresh, REFRESH_SECONDS), AsyncExitStack() as stack:
+        async with (
+            repeating(keyring.refresh, REFRESH_SECONDS),
+            repeating(release_memory, RELEASE_SECONDS),
+            AsyncExitStack() as stack,
+        ):
             for begin in _exported("lifespan"):
                 state.update(await stack.enter_async_context(begin(store)) or {})
             yield state
