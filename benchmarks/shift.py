@@ -5,6 +5,7 @@ dataset-fashion-mnist, wordnet-base and fortunes, and the `bench` extra.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import subprocess
@@ -64,16 +65,20 @@ def labelled(rows, features=False):
 
 
 def cbpe(reference, targets, temperature):
-    """It gets the same temperature-scaled probabilities as the published methods."""
-    python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels")  # Imported, not required.
-    with tempfile.TemporaryDirectory() as folder:
-        scaled = (
-            softmax(rows.logits.astype(float) / temperature) for rows in (reference, *targets)
-        )
-        np.savez(path := Path(folder, "in.npz"), reference.labels, *scaled)
-        command = [python, "-P", Path(__file__).with_name("zoo") / "cbpe.py", path]
-        quiet = os.environ | {"NML_DISABLE_USAGE_LOGGING": "1"}
-        return json.loads(subprocess.check_output(command, env=quiet))
+    """It gets the same temperature-scaled probabilities as the published methods.
+
+    It is slow, so its answers are cached under a hash of what it was given.
+    """
+    scaled = [softmax(rows.logits.astype(float) / temperature) for rows in (reference, *targets)]
+    digest = hashlib.sha256(b"".join(each.tobytes() for each in (reference.labels, *scaled)))
+    if not (answers := FOLDER / f"cbpe-{digest.hexdigest()[:16]}.json").exists():
+        python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels")  # It omits the second.
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(path := Path(folder, "in.npz"), reference.labels, *scaled)
+            command = [python, "-P", Path(__file__).with_name("zoo") / "cbpe.py", path]
+            quiet = os.environ | {"NML_DISABLE_USAGE_LOGGING": "1"}
+            answers.write_bytes(subprocess.check_output(command, env=quiet))
+    return json.loads(answers.read_text())
 
 
 def family(name):
