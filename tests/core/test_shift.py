@@ -113,6 +113,19 @@ def test_label_shift_is_not_read_as_lost_accuracy(reference):
     assert found.by_method.cot < accuracy(data) - 0.2
 
 
+def test_a_rare_class_that_becomes_common_costs_the_accuracy_that_it_should():
+    def fraud(share, seed):
+        rng = np.random.default_rng(seed)
+        labels = (rng.random(4000) < share).astype(int)
+        odds = 2 * (rng.normal(size=4000) + 2 * labels - 1) + np.log(0.03 / 0.97)
+        return Labelled(Outputs(np.column_stack([0 * odds, odds]).astype(np.float32)), labels, 2)
+
+    data = fraud(0.3, seed=6)
+    found = assess(Reference.of(fraud(0.03, seed=1), Adjuster(("ok", "fraud"))), data.outputs)
+    assert found.drift.kind == "class_mix"
+    assert found.accuracy.estimate == pytest.approx(accuracy(data), abs=0.05)
+
+
 @pytest.mark.parametrize("factor", [0.4, 2.5])
 def test_a_mere_change_of_scale_is_reported_and_corrected(reference, factor):
     data = rows(seed=5)

@@ -88,6 +88,11 @@ def test_one_call_adapts_a_version_to_a_new_class_mix(server, api, fitted):
     assert np.mean(decided == skewed.labels) > accuracy(skewed) + 0.03
 
 
+def test_a_mix_that_could_be_a_collapsed_model_is_warned_of(api, fitted):
+    upload(api, fitted, "cats", rows(300, seed=10, mix=[1, 0, 0, 0, 0]), labelled=False)
+    assert "collapsed" in estimate(api, fitted, "cats")["warnings"][0]
+
+
 def test_rounded_probabilities_are_not_mistaken_for_drift(api, fitted):
     data = rows(seed=7)
     rounded = Outputs(probabilities=softmax(data.outputs.logits).round(3))

@@ -43,7 +43,8 @@ class Reading:
         opinion = opinions(sample, reference.baseline)
         found = clues(sample, reference.baseline, opinion)
         moved = changes(opinion.accuracies, reference.opinions)
-        return cls(sample, opinion, found, judge(moved, found.values, len(sample)))
+        unexplained = max(abs(move.z) for move in found.moves.values())
+        return cls(sample, opinion, found, judge(moved, found.values, len(sample), unexplained))
 
 
 @dataclass(frozen=True, slots=True)

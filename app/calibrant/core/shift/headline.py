@@ -20,6 +20,10 @@ STRETCH = 0.5
 """The networks may scale the mean opinion by up to e to this power, either way."""
 _FEWEST_ROWS = 50
 """The smallest targets that they were trained on."""
+_TOO_THIN = (1.0, 1.4)
+"""From two rows a class down to one. They saw little of that, so the plain mean takes over."""
+_EVIDENCE = (3.0, 4.0)
+"""Standard errors over which the networks take over from the `adapted` opinion."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +46,21 @@ def changes(opinions: Mapping[str, float], reference: Mapping[str, float]) -> Ve
     return np.subtract(probit(np.clip(now, 0.003, 0.997)), probit(np.clip(before, 0.003, 0.997)))
 
 
-def judge(moved: Vector, clues: Mapping[str, float], rows: int) -> Judgement:
-    """A handful of rows gives no clues, so there the first opinion, that nothing changed, rules."""
+def judge(moved: Vector, clues: Mapping[str, float], rows: int, unexplained: float) -> Judgement:
+    """`unexplained` is the evidence, in standard errors, of more than a change of mix.
+
+    Without any, the `adapted` opinion is simply right, however far the mix has moved. A handful of
+    rows gives no clues at all, and then the opinion that nothing changed rules.
+    """
     learned = _learned()
     inputs = np.array([*moved, *(clues[name] for name in learned["clues"])])
     situation = np.arcsinh(inputs / learned["units"])
     votes, real = networks(situation[None], moved[None], learned)
     doubt = learned["doubt"] @ symptoms(votes, moved[None], situation[None])[0]
-    trust = min(1.0, (rows / _FEWEST_ROWS) ** 2)
-    change = trust * votes.mean() + (1 - trust) * moved[0]
+    unchanged, adapted = moved[:2]
+    change = np.interp(clues["thinness"], _TOO_THIN, [votes.mean(), moved.mean()])
+    change = np.interp(unexplained, _EVIDENCE, [adapted, change])
+    change = np.interp(rows**2, [0, _FEWEST_ROWS**2], [unchanged, change])
     return Judgement(float(change), float(doubt), float(real.mean()), situation)
 
 

@@ -11,6 +11,8 @@ from calibrant.core.shift.calibration import Calibration, matching_bias, reweigh
 from calibrant.core.shift.leading import Leading
 from calibrant.core.shift.sample import Sample
 
+_GROWTH_A_ROW = 3
+
 
 @dataclass(frozen=True, slots=True)
 class Opinions:
@@ -39,7 +41,7 @@ def opinions(sample: Sample, base: Baseline) -> Opinions:
         calibration = replace(base.calibration, scale=base.calibration.scale / scale)
         rescaled = calibration.probabilities(sample.logits, sample.mask)
         likeliest = prior.em(Leading.of(rescaled), base.mix)
-        mix = denoised(likeliest, len(sample), base)
+        mix = _within_reach(denoised(likeliest, len(sample), base), base)
 
     adapted, rebalanced = reweighted(rescaled, mix / base.mix), _rebalanced(rescaled, base)
     realigned, spread = _realigned(sample, base)
@@ -59,6 +61,18 @@ def denoised(mix: Vector, rows: int, base: Baseline) -> Vector:
     middle = (mix + base.mix) / 2
     noise = middle * (1 - middle) * (confusion / rows + (confusion - 1) / len(base.sample))
     return np.asarray(mix + prior.noise_share(mix, base.mix, noise) * (base.mix - mix))
+
+
+def _within_reach(mix: Vector, base: Baseline) -> Vector:
+    """A class grows only as far as its reference rows can vouch for it.
+
+    With a row or two a class, EM can pile everything on one, and a single row would then stand
+    for the whole reference.
+    """
+    sizes = np.bincount(base.labels, minlength=len(mix))
+    most = base.mix * (1 + _GROWTH_A_ROW * sizes)
+    kept = np.minimum(mix, most)
+    return np.asarray(kept + (1 - kept.sum()) * base.mix)
 
 
 def _rebalanced(probabilities: Vector, base: Baseline) -> Vector:

@@ -13,6 +13,7 @@ from calibrant.services.shift.references import Yardstick
 from calibrant.storage.store import Store
 
 FEW_ROWS = 200
+FAR_MIX = 0.4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -95,6 +96,11 @@ def _warnings(found: Estimate, target: DatasetRecord, reference: DatasetRecord) 
         "The model makes almost no mistakes on the reference, so its confidence cannot be "
         "calibrated. Use a reference that it was not trained on.": (
             (1 - found.reference_accuracy) * reference.labelled_rows < 5
+        ),
+        f"The class mix seems to have moved by {found.drift.class_mix_distance:.0%}. A model that "
+        "has collapsed onto a few classes looks the same: if the mix has not really changed, "
+        f"accuracy is nearer `cot`, {found.by_method.cot:.2f}.": (
+            found.drift.kind == "class_mix" and found.drift.class_mix_distance > FAR_MIX
         ),
         "More than the class mix has changed, so `class_prior` is uncertain, and EM and BBSE "
         "mistake the model's new errors for a new mix.": found.drift.kind == "other",
