@@ -1,6 +1,6 @@
 """What `auto` makes of the shared real outputs, beside scikit-learn, netcal and probmetrics.
 
-    python -m benchmarks.quality [--resamplings 5] [--no-peers]
+    python -m benchmarks.quality [--resamplings 3] [--no-peers]
 
 A resampling deals a set's validation and test rows out afresh, then cuts the first to size.
 """
@@ -83,8 +83,9 @@ def best_of_each_peer(splits):
         for method in found[0]
         if None not in (losses := [each[method] for each in found])
     }
-    best = [min((m for m in means if m.startswith(peer)), key=means.get) for peer in PEERS]
-    return min(means.values()), [f"{means[m]:.3f} {m.split()[1]}" for m in best]
+    ranked = sorted(means, key=means.get)
+    best = [next((m for m in ranked if m.startswith(peer)), None) for peer in PEERS]
+    return means[ranked[0]], [f"{means[m]:.3f} {m.split()[1]}" if m else "fails" for m in best]
 
 
 def published_splits(peers):
@@ -136,7 +137,7 @@ def prediction_sets(resamplings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resamplings", type=int, default=5)
+    parser.add_argument("--resamplings", type=int, default=3)
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     options = parser.parse_args()
     peers = PEERS if options.peers else ()

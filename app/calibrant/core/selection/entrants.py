@@ -14,8 +14,8 @@ from calibrant.core.selection.race import Candidate
 _SHARED = ("temperature", "ala", "mla", "beta", "spline", "1vs1", "isotonic")
 _BY_CLASS = ("count-aware", "vector", "matrix", "features", "lca-head", "csada")
 _BY_SIMPLICITY = (*_SHARED, *_BY_CLASS)
-_NEED_EVERY_CLASS = ("ala", "mla", "1vs1", "isotonic", "matrix")
-"""A class that was left out of the dataset would be buried by these, or by a matrix left adrift."""
+_NEED_EVERY_CLASS = ("isotonic", "matrix")
+"""A class that was left out of the dataset would be buried by one and left adrift by the other."""
 _TRAINED = ("csada", "lca-head")
 _NEW_HEADS = ("features", *_TRAINED)
 
