@@ -69,6 +69,9 @@ def test_a_version_says_what_it_is(server, api, url):
         "1vs1": pytest.approx(version["params"]["gamma"]),
     }
 
+    gammas = api.get(f"{url}/boundary-angles").json()["gammas"]
+    assert gammas["mla"] == gammas["1vs1"]
+
     own, other = (api.get(f"{url}/datasets/{d}/report?version=1").json() for d in ("val", "test"))
     assert (own["in_sample"], other["in_sample"]) == (True, False)
     assert "fitted on this dataset" in own["warnings"][0]
@@ -131,3 +134,12 @@ def test_1vs1_is_refused_for_two_classes(api, model_name):
     api.put(f"{url}/datasets/val", json={"logits": [[-2], [3]], "labels": ["no", "yes"]})
     reply = api.post(f"{url}/fits", json={"dataset": "val", "method": "1vs1"})
     assert (reply.status_code, reply.json()["code"]) == (422, "too_few_classes")
+
+
+def test_a_report_on_the_training_set_is_in_sample(server, api, url):
+    train = long_tailed(100, 5, seed=7, features=3)[1]
+    body = {name: array.tolist() for name, array in train.outputs.arrays.items()}
+    api.put(f"{url}/datasets/train", json={**body, "labels": train.labels.tolist()})
+    fit(server, url, method="1vs1", params={"train": "train"})
+    assert api.get(f"{url}/versions/1").json()["params"]["norms"]
+    assert api.get(f"{url}/datasets/train/report?version=1").json()["in_sample"]

@@ -10,16 +10,21 @@ from calibrant.services import models
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Version
 
-_THEORY = {"ala": 1.0, "mla": 0.5, "1vs1": 0.5, "logit_norm": 10.0}
+_METHODS = ("ala", "mla", "1vs1")
+_THEORY = {"ala": 1.0, "mla": 0.5, "logit_norm": 10.0}
 
 
 def compare(store: Store, model: str, given: Mapping[str, float | None]) -> Angles:
-    """What is not `given` comes from each method's newest version, or else from theory."""
+    """What is not `given` comes from each method's newest version, or else from theory.
+
+    MLA and 1vs1 share a γ, as in the paper, unless each has its own.
+    """
     facts = models.load_facts(store, model)
     require("Comparing boundary angles", ("counts", "multiclass"), facts)
     assert facts.counts is not None
 
-    chosen, record = dict(_THEORY), Version.record
+    chosen: dict[str, float] = {}
+    record = Version.record
     with store.reading() as db:
         query = sa.select(
             record["method"].as_string(),
@@ -27,8 +32,10 @@ def compare(store: Store, model: str, given: Mapping[str, float | None]) -> Angl
             record["details"]["logit_norm"].as_float(),
         ).where(Version.model_id == models.find(db, model).id)
         for method, gamma, norm in db.execute(query.order_by(Version.number)):
-            if method in _THEORY and gamma is not None and norm:
+            if method in _METHODS and gamma is not None and norm:
                 chosen |= {method: gamma, "logit_norm": norm}
     chosen |= {name: value for name, value in given.items() if value is not None}
+    shared = chosen.get("mla", chosen.get("1vs1", _THEORY["mla"]))
+    chosen = _THEORY | {"mla": shared, "1vs1": shared} | chosen
     norm = chosen.pop("logit_norm")
     return boundary_angles(facts.classes, facts.counts, chosen, norm)

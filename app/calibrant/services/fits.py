@@ -57,6 +57,8 @@ def keep(
 ) -> None:
     """Store the version, promote it if that is asked for and earned, and end the job, as one."""
     record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
+    if train := outcome.request.params.get("train"):
+        record["train_checksum"] = datasets.get(store, model.name, train).checksum
     rows = guard.held_out_rows_of(outcome.adjuster, outcome.scores)
     with (
         store.blobs.adding(parts.dump(outcome.adjuster)) as blob,

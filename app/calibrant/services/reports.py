@@ -69,7 +69,11 @@ def labelled_rows(store: Store, model: str, dataset: str) -> tuple[DatasetRecord
 
 
 def _context(dataset: DatasetRecord, *scored: VersionRecord) -> dict[str, Any]:
-    seen = {version.version for version in scored if version.dataset_checksum == dataset.checksum}
+    seen = {
+        version.version
+        for version in scored
+        if dataset.checksum in (version.dataset_checksum, version.train_checksum)
+    }
     warnings = [
         f"Version {number} was fitted on this dataset, so these figures flatter it. "
         "Its `metrics` are out of fold."

@@ -40,6 +40,7 @@ class VersionSummary(BaseModel):
     device: str | None = Field(None, description="Where it was fitted.")
     dataset: str | None = Field(None, description="What it was fitted on.")
     dataset_checksum: str | None = None
+    train_checksum: str | None = Field(None, description="Of the dataset in `params.train`.")
     prior: Literal["validation", "balanced", "explicit"] | None = Field(
         None, description="The class mix that its confidences are calibrated for."
     )

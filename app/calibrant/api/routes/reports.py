@@ -70,7 +70,7 @@ def get_angles(
     ] = None,
 ) -> Angles:
     """What is left out comes from each method's newest version. Without one, γ is 1 for ALA and
-    0.5 for the others, and `logit_norm` is 10.
+    0.5 for the others, and `logit_norm` is 10. MLA and 1vs1 share a γ unless each has its own.
     """
     given = {"ala": ala, "mla": mla, "1vs1": one_vs_one, "logit_norm": logit_norm}
     return angles.compare(store, model, given)
