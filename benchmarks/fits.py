@@ -7,6 +7,7 @@ With `--no-peers` it needs only torch, numpy and array-api-compat (and PYTHONPAT
 
 import argparse
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,6 +25,9 @@ from calibrant.core.temperature import fit_temperature
 from calibrant.training.run import fit_on_device, on_device
 
 ALL_PAIRS_ROWS = 1_000
+REPEATS = {"temperature": 3} | dict.fromkeys(
+    ("ala", "mla", "1vs1", "vector", "count-aware", "matrix", "auto"), 1
+)
 
 
 def grid(data, adjust):
@@ -77,17 +81,21 @@ def duels(facts, data):
     return line("1vs1 prediction", ours, rival, theirs * len(data) / len(some), 50)
 
 
-def against_peers(facts, data, device):
+def against_peers(facts, data, moved):
+    """Lines of the comparison, then the times of whole jobs and the worker's peak memory."""
     from benchmarks.calibrators import fit_times
+    from benchmarks.jobs import job_times
 
-    times = fit_times(data)
-    rival = min(("scikit-learn temperature", "probmetrics temperature"), key=times.get)
-    moved = on_device(data, device)
-    yield line(
-        "temperature", best_time(lambda: fit_temperature(moved), 5)[0], rival, times[rival], 30
-    )
-    ours, _ = best_time(lambda: fit_on_device(data, facts, FitRequest(), device=device), 1)
-    yield line("the whole of `auto`", ours, "probmetrics SVS", times["probmetrics SVS"], 1)
+    peers = fit_times(data)
+    rival = min(("scikit-learn temperature", "probmetrics temperature"), key=peers.get)
+    bare, _ = best_time(lambda: fit_temperature(moved), 5)
+    jobs, peak = job_times(facts, data, REPEATS)
+    lines = [
+        line("temperature", bare, rival, peers[rival], 30),
+        line("a temperature job", jobs["temperature"], rival, peers[rival], 3),
+        line("an `auto` job", jobs["auto"], "probmetrics SVS", peers["probmetrics SVS"], 1),
+    ]
+    return lines, jobs, peak
 
 
 def main():
@@ -98,22 +106,28 @@ def main():
     options = parser.parse_args()
     facts, data = long_tailed(options.rows, 1_000)
     moved = on_device(data, options.device)
-    print(
-        f"{options.rows:,} × 1,000 on {moved.backend.device}, {torch.get_num_threads()} threads\n"
-    )
+    threads = torch.get_num_threads()
+    print(f"{options.rows:,} × 1,000 on {moved.backend.device}, {threads} threads\n")
 
+    header = ("work", "Calibrant", "against", "its time", "ratio", "target", "")
     lines = [*searches(facts, moved), duels(facts, data)]
-    if not options.no_peers:
-        lines += against_peers(facts, data, options.device)
-    print_table(("work", "Calibrant", "against", "its time", "ratio", "target", ""), lines)
+    if options.no_peers:
+        print_table(header, lines)
+        fits = {name: partial(fit_on_device, data, facts, FitRequest(name)) for name in REPEATS}
+        times = (
+            (name, best_time(partial(f, device=options.device), 2)[0]) for name, f in fits.items()
+        )
+        print_table(("method", "whole fit, in memory"), ((n, seconds(t)) for n, t in times))
+        return
 
-    def whole(method):
-        request = FitRequest(method)
-        return best_time(lambda: fit_on_device(data, facts, request, device=options.device), 2)[0]
-
-    methods = ("temperature", "ala", "mla", "1vs1", "vector", "matrix", "count-aware", "auto")
-    header = ("method", "whole fit, with out-of-fold figures and extras")
-    print_table(header, ((f"`{method}`", seconds(whole(method))) for method in methods))
+    more, jobs, peak = against_peers(facts, data, moved)
+    print_table(header, lines + more)
+    print_table(("method", "POST to succeeded"), ((f"`{n}`", seconds(t)) for n, t in jobs.items()))
+    allowed = 2 * data.outputs.logits.nbytes + 500e6
+    memory = (f"{peak / 1e6:.0f} MB", f"{allowed / 1e6:.0f} MB", verdict(peak <= allowed))
+    print_table(
+        ("the worker's peak, over all those jobs", "twice the data plus 500 MB", ""), [memory]
+    )
 
 
 if __name__ == "__main__":
