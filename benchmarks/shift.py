@@ -90,6 +90,7 @@ def score(model, rows, offered, with_peer):
     facts = Facts(tuple(map(str, range(rows.logits.shape[1]))))
     plain, rich = (Reference.of(labelled(rows, f), Adjuster(facts.classes)) for f in (False, True))
     targets = [case.target for case in offered]
+    with_peer = with_peer and np.bincount(rows.labels).min() > 1  # CBPE refuses a class of one row.
     peers = cbpe(rows, targets, plain.temperature) if with_peer else [np.nan] * len(offered)
     studied = [
         (c.name, lesson(plain, labelled(c.target))) for c in offered if c.kind == "corruption"
@@ -128,7 +129,7 @@ def print_errors(title, groups):
         [title, "cases", *methods, "covered", "width"],
         (
             [name, len(group)]
-            + [f"{mean_error(group, method):.1f}" for method in methods]
+            + [f"{mean_error(group, method):.1f}".replace("nan", "") for method in methods]
             + [f"{coverage(group):.0%}", f"{width(group):.1f}"]
             for name, group in groups.items()
         ),
@@ -240,7 +241,7 @@ def main():
     if SHARED.exists() and options.role == "left-out":
         shared = list(shared_results(not options.no_peer))
         splits = grouped(shared, lambda result: f"{result.model} {result.case.name}")
-        print_errors("shared set", {"all": shared, **splits})
+        print_errors("shared set", {"all but imagenet-sample": shared[:-1], **splits})
 
 
 if __name__ == "__main__":
