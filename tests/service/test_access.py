@@ -2,6 +2,7 @@
 
 import re
 import socket
+from contextlib import closing
 
 import orjson
 import pytest
@@ -35,9 +36,9 @@ def locked(tmp_path_factory, new_database):
         allowed_hosts="calibrant.example",
         log_level="debug",
     )
-    stock(server.start().store)
-    yield server
-    server.close()
+    with closing(server):
+        stock(server.start().store)
+        yield server
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The life of a job, on a real worker."""
 
+from contextlib import closing
+
 import pytest
 
 from calibrant.errors import InputError, OverloadedError
@@ -14,8 +16,8 @@ from tests.support.server import Server
 @pytest.fixture(scope="module")
 def rigged(tmp_path_factory, new_database):
     server = Server(tmp_path_factory.mktemp("rigged"), database_url=new_database(), **RIGGED)
-    yield server.start()
-    server.close()
+    with closing(server):
+        yield server.start()
 
 
 def test_a_job_goes_from_queued_to_succeeded(rigged, tmp_path):

@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 """How soon a change made by another process shows here."""
 
+IDLE_SECONDS = 60
+"""How long a version that is not live stays unused. None is dropped while the database is away."""
+
 
 @dataclass(slots=True)
 class Loaded:
@@ -117,6 +120,14 @@ class VersionCache:
             if current.get(model) != (listing.model_id, listing.revision):
                 with suppress(NotFoundError):
                     self._relist(model)
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        """Or each version that was ever live would stay until the cache is full."""
+        live = {listing.keys.get(listing.live) for listing in self._listings.copy().values()}
+        for key, loaded in self._loaded.copy().items():
+            if key not in live and loaded.used < time.monotonic() - IDLE_SECONDS:
+                self._loaded.pop(key, None)
 
     def _relist(self, model: str) -> _Listing:
         """Under a lock, so that an older reading never replaces a newer one."""
