@@ -3,7 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+# Tests run side by side, so threads within each would only wait for one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# The tests start many processes, and each would otherwise compile torch afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-postgres lint clean
 
