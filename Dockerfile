@@ -1,11 +1,11 @@
-# One image for the API and the workers. For CUDA: --build-arg TORCH_INDEX=https://pypi.org/simple
+# One image for the API and the workers. For CUDA: --build-arg TORCH_INDEX=
 FROM python:3.11-slim AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/calibrant/bin:$PATH
 WORKDIR /source
 COPY constraints.txt ./
 RUN python -m venv /opt/calibrant \
-    && pip install --constraint constraints.txt --index-url "$TORCH_INDEX" --no-deps torch
+    && pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} --no-deps torch
 COPY pyproject.toml README.md LICENSE ./
 COPY alembic alembic
 COPY app app

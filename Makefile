@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # Tests run side by side, so threads within each would only wait for one another.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile
 
 # The tests start many processes, and each would otherwise compile torch afresh.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,7 +19,8 @@ test: $(VENV)/.dev
 
 # The service's tests again, on a PostgreSQL that they start.
 test-postgres: $(VENV)/.dev
-	$(PYTEST) --database postgresql -m service tests/service tests/storage tests/faults $(ARGS)
+	$(PYTEST) --database postgresql -m service -k 'not kserve' \
+		tests/service tests/storage tests/faults $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

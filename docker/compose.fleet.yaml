@@ -49,7 +49,7 @@ services:
     build:
       context: ..
       args:
-        TORCH_INDEX: https://pypi.org/simple
+        TORCH_INDEX: "" # pip's default index has the CUDA build.
     command: [worker, --device, "cuda:0"]
     healthcheck: { disable: true }
     deploy:

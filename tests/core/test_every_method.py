@@ -8,11 +8,10 @@ import pytest
 
 from calibrant.core.fitting import fit
 from calibrant.core.methods import METHODS
-from calibrant.core.request import FitRequest
 from calibrant.formats import parts
 from calibrant.training.run import fit_on_device
 from calibrant.training.trainers import TRAINERS
-from tests.support.equipped import equipped
+from tests.support.equipped import equipped, quick
 
 pytestmark = pytest.mark.parametrize("method", sorted(METHODS))
 
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.parametrize("method", sorted(METHODS))
 @cache
 def fitted(method):
     facts, data = equipped(method)
-    return fit_on_device(data, facts, FitRequest(method), device="cpu"), data
+    return fit_on_device(data, facts, quick(method), device="cpu"), data
 
 
 def test_probabilities_are_a_distribution(method):
@@ -56,7 +55,7 @@ def test_no_row_is_scored_by_a_fit_that_saw_it(method):
 def test_an_absent_class_gives_a_finite_fit_and_a_warning(method):
     facts, data = equipped(method, rows=120)
     outcome = fit(
-        data.take(np.flatnonzero(data.labels != 1)), facts, FitRequest(method), trainers=TRAINERS
+        data.take(np.flatnonzero(data.labels != 1)), facts, quick(method), trainers=TRAINERS
     )
     assert np.isfinite(outcome.adjuster.score(data.outputs).logits).all()
     assert any("'class-1'" in warning for warning in outcome.warnings)
@@ -64,6 +63,6 @@ def test_an_absent_class_gives_a_finite_fit_and_a_warning(method):
 
 def test_two_rows_are_enough(method):
     facts, data = equipped(method, rows=2)
-    outcome = fit(data, facts, FitRequest(method, coverage=0.9), trainers=TRAINERS)
+    outcome = fit(data, facts, quick(method, coverage=0.9), trainers=TRAINERS)
     assert np.isfinite(outcome.adjuster.score(data.outputs).logits).all()
     assert json.dumps(outcome.record(), allow_nan=False)

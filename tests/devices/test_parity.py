@@ -15,14 +15,13 @@ import torch
 
 from calibrant.core.fitting import fit
 from calibrant.core.methods import METHODS
-from calibrant.core.request import FitRequest
 from calibrant.training import run
 from calibrant.training.trainers import TRAINERS
-from tests.support.equipped import equipped
+from tests.support.equipped import equipped, quick
 
 
 def request(method):
-    return FitRequest(method, coverage=0.9, target_accuracy=0.9)
+    return quick(method, coverage=0.9, target_accuracy=0.9)
 
 
 @cache

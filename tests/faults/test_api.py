@@ -24,7 +24,7 @@ def test_killing_the_api_loses_nothing_acknowledged_and_keeps_nothing_else(start
     stock(server.store)
     kept = server.api.put(f"{PETS}/datasets/kept", **dataset(100)).json()
     before = server.files()
-    HalfSent(server, "PUT", f"{PETS}/datasets/cut", **dataset(400_000))
+    upload = HalfSent(server, "PUT", f"{PETS}/datasets/cut", **dataset(400_000))
     eventually(lambda: server.files() > before)
     acknowledged = []
 
@@ -39,6 +39,7 @@ def test_killing_the_api_loses_nothing_acknowledged_and_keeps_nothing_else(start
         eventually(lambda: len(acknowledged) > 10)
         server.kill()
         promoting.result()
+    upload.connection.close()
     server.start()
 
     assert server.api.get(f"{PETS}/datasets").json()["items"] == [kept]

@@ -49,8 +49,9 @@ def test_another_worker_takes_over_from_one_that_is_frozen_or_dead(start_server,
 
     job = halfway(server, tmp_path / "first", deaf=True)
     frozen = owner(server, job)
-    frozen.suspend()
-    eventually(lambda: server.job(job)["runs"] == 2)
+    with server.store.writer.begin():  # So that it is not frozen with SQLite's one write lock.
+        frozen.suspend()
+    eventually(lambda: any("Run 2 of" in command.log for command in commands))
     frozen.resume()
     (tmp_path / "first").touch()
     assert server.wait(job)["status"] == "succeeded"

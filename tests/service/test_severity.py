@@ -65,7 +65,9 @@ def test_min_cost_sends_unsure_rows_to_review_whatever_the_costs_become(server, 
 
 
 def test_a_latent_hierarchy_replaces_one_only_when_asked_and_serves_like_it(server, api, url):
-    stored = api.put(f"{url}/hierarchy", json={"pets": ["cat", "dog", "bird"]}).json()
+    tree = {"mammals": ["cat", "dog"], "birds": ["bird"]}
+    api.put(f"{url}/hierarchy", json=tree).raise_for_status()
+    stored = api.get(f"{url}/hierarchy").json()
     refused = api.post(f"{url}/hierarchy/latent", json={"dataset": "val"})
     assert (refused.status_code, api.get(f"{url}/hierarchy").json()) == (409, stored)
 

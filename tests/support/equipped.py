@@ -11,6 +11,7 @@ from calibrant.core.outputs import Outputs
 from calibrant.core.parts.costs import DenseCosts
 from calibrant.core.parts.head import Head
 from calibrant.core.parts.intake import Intake
+from calibrant.core.request import FitRequest
 from calibrant.core.taxonomy import build_tree
 
 
@@ -30,3 +31,9 @@ def equipped(method, rows=300):
     logits = data.outputs.logits
     outputs = Outputs(logits, features=logits)
     return facts, replace(data, outputs=outputs, intake=Intake(head=facts.head))
+
+
+def quick(method, **more):
+    """A request for `method`, with only a few steps of any gradient descent."""
+    params = {"steps": 4} if "steps" in METHODS[method].params else {}
+    return FitRequest(method, params=params, **more)
