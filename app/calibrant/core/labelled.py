@@ -71,14 +71,14 @@ class Labelled:
         """With the flagged classes masked in batches. None of them may have rows."""
         return replace(self, aside=absent) if absent.any() else self
 
-    def chunks(self) -> Iterator[tuple[slice, Outputs]]:
+    def chunks(self, at_once: int = 1) -> Iterator[tuple[slice, Outputs]]:
         """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
         width = max(self.classes, *(array.shape[1] for array in self.outputs.arrays.values()))
-        for rows in row_slices(len(self), width, self.backend.chunk_size):
+        for rows in row_slices(len(self), width, at_once * self.backend.chunk_size):
             yield rows, self._outputs(rows)
 
-    def batches(self) -> Iterator[Batch]:
-        for rows, outputs in self.chunks():
+    def batches(self, at_once: int = 1) -> Iterator[Batch]:
+        for rows, outputs in self.chunks(at_once):
             yield self._batch(rows, outputs)
 
     def whole(self) -> Batch:

@@ -1,5 +1,6 @@
 """A worker: DBOS hands it jobs, and threads beside that keep the queue honest."""
 
+import gc
 import logging
 import os
 import pkgutil
@@ -43,6 +44,7 @@ def work(settings: Settings, worker_id: str) -> None:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     pulse.beat()
+    gc.freeze()  # The collection after each job then passes over all that was imported.
     _launch(store, runner)
     _repeat(runner.report, REPORT_SECONDS)
     _repeat(pulse.rescue, pulse.interval, until=stop)

@@ -1,5 +1,6 @@
 """Run one job at a time, and keep its row up to date."""
 
+import gc
 import logging
 import os
 import threading
@@ -93,6 +94,7 @@ class Runner:
             return error
         finally:
             self.current = None
+            gc.collect()  # Or a cycle could keep this job's arrays through the next one.
         return None
 
     def _begin(self, job_id: str) -> tuple[str, RunningJob] | None:

@@ -4,7 +4,6 @@ Only a class that no rarer class outscores can ever win, and a row has a handful
 grows the row passes from one to the next, so any objective is a step function of γ.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,9 @@ from calibrant.core.arrays import Array, Vector, host, like, namespace, running_
 from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.family import Contenders, Family
 from calibrant.core.parts.intake import masked
+
+_CHUNKS_AT_ONCE = 4
+"""Most of the work is on a chunk's block maxima, which would be too few to repay a call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +27,10 @@ class Shortlist:
     @classmethod
     def of(cls, data: Labelled, log_counts: Vector, family: Family) -> "Shortlist":
         order = np.argsort(log_counts, kind="stable")
-        width = math.isqrt(len(order))
+        width = 1 << (len(order).bit_length() // 2)  # About √K, in whole SIMD registers.
         padded = np.pad(order, (0, -len(order) % width), mode="edge")
         columns, found = data.backend.put(padded), []
-        for batch in data.batches():
+        for batch in data.batches(_CHUNKS_AT_ONCE):
             xp = namespace(batch.logits)
             scores, means = batch.logits, xp.mean(batch.logits, axis=1)
             if family.tilt is not None:
@@ -46,13 +48,13 @@ def _records(blocks: Array) -> tuple[Array, Array]:
 
     Few blocks hold a record, and their maxima say which.
     """
-    xp = namespace(blocks)
+    xp, (_, count, width) = namespace(blocks), blocks.shape
     tops = xp.max(blocks, axis=2)
     before = _best_before(tops, like(np.full((len(tops), 1), -np.inf), tops))
     rows, which = xp.nonzero(tops > before)
-    inside = blocks[rows, which]
+    inside = xp.take(xp.reshape(blocks, (-1, width)), rows * count + which, axis=0)
     block, offsets = xp.nonzero(inside > _best_before(inside, before[rows, which][:, None]))
-    return rows[block], which[block] * blocks.shape[2] + offsets
+    return rows[block], which[block] * width + offsets
 
 
 def _best_before(values: Array, start: Array) -> Array:
@@ -76,26 +78,27 @@ class Path:
             found = Contenders(
                 found.rows, found.classes, found.logits - shortlist.means[found.rows]
             )
-        while True:
-            gammas = _crossings(found, log_counts, family)
-            # A class that is overtaken before it would take over never wins.
-            passed = np.append(False, gammas) <= np.append(gammas, False)
-            passed &= np.append(False, ~np.isnan(gammas)) & np.append(~np.isnan(gammas), False)
-            if not passed.any():
-                break
-            found = found[np.flatnonzero(~passed)]
+        left = np.arange(len(found.rows))
+        gammas = np.append(_crossings(found[:-1], found[1:], log_counts, family), np.nan)
+        # A class that is overtaken before it would take over never wins.
+        while (passed := gammas[:-1] <= gammas[1:]).any():
+            kept = np.flatnonzero(np.append(True, ~passed))
+            left, gammas, gaps = left[kept], gammas[kept], np.flatnonzero(np.diff(kept) > 1)
+            gammas[gaps] = _crossings(found[left[gaps]], found[left[gaps + 1]], log_counts, family)
 
-        first = found.classes[np.append(np.isnan(gammas), True)]
-        at = np.flatnonzero(gammas < np.inf)
+        classes, at = found.classes[left], np.flatnonzero(gammas < np.inf)
         at = at[np.argsort(gammas[at])]
-        return cls(first, gammas[at], found.rows[at], found.classes[at + 1], found.classes[at])
+        first = classes[np.isnan(gammas)]
+        return cls(first, gammas[at], found.rows[left[at]], classes[at + 1], classes[at])
 
 
-def _crossings(found: Contenders, log_counts: Vector, family: Family) -> Vector:
-    """The γ at which each contender overtakes the next; NaN where the next is in another row."""
-    rarer, commoner = found[:-1], found[1:]
+def _crossings(
+    rarer: Contenders, commoner: Contenders, log_counts: Vector, family: Family
+) -> Vector:
+    """The γ at which each rarer class overtakes the commoner; NaN where their rows differ."""
+    apart = np.abs(log_counts[commoner.classes] - log_counts[rarer.classes])
     with np.errstate(divide="ignore", invalid="ignore"):
-        gammas = family.lead(commoner, rarer) / np.abs(np.diff(log_counts[found.classes]))
+        gammas = family.lead(commoner, rarer) / apart
     gammas[np.isnan(gammas)] = np.inf
     gammas[rarer.rows != commoner.rows] = np.nan
-    return np.maximum(gammas, 0)
+    return np.maximum(gammas, 0, out=gammas)
