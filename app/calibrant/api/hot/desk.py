@@ -12,6 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from calibrant.api.hot.bodies import Claim, Room, decoded, receive_body, send_reply
 from calibrant.api.hot.dialects import Dialect, Native, OpenInference, Reply
 from calibrant.api.metrics import count_rows
+from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.parts.affine import Affine
 from calibrant.core.predict import Answers
 from calibrant.limits import MIB
 from calibrant.services.predictions import Batch, checked_batch
@@ -27,6 +29,9 @@ _PATHS = re.compile(r"/v1/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/
 
 _SMALL_WORK = 1 << 15
 """Logits that take about as long to adjust as to hand to a thread and back."""
+_AFFINE_WORK = 1 << 18
+"""The same for affine steps, which are quickest on the core whose cache holds the body."""
+_RAW_BYTES = 2 * MIB
 _MEDIUM_WORK = 1 << 21
 """Logits that take a few milliseconds, and too little memory to ask for room first."""
 _MEDIUM_BYTES = 8 * MIB
@@ -68,11 +73,13 @@ class Desk:
     async def _answer(
         self, pieces: list[bytes], dialect: Dialect, loaded: Loaded, claim: Claim
     ) -> tuple[Batch, Done]:
-        if claim.held or dialect.is_packed or b"content-encoding" in dialect.headers:
+        is_parsed = claim.held > (_RAW_BYTES if dialect.is_raw else 0)
+        if is_parsed or dialect.is_packed or b"content-encoding" in dialect.headers:
             threads = self._large if claim.held > _MEDIUM_BYTES else self._medium
             batch, done = await _on(threads, _begin, pieces, dialect, loaded, _MEDIUM_WORK)
         else:
-            batch, done = _begin(pieces, dialect, loaded, _SMALL_WORK)
+            most = _AFFINE_WORK if _is_affine(loaded.adjuster) else _SMALL_WORK
+            batch, done = _begin(pieces, dialect, loaded, most)
         if done is None:
             claim.hold(max(claim.held, batch.size) + _BYTES_A_VALUE * batch.reply_values)
             threads = self._large if batch.work > _MEDIUM_WORK else self._medium
@@ -101,6 +108,10 @@ def answering_predictions(app: ASGIApp) -> ASGIApp:
 
 async def _on(threads: Executor, work: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+
+
+def _is_affine(adjuster: Adjuster) -> bool:
+    return adjuster.rule is None and all(isinstance(step, Affine) for step in adjuster.steps)
 
 
 def _begin(

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import parse_qsl
 
-from calibrant.api.hot.bodies import Headers
+from calibrant.api.hot.bodies import SMALL_BYTES, Headers
 from calibrant.core.mix import NamedMix
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.core.parts.adjuster import Adjuster
@@ -29,6 +29,8 @@ class Dialect(Protocol):
     version: int | None
     is_packed: bool
     """Whether a small body may unpack to a large one."""
+    is_raw: bool
+    """Whether the body's numbers are used where they lie, with nothing to parse."""
 
     def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]: ...
 
@@ -42,6 +44,7 @@ class Native:
         self.headers = headers
         self.version = self._query.version
         self.is_packed = self._media_type == NPZ
+        self.is_raw = self._media_type == NPY
 
     def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]:
         query = self._query
@@ -72,6 +75,7 @@ class OpenInference:
         self.version = _whole_number("version", version)
         length = headers[HEADER_LENGTH].decode("latin-1") if HEADER_LENGTH in headers else None
         self._header_length = _whole_number("Inference-Header-Content-Length", length)
+        self.is_raw = self._header_length is not None and self._header_length <= SMALL_BYTES
 
     def read(self, body: bytes, adjuster: Adjuster) -> tuple[Rows, Predictor]:
         request = self._request = oip.read_request(body, self._header_length)

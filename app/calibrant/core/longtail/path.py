@@ -13,7 +13,7 @@ from calibrant.core.labelled import Labelled
 from calibrant.core.longtail.family import Contenders, Family
 from calibrant.core.parts.intake import masked
 
-_CHUNKS_AT_ONCE = 4
+_CHUNKS_AT_ONCE = 2
 """Most of the work is on a chunk's block maxima, which would be too few to repay a call."""
 
 
