@@ -98,7 +98,7 @@ def _crossings(
     """The γ at which each rarer class overtakes the commoner; NaN where their rows differ."""
     apart = np.abs(log_counts[commoner.classes] - log_counts[rarer.classes])
     with np.errstate(divide="ignore", invalid="ignore"):
-        gammas = family.lead(commoner, rarer) / apart
+        gammas: Vector = np.maximum(family.lead(commoner, rarer) / apart, 0)
     gammas[np.isnan(gammas)] = np.inf
     gammas[rarer.rows != commoner.rows] = np.nan
-    return np.maximum(gammas, 0, out=gammas)
+    return gammas
