@@ -6,6 +6,9 @@ import uuid
 
 import pytest
 
+SLOWEST = ("test_inference_protocol", "faults/", "docs/", "test_demo", "dashboard/", "test_fleet")
+"""Files that mostly wait. They start first, so that the others run meanwhile."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=("sqlite", "postgresql"), default="sqlite")
@@ -18,8 +21,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "new_database" in item.fixturenames:
+        if "new_database" in item.fixturenames and "postgres" not in item.fixturenames:
             item.add_marker("service")
+    items.sort(key=lambda item: not any(part in item.nodeid.partition("::")[0] for part in SLOWEST))
 
 
 @pytest.fixture(scope="session")

@@ -166,6 +166,20 @@ def test_a_reply_that_would_be_too_large_is_refused(api, url):
     assert "in the reply" in reply.json()["detail"]
 
 
+def test_small_and_large_replies_on_one_connection_come_whole_and_in_order(server, url):
+    sizes, requests = (1, 2_000, 2, 3), []
+    for rows in sizes:
+        body = json.dumps({"logits": ROW * rows})
+        closing = "Connection: close\r\n" * (rows == sizes[-1])
+        headers = f"Host: 127.0.0.1\r\nContent-Length: {len(body)}\r\n{closing}"
+        requests.append(f"POST {url} HTTP/1.1\r\n{headers}\r\n{body}")
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall("".join(requests).encode())
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 200 OK")[1:]
+    bodies = [json.loads(reply.partition(b"\r\n\r\n")[2]) for reply in replies]
+    assert tuple(len(body["labels"]) for body in bodies) == sizes
+
+
 def begin(server, url, declared):
     """Announce a body. Gives the connection and the status: 100 if the body may be sent."""
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)

@@ -35,10 +35,12 @@ class Outputs:
     @property
     def kind(self) -> Kind:
         """The array that logits come from."""
-        return next(iter(self.arrays))
+        if self.logits is not None:
+            return "logits"
+        return "features" if self.probabilities is None else "probabilities"
 
     def __len__(self) -> int:
-        return int(self.arrays[self.kind].shape[0])
+        return len(getattr(self, self.kind))
 
     def __getitem__(self, rows: slice | Array) -> "Outputs":
         return self.map(lambda array: array[rows])

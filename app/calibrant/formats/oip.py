@@ -6,7 +6,7 @@ A binary body is a JSON header followed by the tensors' bytes, little-endian and
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import simdjson
@@ -24,6 +24,7 @@ from calibrant.formats.predict_request import SEND_LESS, Rows, array_ids, json_i
 from calibrant.formats.tensors import from_bfloat16
 
 T = TypeVar("T")
+Fields: TypeAlias = dict[str, Any]
 
 CHOSEN = ("labels", "indices", "confidences")
 RANKED = tuple(f"top_k_{name}" for name in CHOSEN)
@@ -35,6 +36,10 @@ _NUMBERS = {"FP16": "<f2", "BF16": "<u2", "FP32": "<f4", "FP64": "<f8"} | {
 }
 _INPUTS = (*KINDS, "ids")
 _UNSUPPORTED = ("classification", "shared_memory_region")
+_KEYS = frozenset(
+    {"id", "inputs", "outputs", "name", "datatype", "shape", "data", "parameters", *_UNSUPPORTED}
+    | {"binary_data", "binary_data_output", "binary_data_size", "include", "prior", "top_k"}
+)
 _WORDS = {str: "a string", int: "an integer", bool: "true or false", simdjson.Array: "a list"}
 
 
@@ -67,10 +72,11 @@ def read_request(body: bytes, header_length: int | None) -> Inference:
         raise _malformed(f"has {len(body)} bytes, fewer than its Inference-Header-Content-Length")
     request = JsonRequest(body[:header_length])
     raw = memoryview(body)[len(body) if header_length is None else header_length :]
-    fields, parameters = request.fields, _parameters(request.fields)
+    fields = _fields(request.fields)
+    parameters = _parameters(fields)
     binary = bool(_field(parameters, "binary_data_output", bool))
     prior = _field(parameters, "prior", str)
-    arrays, ids = _read_inputs(request, raw)
+    arrays, ids = _read_inputs(request, fields, raw)
     return Inference(
         Rows(arrays, ids, text_prior(prior) if prior else None),
         _field(fields, "id", str),
@@ -125,10 +131,10 @@ def _datatype_of(array: Vector) -> str:
 
 
 def _read_inputs(
-    request: JsonRequest, raw: memoryview
+    request: JsonRequest, fields: Fields, raw: memoryview
 ) -> tuple[dict[str, Vector], list[Any] | None]:
     arrays, ids = {}, None
-    for name, tensor in _named(request.fields, "inputs"):
+    for name, tensor in _named(fields, "inputs"):
         if name not in _INPUTS:
             cause = f"There is no input tensor called {name[:40]!r}."
             raise InputError("unknown_input", cause, f"The inputs are {', '.join(_INPUTS)}.")
@@ -136,9 +142,9 @@ def _read_inputs(
         size = _field(_parameters(tensor), "binary_data_size", int)
         if size is None:
             if name == "ids":
-                ids = json_ids(_data(tensor))
+                ids = json_ids(tensor.get("data"))
             else:
-                arrays[name] = _shaped(request.array(_data(tensor), name), shape, name)
+                arrays[name] = _shaped(request.array(tensor.get("data"), name), shape, name)
             continue
         if not 0 <= size <= len(raw):
             raise _malformed(f"gives `{name}` {size} binary bytes, but {len(raw)} are left")
@@ -156,14 +162,16 @@ def _read_inputs(
     return arrays, ids
 
 
-def _data(tensor: Any) -> Any:
-    return tensor["data"] if "data" in tensor else None  # noqa: SIM401  # `get` copies arrays.
+def _fields(owner: Any) -> Fields:
+    """The protocol's fields in a simdjson object, which is slow to say that it lacks one."""
+    return {key: owner[key] for key in _KEYS.intersection(owner)}
 
 
-def _named(fields: Any, key: str) -> Iterator[tuple[str, Any]]:
+def _named(fields: Fields, key: str) -> Iterator[tuple[str, Fields]]:
     seen = set()
-    for tensor in _field(fields, key, simdjson.Array) or ():
-        name = _field(tensor, "name", str) if isinstance(tensor, simdjson.Object) else None
+    for entry in _field(fields, key, simdjson.Array) or ():
+        tensor = _fields(entry) if isinstance(entry, simdjson.Object) else {}
+        name = _field(tensor, "name", str)
         if name is None or name in seen:
             raise _malformed(f"has an entry of `{key}` without a name of its own")
         seen.add(name)
@@ -171,13 +179,15 @@ def _named(fields: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield name, tensor
 
 
-def _wants_binary(output: Any, default: bool) -> bool:
+def _wants_binary(output: Fields, default: bool) -> bool:
     wanted = _field(_parameters(output), "binary_data", bool)
     return default if wanted is None else wanted
 
 
-def _parameters(owner: Any) -> Any:
-    parameters: Any = _field(owner, "parameters", simdjson.Object) or {}
+def _parameters(owner: Fields) -> Fields:
+    if (given := _field(owner, "parameters", simdjson.Object)) is None:
+        return {}
+    parameters = _fields(given)
     for name in _UNSUPPORTED:
         if name in parameters:
             remedy = "Send tensors in the body; for the best few classes, set `top_k`."
@@ -185,15 +195,15 @@ def _parameters(owner: Any) -> Any:
     return parameters
 
 
-def _field(owner: Any, key: str, kind: type[T]) -> T | None:
-    if key not in owner or (value := owner[key]) is None:
+def _field(owner: Fields, key: str, kind: type[T]) -> T | None:
+    if (value := owner.get(key)) is None:
         return None
     if type(value) is not kind:
         raise _malformed(f"has a `{key}` that is not {_WORDS.get(kind, 'an object')}")
     return value
 
 
-def _datatype(tensor: Any, name: str) -> str:
+def _datatype(tensor: Fields, name: str) -> str:
     kind = _field(tensor, "datatype", str) or ""
     if kind in _NUMBERS or (name, kind) == ("ids", "BYTES"):
         return kind
@@ -201,7 +211,7 @@ def _datatype(tensor: Any, name: str) -> str:
     raise InputError("wrong_type", cause, "Send FP16, BF16, FP32 or FP64.")
 
 
-def _shape(tensor: Any, name: str) -> list[int]:
+def _shape(tensor: Fields, name: str) -> list[int]:
     given = _field(tensor, "shape", simdjson.Array)
     shape: list[Any] = list(given) if given is not None and len(given) <= 8 else []
     if not shape or not all(type(size) is int and 0 < size < 1 << 40 for size in shape):

@@ -13,6 +13,7 @@ import uvicorn
 from calibrant.errors import ConflictError, InputError
 from calibrant.logs import configure_logging
 from calibrant.processes.children import Child
+from calibrant.processes.connections import GatheringProtocol
 from calibrant.processes.work import start_worker
 from calibrant.services import keys
 from calibrant.settings import Settings
@@ -78,6 +79,7 @@ def _answer(store: Store, listener: socket.socket, children: Sequence[Child]) ->
 
     config = uvicorn.Config(
         create_app(store),
+        http=GatheringProtocol,
         lifespan="on",
         ws="none",
         log_config=None,
