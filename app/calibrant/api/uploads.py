@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeAlias
 
@@ -21,6 +22,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from calibrant import limits
 from calibrant.errors import InputError, UnsupportedFormatError
 from calibrant.formats.source import Source
+from calibrant.storage.drafts import append
 
 Write: TypeAlias = Callable[[bytes], object]
 
@@ -59,7 +61,7 @@ class _Spool:
     def raw(self, suffixes: str) -> Write:
         self._start("file", "the request body", suffixes)
         self.is_whole = True
-        return self._file.write
+        return partial(append, self._file)
 
     def multipart(self, boundary: bytes) -> Write:
         def add_to_header(side: int) -> Callable[[bytes, int, int], None]:
@@ -82,7 +84,7 @@ class _Spool:
         ).write
 
     def _write(self, data: bytes, start: int, end: int) -> None:
-        self._file.write(memoryview(data)[start:end])
+        append(self._file, memoryview(data)[start:end])
 
     def _start_part(self) -> None:
         headers = {name.lower(): value for name, value in self._headers}

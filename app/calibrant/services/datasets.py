@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 import sqlalchemy as sa
@@ -26,6 +26,7 @@ from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME, check_name
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.blobs import disk_errors
+from calibrant.storage.drafts import Draft
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Dataset, Model
@@ -134,10 +135,9 @@ def _store(
     check_name("dataset", name)
     owner, facts = _facts(store, model)
     with disk_errors(), tempfile.TemporaryDirectory(dir=store.scratch) as folder:
-        path = Path(folder, "dataset")
-        with path.open("wb") as file:
-            record = _record(write(facts, file)) | {"bytes": file.tell()}
-        with store.blobs.adding(path) as blob, models.editing(store, owner) as (db, current):
+        with Draft(Path(folder, "dataset")) as draft:
+            record = _record(write(facts, cast(IO[bytes], draft))) | {"bytes": draft.size}
+        with store.blobs.adding(draft) as blob, models.editing(store, owner) as (db, current):
             new = Dataset(
                 model_id=current.id, name=name, record=record, blob=blob, created_at=now()
             )

@@ -12,6 +12,7 @@ import xxhash
 
 from calibrant.errors import CalibrantError, ConflictError, DamagedError, UnavailableError
 from calibrant.storage.database import disk_full
+from calibrant.storage.drafts import Draft
 from calibrant.storage.shelves import NO_SPACE, Shelf
 from calibrant.storage.tables.base import new_id
 
@@ -34,7 +35,7 @@ class Blobs:
         self._ledger = ledger
 
     @contextmanager
-    def adding(self, content: bytes | Path) -> Iterator[str]:
+    def adding(self, content: bytes | Path | Draft) -> Iterator[str]:
         """Store bytes, or move a file in, and give the key. Commit its row inside the block.
 
         If the block fails before that, the blob goes. If the database went away, the commit may
@@ -50,14 +51,15 @@ class Blobs:
                         self.discard(key)
             raise
 
-    def put(self, content: bytes | Path) -> str:
+    def put(self, content: bytes | Path | Draft) -> str:
         """The key of a new blob. Unless a row soon holds it, the sweeper removes it."""
-        source = content if isinstance(content, Path) else self._scratch / new_id()
+        source = self._scratch / new_id() if isinstance(content, bytes) else Path(content)
         try:
             with disk_errors():
-                if not isinstance(content, Path):
+                if isinstance(content, bytes):
                     source.write_bytes(content)
-                key = f"{self._ledger.tag}{new_id()}-{checksum(source)}"
+                digest = content.checksum if isinstance(content, Draft) else checksum(source)
+                key = f"{self._ledger.tag}{new_id()}-{digest}"
                 self.shelf.put(source, key)
         finally:
             source.unlink(missing_ok=True)
