@@ -26,8 +26,8 @@ from calibrant.core.parts.intake import masked
 Inputs: TypeAlias = Callable[[Batch], Array]
 """What all the classes' scores may depend on, [rows, rank]. Its columns are uncorrelated."""
 
-_MOST_KEPT = 52_000_000
-"""This many numbers (about 200 MB) are kept between passes. The rest are read afresh."""
+_MOST_KEPT = 13_000_000
+"""This many numbers (about 50 MB) are kept between passes. The rest are read afresh."""
 
 
 def learnable(batch: Batch) -> Batch:
