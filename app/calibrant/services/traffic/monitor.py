@@ -1,6 +1,7 @@
 """The one call that `predict` makes, and the thread that does everything else."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,10 +17,11 @@ from calibrant.services.traffic.tally import RowIds, Tally, Window
 from calibrant.storage.store import Store
 
 WRITE_SECONDS = 2.0
+LONGEST_UNWRITTEN = 30.0
 EXPIRE_SECONDS = 300.0
 ESTIMATE_SECONDS = 30.0
-ESTIMATE_DUTY = 0.01
-"""The share of its time that a process spends on estimates that nobody has asked for yet."""
+DUTY = 0.005
+"""The share of a process's time that each chore may take. A slow one is repeated less often."""
 
 log = logging.getLogger(__name__)
 
@@ -128,22 +130,22 @@ def monitoring(store: Store, estimate: Callable[[Store, Window], None]) -> Itera
         yield
         return
 
-    def repeat(chore: Callable[[], None], seconds: float, duty: float = 1.0) -> None:
+    def repeat(chore: Callable[[], None], seconds: float, longest: float = math.inf) -> None:
         pause = min(seconds, ESTIMATE_SECONDS)
         while not stop.wait(pause):
             started = time.thread_time()
             _attempt(chore)
-            pause = max(seconds, (time.thread_time() - started) / duty)
+            pause = min(longest, max(seconds, (time.thread_time() - started) / DUTY))
 
     def estimate_some() -> None:
-        deadline = time.thread_time() + ESTIMATE_SECONDS * ESTIMATE_DUTY
+        deadline = time.thread_time() + ESTIMATE_SECONDS * DUTY
         while time.thread_time() < deadline and (window := monitor.next_to_estimate()):
             estimate(store, window)
 
     for chore in (
-        (lambda: monitor.flush(store), WRITE_SECONDS),
+        (lambda: monitor.flush(store), WRITE_SECONDS, LONGEST_UNWRITTEN),
         (lambda: ledger.expire(store), min(EXPIRE_SECONDS, store.settings.traffic_window_seconds)),
-        (estimate_some, ESTIMATE_SECONDS, ESTIMATE_DUTY),
+        (estimate_some, ESTIMATE_SECONDS),
     ):
         threading.Thread(target=repeat, args=chore, name="traffic", daemon=True).start()
     try:

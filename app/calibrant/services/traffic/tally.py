@@ -2,6 +2,7 @@
 
 import math
 import random
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -13,8 +14,6 @@ from calibrant.core.outputs import Kind, Outputs
 RowIds: TypeAlias = Sequence[str | int] | Vector
 
 _FOLD_AT = 1 << 16
-_REPLY_WEIGHT = 64
-"""An unfolded reply holds about as much memory as this many of its rows."""
 
 
 class Window(NamedTuple):
@@ -52,9 +51,7 @@ class Tally:
         self.confidence_sum = 0.0
         self.decisions: Vector = np.zeros(0, np.int64)
         self.rows: list[SampledRow] = []
-        self._indices: list[Vector] = []
-        self._confidences: list[Vector] = []
-        self._unfolded = 0
+        self._indices, self._confidences = array("q"), array("f")
         self._thin_at = 1.0
         self._skip, self._draw = self._next()
 
@@ -62,15 +59,14 @@ class Tally:
         self, outputs: Outputs, indices: Vector, confidences: Vector, ids: RowIds | None
     ) -> None:
         count, values = len(indices), 0
-        for array in (outputs.logits, outputs.probabilities, outputs.features):
-            if array is not None:
-                values += array.size
+        for given in (outputs.logits, outputs.probabilities, outputs.features):
+            if given is not None:
+                values += given.size
         self.served += count
         self.load += max(count / self._most_rows, 4 * values / self._most_bytes)
-        self._indices.append(indices)
-        self._confidences.append(confidences)
-        self._unfolded += count + _REPLY_WEIGHT
-        if self._unfolded > _FOLD_AT:
+        self._indices.frombytes(np.asarray(indices, np.int64).tobytes())
+        self._confidences.frombytes(np.asarray(confidences, np.float32).tobytes())
+        if len(self._indices) > _FOLD_AT:
             self.fold()
         if self._skip < count:
             self._sample(outputs, indices, ids)
@@ -79,9 +75,9 @@ class Tally:
     def fold(self) -> None:
         """Bring `decisions` and `confidence_sum` up to date."""
         if self._indices:
-            self.decisions = added(self.decisions, np.bincount(np.concatenate(self._indices)))
-            self.confidence_sum += float(np.concatenate(self._confidences).sum(dtype=np.float64))
-            self._indices, self._confidences, self._unfolded = [], [], 0
+            self.decisions = added(self.decisions, np.bincount(self._indices))
+            self.confidence_sum += float(np.sum(self._confidences, dtype=np.float64))
+            del self._indices[:], self._confidences[:]
 
     def _sample(self, outputs: Outputs, indices: Vector, ids: RowIds | None) -> None:
         limit, arrays = cutoff(self.earlier_load + self.load), outputs.arrays
@@ -89,7 +85,7 @@ class Tally:
         while (row := self._skip) < len(indices):
             if self._draw < limit:
                 parts = [
-                    array[row].astype("<f4", copy=False).tobytes() for array in arrays.values()
+                    given[row].astype("<f4", copy=False).tobytes() for given in arrays.values()
                 ]
                 name = None if ids is None else str(ids[row])
                 sampled = SampledRow(self._draw, name, int(indices[row]), kind, b"".join(parts))
