@@ -1,8 +1,10 @@
 """Put the API together: the edge, then the guard, then the routes."""
 
+import asyncio
 import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -19,11 +21,12 @@ from calibrant.api.background import repeating
 from calibrant.api.edge import Edge
 from calibrant.api.errors import handle_errors
 from calibrant.api.guard import REFRESH_SECONDS, Guard, Keyring
-from calibrant.api.memory import RELEASE_SECONDS, release_memory
 from calibrant.api.openapi import complete
 from calibrant.storage.store import Store
+from calibrant.tuning import release_memory
 
 FORM = "application/x-www-form-urlencoded"
+RELEASE_SECONDS = 10.0
 
 
 def create_app(store: Store) -> ASGIApp:
@@ -34,7 +37,7 @@ def create_app(store: Store) -> ASGIApp:
         state: dict[str, Any] = {}
         async with (
             repeating(keyring.refresh, REFRESH_SECONDS),
-            repeating(release_memory, RELEASE_SECONDS),
+            repeating(partial(asyncio.to_thread, release_memory), RELEASE_SECONDS),
             AsyncExitStack() as stack,
         ):
             for begin in _exported("lifespan"):

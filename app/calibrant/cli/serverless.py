@@ -25,6 +25,7 @@ from calibrant.formats.hierarchy import read_hierarchy
 from calibrant.formats.labels import LabelsAre
 from calibrant.formats.source import Source
 from calibrant.local import LocalVersion
+from calibrant.tuning import tune_for_arrays
 
 
 class LocalFit(Record):
@@ -67,6 +68,7 @@ def fit(
     data: Labelled, name: str, facts: Facts, asked: Mapping[str, Any], device: str, out: Path | None
 ) -> LocalFit:
     """Here the parameter `train` names a file, where on a server it names a dataset."""
+    tune_for_arrays()
     from calibrant.training.run import fit_on_device
 
     request, train = FitRequest(**asked), None

@@ -19,6 +19,7 @@ from calibrant.services import upkeep, workers
 from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.store import Store
+from calibrant.tuning import tune_for_arrays
 from calibrant.worker import jobs
 from calibrant.worker.pulse import Pulse
 from calibrant.worker.runner import Runner
@@ -31,6 +32,7 @@ JOB_NICENESS = 5
 
 def work(settings: Settings, worker_id: str) -> None:
     """Run jobs until SIGTERM. A process that reuses a dead one's id takes over its job at once."""
+    tune_for_arrays()
     store = Store(settings)
     pulse = Pulse(store, worker_id)
     _repeat(pulse.beat, pulse.interval)

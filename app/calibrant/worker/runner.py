@@ -20,6 +20,7 @@ from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
 from calibrant.storage.tables.jobs import Job
 from calibrant.storage.tables.models import Model
+from calibrant.tuning import release_memory
 from calibrant.worker.running import RunningJob, Stopped
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ class Runner:
         finally:
             self.current = None
             gc.collect()  # Or a cycle could keep this job's arrays through the next one.
+            release_memory()
         return None
 
     def _begin(self, job_id: str) -> tuple[str, RunningJob] | None:

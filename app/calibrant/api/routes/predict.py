@@ -1,5 +1,6 @@
 """Adjusted predictions. `api.hot` answers them; the route here describes them."""
 
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Annotated, Any, Literal
@@ -11,11 +12,11 @@ from starlette.types import ASGIApp
 from calibrant.api.access import needs
 from calibrant.api.dependencies import ModelName
 from calibrant.api.hot.desk import PREDICT, Desk, answering_predictions
-from calibrant.api.hot.tuning import tune_process
 from calibrant.core.outputs import Kind
 from calibrant.core.predict import INCLUDES
 from calibrant.services.version_cache import VersionCache
 from calibrant.storage.store import Store
+from calibrant.tuning import tune_for_arrays
 
 router = APIRouter(tags=["predict"])
 
@@ -110,7 +111,9 @@ def middleware(app: ASGIApp, store: Store) -> ASGIApp:
 
 @asynccontextmanager
 async def lifespan(store: Store) -> AsyncIterator[dict[str, Desk]]:
-    tune_process()
+    tune_for_arrays()
+    # A busy thread keeps the interpreter for 5 ms by default: the time of fifty small predictions.
+    sys.setswitchinterval(0.0002)
     versions = VersionCache(store, store.settings.version_cache_bytes)
     with versions.following(), closing(Desk(versions)) as desk:
         yield {"desk": desk}
