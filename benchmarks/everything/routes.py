@@ -17,12 +17,19 @@ TABLES = {
     "costs": "costs.csv",
     "head": "head.npz",
 }
+PIECE = 1 << 20
 METHODS = ("temperature", "ala", "mla", "1vs1", "vector", "count-aware", "auto")
 
 
 def expected(server):
     paths = server.api.get("/openapi.json").json()["paths"]
     return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+
+
+def in_pieces(content, headers):
+    """httpx copies what is left of a body after every write, which takes seconds for 200 MB."""
+    pieces = (content[start : start + PIECE] for start in range(0, len(content), PIECE))
+    return pieces, headers | {"Content-Length": str(len(content))}
 
 
 def run(scene):
@@ -37,7 +44,7 @@ def run(scene):
                         "file": files.enter_context((scene.folder / file).open("rb"))
                     }
                 if body:
-                    options["content"], options["headers"] = body
+                    options["content"], options["headers"] = in_pieces(*body)
                 reply = api.request(method, route.format(**names | dict(at)), **options)
             if reply.is_error:
                 raise RuntimeError(reply.text)

@@ -23,13 +23,10 @@ class Directions:
 
     @classmethod
     def of(cls, rows: Vector, rank: int) -> "Directions":
-        """At most `rank` of them, by subspace iteration (Halko, Martinsson and Tropp, 2011)."""
+        """At most `rank` of them."""
         centre = rows.mean(axis=0)
         rows = rows - centre
-        width = min(rank + _SPARE_DIRECTIONS, *rows.shape)
-        span = np.random.default_rng(0).standard_normal((rows.shape[1], width), np.float32)
-        for _ in range(2):
-            span = np.linalg.qr(rows.T @ (rows @ span))[0]
+        span = _leading_span(rows, min(rank + _SPARE_DIRECTIONS, *rows.shape))
         projected = (rows @ span).astype(np.float64)
         variances, turn = np.linalg.eigh(projected.T @ projected / len(rows))
         kept = np.flatnonzero(variances > 1e-8 * variances[-1])[::-1][:rank]
@@ -39,3 +36,13 @@ class Directions:
 
     def project(self, rows: Array) -> Array:
         return rows @ like(self.basis, rows) - like(self.centre @ self.basis, rows)
+
+
+def _leading_span(rows: Vector, width: int) -> Vector:
+    """Orthonormal columns, by subspace iteration (Halko, Martinsson and Tropp, 2011)."""
+    if width == rows.shape[1]:
+        return np.eye(width, dtype=np.float32)
+    span = np.random.default_rng(0).standard_normal((rows.shape[1], width), np.float32)
+    for _ in range(2):
+        span = np.linalg.qr(rows.T @ (rows @ span))[0]
+    return span
