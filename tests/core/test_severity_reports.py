@@ -67,6 +67,15 @@ def test_no_mistakes_give_null():
     assert (found.cost, found.costs.pairs, found.costs.critical.after) == (0, [], 0)
 
 
+def test_one_mistake_has_a_distance_but_no_interval():
+    labels = np.arange(8) % 4
+    facts = Facts(names(4), hierarchy=random_tree(np.random.default_rng(0), 4))
+    data = Labelled(Outputs(np.eye(4)[[1, *labels[1:]]]), labels, 4)
+    lca = report(Adjuster(names(4)), data, facts).lca
+    assert lca.mistakes == pytest.approx(8 * lca.all)
+    assert lca.intervals["mistakes"] is None
+
+
 def test_cost_figures_count_actions_and_critical_errors():
     (facts, data), rng = long_tailed(600, 6), np.random.default_rng(0)
     costs, labels = random_dense(rng, 6), data.labels

@@ -152,8 +152,9 @@ def lca_figures(
 
 
 def _intervals(**samples: Vector) -> dict[str, Interval | None]:
+    """One value says nothing of the spread."""
     return {
-        name: mean_interval(values).within(0, np.inf) if len(values) else None
+        name: mean_interval(values).within(0, np.inf) if len(values) > 1 else None
         for name, values in samples.items()
     }
 
