@@ -28,6 +28,8 @@ HEAD_VALUES = 1 << 27
 """Weights of a head."""
 ARRAYS = 1_000
 """Arrays in one file, wanted or not."""
+ZIP_DIRECTORY_BYTES = 1 * MIB
+"""The list of members of an npz or xlsx file: room for over 10,000."""
 VERSION_BYTES = GIB
 """An exported version that is imported."""
 PARTS = 16

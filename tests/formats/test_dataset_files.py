@@ -1,5 +1,6 @@
 """Every format gives the same dataset, and a damaged file gives an error rather than a crash."""
 
+import json
 import warnings
 
 import numpy as np
@@ -173,6 +174,50 @@ def test_any_list_column_with_categorical_labels(tmp_path, logits):
     labels = pa.array(np.array(PETS)[Y]).dictionary_encode()
     pq.write_table(pa.table({"output": logits, "label": labels}), tmp_path / "val.parquet")
     assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+
+
+@pytest.mark.parametrize("name", ["val.parquet", "val.feather", "val.parquet.gzip"])
+def test_the_fields_of_a_struct_are_columns(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
+    monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 2)
+    logits = wide(Z, Y, PETS)[["bird", "cat", "dog"]].to_dict("records")
+    frame = pd.DataFrame({"logits": logits, "label": Y, "source": [{"id": "a"}] * len(Y)})
+    write = frame.to_feather if name.endswith("feather") else frame.to_parquet
+    assert_same(read_dataset(saved(tmp_path, name, written(write)), FACTS))
+
+
+def test_spark_vectors_are_lists_unless_they_are_sparse(tmp_path):
+    vectors = [{"type": 1, "size": None, "indices": None, "values": row} for row in Z]
+    labels = pa.array(Y).cast(pa.decimal128(38, 0))
+    pq.write_table(pa.table({"logits": vectors, "label": labels}), tmp_path / "val.parquet")
+    assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+    vectors[5] |= {"type": 0, "size": 9, "indices": [1, 4, 7]}
+    pq.write_table(pa.table({"features": vectors}), tmp_path / "val.parquet")
+    with refused("wrong_type", "Row 5 ", "vector_to_array"):
+        read_dataset(tmp_path / "val.parquet", FACTS)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"), [(["bird", "cat", "dog"], (Y + 1) % 3), (["A", "B", "C"], Y)]
+)
+def test_a_hugging_face_class_label_means_its_names(tmp_path, names, labels):
+    info = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+    table = pa.table(
+        {"logits": list(Z), "label": labels}, metadata={"huggingface": json.dumps(info)}
+    )
+    pq.write_table(table, tmp_path / "val.parquet")
+    assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+
+
+def test_json_lines_may_be_called_json(tmp_path):
+    lines = WRITERS["listed.jsonl"](Z, Y, PETS)
+    assert_same(read_dataset(saved(tmp_path, "part-00000.json", lines), FACTS))
+
+
+def test_a_column_of_logits_that_holds_no_lists_is_named(tmp_path):
+    content = pd.DataFrame({"logits": ["1 2 3"], "label": [0]}).to_parquet()
+    with refused("missing_column", "'logits' does not hold a list"):
+        read_dataset(saved(tmp_path, "val.parquet", content), FACTS)
 
 
 def test_float16_columns_stay_float16(tmp_path):

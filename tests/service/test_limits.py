@@ -55,6 +55,14 @@ def zip_claiming(name, content, size):
     return file.getvalue()
 
 
+def zip_with_a_long_directory():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for number in range(20):
+            archive.writestr(str(number).ljust(60_000), b"")
+    return file.getvalue()
+
+
 def npz_of_shape(*shape):
     header = npy_header(*shape)
     return zip_claiming("logits.npy", header, len(header) + 4 * int(np.prod(shape)))
@@ -92,6 +100,8 @@ BOMBS = {
     "line.jsonl.gz": (DATA, lambda: gzip_bomb(b"", b" ")),
     "nested.json": (DATA, lambda: b'{"logits": ' + b"[" * 5000 + b"]" * 5000 + b"}"),
     "bytes.npz": (DATA, lambda: zip_claiming("logits.npy", b"", 100 * GIB)),
+    "members.npz": (DATA, zip_with_a_long_directory),
+    "members.xlsx": (COUNTS, zip_with_a_long_directory),
     "rows.npz": (DATA, lambda: npz_of_shape(limits.ROWS + 1, 3)),
     "rows.parquet": (DATA, lambda: parquet_of_nulls(limits.ROWS + 1)),
     "file.arrow": (DATA, lambda: arrow_claiming(GIB, pa.ipc.new_file)),
@@ -116,6 +126,11 @@ def test_past_a_limit_is_refused_before_the_memory_is_spent(capped, name):
     reply = capped.api.put(f"/v1/models/m{path}", files={"file": (name, content())})
     assert (reply.status_code, reply.json()["code"]) == (413, "too_large"), reply.text
     assert "the limit is" in reply.json()["detail"]
+
+
+def test_the_zip_directory_of_a_prediction_is_bounded_too(capped):
+    body, headers = zip_with_a_long_directory(), {"content-type": "application/x-npz"}
+    assert capped.api.post("/v1/models/m/predict", content=body, headers=headers).status_code == 413
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pyarrow as pa
 from calibrant import limits
 from calibrant.formats.parquet import BATCH_ROWS, BATCH_VALUES
 from calibrant.formats.source import Source
+from calibrant.formats.structs import flat_schema, selected
 
 MAGIC = b"ARROW1"
 
@@ -31,11 +32,11 @@ class ArrowFile:
             self._stored = map(reader.get_batch, range(reader.num_record_batches))
         else:
             reader = self._stored = pa.ipc.open_stream(data, options=options)
-        self.schema: pa.Schema = reader.schema
+        self.schema = flat_schema(reader.schema)
 
     def batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         for stored in self._stored:
-            batch = stored.select(names)
+            batch = selected(stored, names)
             limits.within(len(batch), limits.ROWS, "rows", self._name, "Send a sample of them.")
             batch.validate(full=True)  # Arrow trusts a file's offsets unless it is told not to.
             rows = min(BATCH_ROWS, 1 + len(batch) * 4 * BATCH_VALUES // max(1, batch.nbytes))

@@ -1,5 +1,6 @@
 """Datasets and small tables from Parquet and Arrow. Importing this module loads pyarrow."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,15 +10,17 @@ import pyarrow as pa
 from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Kind
+from calibrant.core.values import row_name
 from calibrant.errors import InputError
 from calibrant.formats.arrow import ArrowFile
 from calibrant.formats.frames import Batch, Frame, ragged
 from calibrant.formats.layout import Layouts
-from calibrant.formats.names import quoted
+from calibrant.formats.names import Names, quoted
 from calibrant.formats.parquet import ParquetFile
 from calibrant.formats.source import Source
+from calibrant.formats.structs import is_spark_vector
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
 
 
 def columnar_frame(source: Source, layouts: Layouts) -> Frame:
@@ -25,9 +28,10 @@ def columnar_frame(source: Source, layouts: Layouts) -> Frame:
         file = _open(source, limits.DECOMPRESSED_BYTES)
         names = file.schema.names
         lists = {column for column, kind in enumerate(file.schema.types) if _is_list(kind)}
-    layout = layouts.find(names, lists)
+        layout = layouts.find(names, lists)
+        label = [] if layout.labels is None else [names[layout.labels]]
+        meanings = _class_labels(file.schema, label[0], layouts.classes) if label else {}
     outputs = {kind: [names[c] for c in columns] for kind, columns in layout.outputs.items()}
-    label = [] if layout.labels is None else [names[layout.labels]]
 
     def read() -> Iterator[Batch]:
         start = 0
@@ -37,7 +41,7 @@ def columnar_frame(source: Source, layouts: Layouts) -> Frame:
             ):
                 if len(batch):
                     matrices = {k: _matrix(k, batch.select(v), start) for k, v in outputs.items()}
-                    yield matrices, _values(batch[label[0]]) if label else []
+                    yield matrices, _labels(batch[label[0]], meanings) if label else []
                     start += len(batch)
 
     return Frame(read(), layout.warnings)
@@ -76,7 +80,20 @@ def _open(source: Source, limit: int) -> ParquetFile | ArrowFile:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(getattr(kind, "storage_type", kind), _LISTS)
+    return isinstance(getattr(kind, "storage_type", kind), _LISTS) or is_spark_vector(kind)
+
+
+def _class_labels(schema: pa.Schema, column: str, classes: Sequence[str]) -> dict[int, str]:
+    """What the numbers of a Hugging Face `ClassLabel` mean, if it orders classes otherwise."""
+    stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    names = stated.get("info", {}).get("features", {}).get(column, {}).get("names", [])
+    columns = list(map(Names(classes).find, names))
+    return {} if None in columns or columns == list(range(len(names))) else dict(enumerate(names))
+
+
+def _labels(column: pa.Array, meanings: dict[int, str]) -> Sequence[Any]:
+    values = _values(column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column)
+    return [meanings.get(value, value) for value in values] if meanings else values
 
 
 def _matrix(kind: Kind, batch: pa.RecordBatch, start: int) -> Vector:
@@ -85,6 +102,8 @@ def _matrix(kind: Kind, batch: pa.RecordBatch, start: int) -> Vector:
             _check_numeric(field.name, field.type)
         return _narrow(stacked(batch))
     column = getattr(batch[0], "storage", batch[0])
+    if is_spark_vector(column.type):
+        column = _dense(kind, column, start)
     _check_numeric(batch.schema.names[0], column.type.value_type)
     lengths = np.nan_to_num(_numbers(column.value_lengths())).astype(int)
     for row in np.flatnonzero(lengths != lengths[0])[:1]:
@@ -92,10 +111,20 @@ def _matrix(kind: Kind, batch: pa.RecordBatch, start: int) -> Vector:
     return _narrow(_numbers(column.flatten()).reshape(len(batch), lengths[0]))
 
 
+def _dense(kind: Kind, vectors: pa.StructArray, start: int) -> pa.Array:
+    is_dense, _, _, values = vectors.flatten()
+    for row in np.flatnonzero(_numbers(is_dense) == 0)[:1]:
+        cause = f"{row_name(start + row)} of `{kind}` is a sparse vector."
+        remedy = "Convert the column with pyspark.ml.functions.vector_to_array, or drop it."
+        raise InputError("wrong_type", cause, remedy)
+    return values
+
+
 def _check_numeric(name: str, kind: pa.DataType) -> None:
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
         cause = f"The column {quoted(name)} holds values of type {kind!s:.60}."
-        raise InputError("wrong_type", cause, "Store the outputs as floating-point numbers.")
+        remedy = "Store floating-point numbers: a column a class, or one flat list a row."
+        raise InputError("wrong_type", cause, remedy)
 
 
 def _numbers(column: pa.Array) -> Vector:

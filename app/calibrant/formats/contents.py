@@ -8,6 +8,7 @@ from typing import Any
 
 import simdjson
 
+from calibrant import limits
 from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
 from calibrant.formats import archives
@@ -25,6 +26,7 @@ from calibrant.formats.source import TEXT, Source
 
 FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
 _OBJECT = re.compile(rb"\s*\{")
+_NEXT_OBJECT = re.compile(r"\}\r?\n\{")
 
 
 def find_contents(
@@ -61,9 +63,15 @@ def _in_file(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
             return Contents({layouts.kind or "logits": read_npy(source)})
         case "npz" | "safetensors":
             return _by_name(archives.read_archive(source), layouts.kind)
-        case "json":
+        case "json" if not _has_an_object_a_line(source):
             return _in_json(source, layouts, files)
     return gather(_frame(source, layouts), source, files)
+
+
+def _has_an_object_a_line(source: Source) -> bool:
+    """Spark and Hugging Face call JSON Lines `.json`. No JSON document can be taken for it."""
+    with source.text(limits.DECOMPRESSED_BYTES) as text:
+        return bool(_NEXT_OBJECT.search(text.readline(limits.LINE_BYTES) + text.read(1)))
 
 
 def _in_json(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
@@ -84,7 +92,7 @@ def _frame(source: Source, layouts: Layouts) -> Frame:
         from calibrant.formats.columnar import columnar_frame
 
         return columnar_frame(source, layouts)
-    if source.format == "jsonl":
+    if source.format in ("json", "jsonl"):
         return record_frame(json_lines(source), layouts)
     return csv_frame(source, layouts)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.errors import InputError
-from calibrant.formats.names import Names, heading, listed
+from calibrant.formats.names import Names, heading, listed, quoted
 from calibrant.formats.roles import Role, assign_roles, ignored, is_id, role_of, wanted
 
 _SEPARATOR = re.compile(r"[_.:\s-]+")
@@ -147,6 +147,10 @@ class Layouts:
         if len(candidates) == 1:
             return {self.kind or "logits": list(candidates)}
         nearest = max(self._by_class(header), key=lambda group: len(group.columns), default=None)
+        if not nearest and (named := [name for name in header if role_of(name) in _SCORES]):
+            cause = f"The column {quoted(named[0])} does not hold a list of numbers in each row."
+            remedy = f"Store a list of {len(self.classes)} there, or a column for each class."
+            raise InputError("missing_column", cause, remedy)
         present = nearest.columns if nearest else {}
         missing = (name for number, name in enumerate(self.classes) if number not in present)
         raise InputError(

@@ -18,6 +18,7 @@ from calibrant.core.arrays import Vector, row_slices
 from calibrant.errors import InputError, UnsupportedFormatError
 from calibrant.formats.lazy import BLOCK_BYTES, LazyArray, read_blocks
 from calibrant.formats.source import Source
+from calibrant.formats.zips import open_zip
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -56,8 +57,8 @@ def read_npz(source: Source) -> dict[str, Callable[[], LazyArray]]:
         subject = f"{member.filename.removesuffix('.npy')!r:.80} in {source.name}"
         return _lazy(source, partial(open_member, member), member.file_size, subject)
 
-    with source.parsing(), zipfile.ZipFile(source.path) as archive:
-        members = archive.infolist()
+    with source.parsing(), source.path.open("rb") as file:
+        members = open_zip(file, source.name).infolist()
     size = sum(member.file_size for member in members)
     limits.within(
         size, limits.DECOMPRESSED_BYTES, "unpacked bytes", source.name, "Send fewer rows."

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from calibrant import limits
 from calibrant.formats.source import Source
+from calibrant.formats.structs import flat_schema, selected
 
 BATCH_VALUES = 1 << 19
 BATCH_ROWS = 1 << 16
@@ -19,7 +20,7 @@ class ParquetFile:
     def __init__(self, source: Source, limit: int) -> None:
         self._source = source
         self._metadata = metadata = pq.read_metadata(source.path)
-        self.schema: pa.Schema = metadata.schema.to_arrow_schema()
+        self.schema = flat_schema(metadata.schema.to_arrow_schema())
         limits.within(metadata.num_rows, limits.ROWS, "rows", source.name, "Send a sample of them.")
         self._widths, size = [], 0
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
@@ -50,7 +51,7 @@ class ParquetFile:
 
         def read(columns: list[str]) -> Iterator[pa.RecordBatch]:
             batches = file.iter_batches(rows, [group], columns, use_threads=False)
-            return (batch.select(columns) for batch in batches)
+            return (selected(batch, columns) for batch in batches)
 
         if len(names) <= _OPEN_COLUMNS or self._metadata.row_group(group).num_rows <= rows:
             yield from read(names)

@@ -18,6 +18,7 @@ from calibrant.errors import InputError
 from calibrant.formats.json_arrays import to_array
 from calibrant.formats.json_slices import JsonRequest
 from calibrant.formats.npy import decode_npy
+from calibrant.formats.zips import open_zip
 
 SEND_LESS = "Send fewer rows at a time, or upload them as a dataset and score that."
 
@@ -128,7 +129,7 @@ def _json_prior(value: Any) -> NamedMix:
 
 def _members(body: bytes) -> dict[str, bytes]:
     try:
-        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+        with open_zip(io.BytesIO(body), "the request body") as archive:
             found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
             wanted = {name: found[name] for name in _FIELDS if name in found}
             size = sum(member.file_size for member in wanted.values())

@@ -1,16 +1,22 @@
 """The rows of an Excel workbook."""
 
+import re
 import warnings
-import zipfile
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from calibrant import limits
+from calibrant.errors import InputError
 from calibrant.formats.delimited import HEADER_WITHIN, Row, Score, trimmed
 from calibrant.formats.source import Source
+from calibrant.formats.zips import open_zip
 
 warnings.filterwarnings("ignore", module="openpyxl")  # It warns of each style that it skips.
+
+# Read-only openpyxl tells of neither.
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
+_FORMULA_WITHOUT_VALUE = re.compile(rb'<c r="(\w+)"[^<>]*><f[^<]*</f><v ?(?:/>|>0?</v>)')
 
 
 def sheet_rows(source: Source, score: Score) -> list[Row]:
@@ -18,13 +24,19 @@ def sheet_rows(source: Source, score: Score) -> list[Row]:
     import openpyxl
 
     with source.parsing(), source.path.open("rb") as file:
-        size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+        archive = open_zip(file, source.name)
+        size = sum(member.file_size for member in archive.infolist())
         limits.within(size, limits.TABLE_BYTES, "unpacked bytes", source.name, "Save it as CSV.")
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # Many writers state them wrongly.
-            return _rows(max(sheets, key=lambda sheet: _merit(sheet, score)), source.name)
+            best: Any = max(sheets, key=lambda sheet: _merit(sheet, score))
+            xml = archive.read(best._worksheet_path)
+            workbooks = {name for name in archive.namelist() if name.startswith("xl/workbook")}
+            if any(b'fullCalcOnLoad="1"' in archive.read(name) for name in workbooks):
+                _check_formulas(xml, source.name)
+            return _rows(best, _merges(xml), source.name)
 
 
 def _merit(sheet: Any, score: Score) -> int:
@@ -32,12 +44,42 @@ def _merit(sheet: Any, score: Score) -> int:
     return max((score(trimmed(map(_text, cells))) for cells in top), default=-1)
 
 
-def _rows(sheet: Any, name: str) -> list[Row]:
+def _check_formulas(xml: bytes, name: str) -> None:
+    """Libraries store 0 or nothing as a formula's value, and leave the working out to Excel."""
+    if found := _FORMULA_WITHOUT_VALUE.search(xml):
+        cause = f"The formula in cell {found[1].decode():.10} of {name} has not been calculated."
+        raise InputError(
+            "unreadable", cause, "Open the file in Excel and save it, or write values."
+        )
+
+
+def _merges(xml: bytes) -> dict[int, dict[int, int]]:
+    """The last row of each merged range, by its first row and its column's index."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    merges: dict[int, dict[int, int]] = {}
+    for found in _MERGED.finditer(xml):
+        left, top, _, bottom = CellRange(found[1].decode()).bounds
+        merges.setdefault(top, {})[left - 1] = bottom
+    return merges
+
+
+def _rows(sheet: Any, merges: dict[int, dict[int, int]], name: str) -> list[Row]:
+    """A merged cell stands in each of its rows that is not otherwise blank."""
     rows, count = [], 0
+    spans: dict[int, tuple[int, str]] = {}
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        count += max(len(cells), limits.TABLE_CELLS // limits.TABLE_ROWS)
+        spans = {column: span for column, span in spans.items() if span[0] >= number}
+        width = max(len(cells), max(spans, default=-1) + 1)
+        count += max(width, limits.TABLE_CELLS // limits.TABLE_ROWS)
         limits.within(count, limits.TABLE_CELLS, "cells", name, "Delete the unused ones.")
-        rows.append((number, trimmed(map(_text, cells))))
+        texts = [*map(_text, cells), *[""] * (width - len(cells))]
+        if any(texts):
+            for column, (_, text) in spans.items():
+                texts[column] = text
+        starting = merges.get(number, {}).items()
+        spans |= {column: (last, texts[column]) for column, last in starting if column < width}
+        rows.append((number, trimmed(texts)))
     return rows
 
 

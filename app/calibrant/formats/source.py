@@ -66,7 +66,10 @@ class Source:
     @property
     def format(self) -> str:
         """The extension, without any ".gz"."""
-        _, dot, extension = (self.suffixes or self.name).lower().removesuffix(".gz").rpartition(".")
+        name = (self.suffixes or self.name).lower().removesuffix(".gz")
+        if name.endswith(".parquet.gzip"):  # As pandas' manual names it. The gzip is inside.
+            return "parquet"
+        _, dot, extension = name.rpartition(".")
         return _SYNONYMS.get(extension, extension) if dot else ""
 
     def expect(self, *formats: str) -> str:
