@@ -13,7 +13,7 @@ from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.predict import Predictor
 from calibrant.formats import exports
 from calibrant.formats.answers import as_document
-from calibrant.formats.in_memory import as_array
+from calibrant.formats.in_memory import as_mix, as_outputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -67,11 +67,13 @@ class LocalVersion:
         include: str | Iterable[str] = (),
         prior: NamedMix | None = None,
     ) -> Predictions:
-        """Answer as the service would, for arrays, nested lists or torch tensors."""
+        """Answer as the service would, for arrays, nested lists, torch tensors or data frames."""
         names = [include] if isinstance(include, str) else include
-        predictor = Predictor.asking(self.adjuster, top_k, names, prior)
+        predictor = Predictor.asking(self.adjuster, top_k, names, as_mix(prior))
         given = zip(KINDS, (logits, probabilities, features), strict=True)
-        arrays = {kind: as_array(values, kind) for kind, values in given if values is not None}
+        arrays = {
+            kind: as_outputs(data, kind, self.classes) for kind, data in given if data is not None
+        }
         answers = as_document(predictor(predictor.checked(arrays)))
         if "top_k" in answers:
             answers["top_k"] = Ranking(**answers["top_k"])

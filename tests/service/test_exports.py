@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import onnxruntime
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 import calibrant
@@ -112,6 +114,18 @@ def test_every_kind_of_version_loads(tmp_path, adjuster):
     np.testing.assert_array_equal(found.indices, adjuster.score(outputs).decided)
     with pytest.raises(InputError):
         local.predict([[1.0], [1.0, 2.0]])
+
+
+def test_frames_and_series_are_read_by_class_name(tmp_path):
+    (path := tmp_path / "version").write_bytes(parts.dump(ADJUSTERS["everything"]))
+    local = calibrant.load(path)
+    logits = np.random.default_rng(0).normal(size=(9, len(local.classes)))
+    prior = pd.Series(np.arange(1.0, len(local.classes) + 1), local.classes)
+    expected = local.predict(logits, prior=prior.tolist(), include="probabilities").probabilities
+    wide = pd.DataFrame(logits, columns=local.classes).assign(id=7).iloc[:, ::-1]
+    for frame in (wide, pa.table(wide), pd.DataFrame(logits), pa.table({"logits": list(logits)})):
+        found = local.predict(frame, prior=prior[::-1], include="probabilities")
+        np.testing.assert_allclose(found.probabilities, expected, rtol=1e-6)
 
 
 def test_loading_needs_numpy_alone(tmp_path):

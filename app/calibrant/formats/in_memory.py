@@ -1,12 +1,17 @@
 """Tensors, lists and series that are already in memory, as numpy arrays. Imports no torch."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.mix import NamedMix
+from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
+from calibrant.formats.layout import Layouts
+from calibrant.formats.roles import role_of
 
 
 def as_array(value: Any, name: str) -> Vector:
@@ -26,3 +31,23 @@ def as_array(value: Any, name: str) -> Vector:
         cause = f"`{name}` is a {type(value).__name__} that does not hold an array of numbers."
         raise InputError("wrong_type", cause, "Pass an array, a tensor or a list of rows.")
     return array
+
+
+def as_outputs(value: Any, kind: Kind, classes: Sequence[str]) -> Vector:
+    """The columns of a pandas, Polars or Arrow table are matched to classes, as a file's are."""
+    if kind == "features" or not hasattr(value, "columns"):
+        return as_array(value, kind)
+    keys = list(value.column_names if hasattr(type(value), "column_names") else value.columns)
+    named = (n for n, key in enumerate(keys) if role_of(str(key)) == kind)
+    lists = {n for n in named if as_array(value[keys[n]], kind).ndim > 1}
+    found = Layouts(classes, kind).find(list(map(str, keys)), lists).outputs
+    if kind not in found:
+        cause = f"The table was given as `{kind}`, but it holds {' and '.join(found)}."
+        raise InputError("missing_outputs", cause, "Pass it under that name.")
+    return np.column_stack([as_array(value[keys[n]], kind) for n in found[kind]])
+
+
+def as_mix(prior: Any) -> NamedMix | None:
+    """A pandas series goes by its index: `value_counts()` is not in class order."""
+    is_keyed = hasattr(prior, "to_dict") and list(prior.index) != list(range(len(prior)))
+    return {str(name): share for name, share in prior.items()} if is_keyed else prior
