@@ -105,12 +105,34 @@ def test_the_classifier_keeps_its_names():
     assert (found["confidences"].shape, found["calibrant_confidences"].shape) == ((2, K), (2,))
 
 
+def with_softmax():
+    model = classifier(18)
+    model.graph.node.append(onnx.helper.make_node("Softmax", ["scores"], ["last"]))
+    return model
+
+
+def test_appending_to_probabilities():
+    model = appended(PLAIN, with_softmax(), "last", "probabilities")
+    found = run(model, x=np.ones((2, D), np.float32) / 10)
+    odds = np.exp(found["scores"])
+    assert_same_answers(found, PLAIN, {"probabilities": odds / odds.sum(axis=1, keepdims=True)})
+
+
+def test_a_binary_model_does_not_answer_for_three_columns():
+    with pytest.raises(Exception, match="broadcast"):
+        run(standalone(ADJUSTERS["binary"]), logits=np.ones((4, 3), np.float32))
+
+
 @pytest.mark.parametrize(
     ("attempt", "code"),
     [
         (lambda: appended(PLAIN, classifier(13)), "old_opset"),
         (lambda: appended(PLAIN, classifier(18), "logits"), "unknown_output"),
         (lambda: appended(PLAIN, appended(PLAIN, classifier(18)), "scores"), "already_appended"),
+        (lambda: appended(ADJUSTERS["binary"], classifier(18)), "wrong_width"),
+        (lambda: appended(PLAIN, classifier(18, "probabilities")), "not_logits"),
+        (lambda: appended(PLAIN, with_softmax(), "last"), "not_logits"),
+        (lambda: standalone(PLAIN, "probs"), "invalid_request"),
         (lambda: standalone(ADJUSTERS["raw"], "features"), "missing_head"),
         (lambda: standalone(ADJUSTERS["retrained"], "logits"), "missing_features"),
     ],

@@ -6,13 +6,14 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from calibrant import __version__
-from calibrant.core.outputs import MASKED_BELOW, Kind
+from calibrant.core.outputs import KINDS, MASKED_BELOW, Kind
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.intake import Intake
 from calibrant.errors import InputError
 from calibrant.formats.onnx.decisions import Decided, Output, answer, risks
 from calibrant.formats.onnx.graph import FLOAT, INT, Graph, Value
 from calibrant.formats.onnx.steps import apply
+from calibrant.formats.roles import role_of
 
 OPSET = 18
 OLDEST_OPSET = 16
@@ -56,10 +57,30 @@ def appended(
     if any(name.startswith("calibrant/") for name in _tensor_names(classifier)):
         cause = "The model already has a version appended."
         raise InputError("already_appended", cause, "Append to the classifier's own file.")
+    makers = {name: node.op_type for node in classifier.graph.node for name in node.output}
+    is_squashed = makers.get(str(output)) in ("Softmax", "Sigmoid")
+    if kind is None and (is_squashed or role_of(str(output)) == "probabilities"):
+        cause = f"The tensor {output!r} seems to hold probabilities, not logits."
+        raise InputError("not_logits", cause, 'Say which: input="probabilities" or "logits".')
+    kind = _usable(adjuster.intake, kind)
+    _check_width(adjuster, classifier, str(output), kind)
     model = ModelProto()
     model.CopyFrom(classifier)
     given = Value(Graph(opset), str(output))
-    return _extend(model, adjuster, given, _usable(adjuster.intake, kind))
+    return _extend(model, adjuster, given, kind)
+
+
+def _check_width(adjuster: Adjuster, classifier: ModelProto, output: str, kind: Kind) -> None:
+    """Where the graph states it. A wrong one could be broadcast, and give answers."""
+    graph = classifier.graph
+    stated = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
+    if output in stated and (dimensions := stated[output].shape.dim):
+        head, classes = adjuster.intake.head, len(adjuster.classes)
+        width = head.width if head and kind == "features" else classes
+        row = [each.dim_value or width for each in dimensions[1:]]
+        if row != [width] and not (kind != "features" and classes == 2 and row in ([], [1])):
+            cause = f"Each row of the tensor {output!r} has the shape {row}, but the version reads "
+            raise InputError("wrong_width", f"{cause}{width} {kind}.", "Name the tensor to adjust.")
 
 
 def _extend(model: ModelProto, adjuster: Adjuster, given: Value, kind: Kind) -> ModelProto:
@@ -118,12 +139,15 @@ def _logits(intake: Intake, given: Value, kind: Kind, classes: int) -> Value:
     if classes == 2:  # The other class goes in front, and is dropped if there were two already.
         given = given.op("Reshape", [0, -1])
         other = given.per_row(np.zeros(1)) if kind == "logits" else given.op("Neg") + 1.0
-        given = other.op("Concat", given, axis=1).columns([-2, -1])
+        first = other.op("Concat", given, axis=1).columns([-2])
+        given = given.graph.op("Where", [True, False], first, given)  # Fails on three or more.
     return given if kind == "logits" else given.op("Max", float(intake.floor)).op("Log")
 
 
 def _usable(intake: Intake, kind: Kind | None) -> Kind:
     kind = kind or ("features" if intake.retrained else "logits")
+    if kind not in KINDS:
+        raise InputError("invalid_request", f"`input` is {kind!r}.", f"Use {', '.join(KINDS)}.")
     if kind == "features" and intake.head is None:
         cause = "This version has no head to turn features into logits."
         raise InputError("missing_head", cause, "Export it for logits or probabilities.")
