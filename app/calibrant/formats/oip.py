@@ -40,6 +40,10 @@ _KEYS = frozenset(
     {"id", "inputs", "outputs", "name", "datatype", "shape", "data", "parameters", *_UNSUPPORTED}
     | {"binary_data", "binary_data_output", "binary_data_size", "include", "prior", "top_k"}
 )
+_EXAMPLE = (
+    '{"inputs": [{"name": "logits", "datatype": "FP32", "shape": [rows, classes], "data": [...]}], '
+    '"parameters": {"top_k": 3, "include": "probabilities,logits", "prior": "balanced"}}'
+)
 _WORDS = {str: "a string", int: "an integer", bool: "true or false", simdjson.Array: "a list"}
 
 
@@ -199,7 +203,7 @@ def _field(owner: Fields, key: str, kind: type[T]) -> T | None:
     if (value := owner.get(key)) is None:
         return None
     if type(value) is not kind:
-        raise _malformed(f"has a `{key}` that is not {_WORDS.get(kind, 'an object')}")
+        raise _malformed(f"gives `{key}` a value that is not {_WORDS.get(kind, 'an object')}")
     return value
 
 
@@ -270,6 +274,5 @@ def _malformed(fault: str) -> InputError:
     return InputError(
         code="bad_inference_request",
         cause=f"The inference request {fault}.",
-        remedy='Send {"inputs": [{"name": "logits", "datatype": "FP32", "shape": [rows, classes], '
-        '"data": [...]}]}.',
+        remedy=f"Send {_EXAMPLE}. Only `inputs` is needed.",
     )
