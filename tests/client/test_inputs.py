@@ -42,8 +42,11 @@ def test_outputs(model, tmp_path, logits):
 
 @pytest.mark.parametrize(
     "labels",
-    [NAMES, list(NAMES), torch.tensor(LABELS), pd.Series(NAMES, dtype="category"), pa.array(NAMES)],
-    ids=["array", "list", "tensor", "categories", "arrow"],
+    [
+        *(NAMES, list(NAMES), torch.tensor(LABELS), pd.Series(NAMES, dtype="category")),
+        *(pa.array(NAMES), pd.DataFrame({"y": NAMES}, FRAME.index), pd.DataFrame(NAMES)),
+    ],
+    ids=["array", "list", "tensor", "categories", "arrow", "frame", "unnamed frame"],
 )
 def test_labels(model, tmp_path, labels):
     assert np.array_equal(stored(model, tmp_path, logits=LOGITS, labels=labels)["labels"], LABELS)
@@ -70,6 +73,33 @@ def test_whole_datasets(model, tmp_path):
         found = stored(model, tmp_path, data, replace=True)
         assert np.array_equal(found["logits"], LOGITS) and np.array_equal(found["labels"], LABELS)
         assert model.predict(data).labels == ["cat", "dog", "bird", "dog"]
+
+
+def test_single_values_in_a_mapping_are_passed_over(model):
+    output = {"loss": torch.tensor(0.5), "epoch": 3, "logits": torch.tensor(LOGITS)}
+    assert model.predict(output).labels == ["cat", "dog", "bird", "dog"]
+
+
+def test_columns_that_pandas_numbered_are_not_the_names_of_classes(client, model_name, tmp_path):
+    model, frame = client.create_model(model_name, [2, 0, 1]), pd.DataFrame(LOGITS)
+    assert np.array_equal(stored(model, tmp_path, frame)["logits"], LOGITS)
+    assert model.predict(frame).labels == ["2", "0", "1", "0"]
+    costs = [[0, 1, 2], [3, 0, 4], [5, 6, 0]]
+    assert model.costs.put(pd.DataFrame(costs)).matrix == costs
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"logits": LOGITS, "labels": pd.get_dummies(NAMES)}, "idxmax"),
+        ({"data": {"logits": FRAME, "labels": LABELS}}, "logits=table"),
+        ({"data": FRAME.assign(note=[1, "a", 2, "b"])}, "column note"),
+        ({"logits": LOGITS, "labels": iter(LABELS)}, "cannot be sent"),
+    ],
+)
+def test_what_would_be_misread_is_refused(model, given, words):
+    with pytest.raises(InputError, match=words):
+        model.upload("d", **given)
 
 
 def test_probabilities_in_bfloat16_and_in_a_frame(model):
@@ -137,6 +167,13 @@ def test_counts_follow_their_classes(client, model_name, counts):
 def test_counts_of_numbered_classes_follow_their_names(client, model_name):
     counts = pd.Series([0, 0, 0, 1]).value_counts()
     assert client.create_model(model_name, [1, 0], counts).info().counts == [1, 3]
+
+
+def test_classes_from_dicts(client, model_name):
+    counts = {"cat": 1, "dog": 5, "bird": 3}
+    for classes in (counts.keys(), {2: "bird", 0: "cat", 1: "dog"}):
+        found = client.create_model(model_name, classes, counts.values()).info()
+        assert (found.classes, found.counts) == (CLASSES, [1, 5, 3])
 
 
 def test_costs_from_a_frame_are_matched_by_its_index(model):

@@ -2,6 +2,7 @@ import csv
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 
 from calibrant import Client, load
@@ -58,6 +59,14 @@ def test_a_prior_by_name_is_the_prior_in_order(fashion, val):
     named = fashion.predict(logits, prior=dict(sorted(shares.items()))).confidences
     assert np.allclose(named, fashion.predict(logits, prior=list(shares.values())).confidences)
     assert not np.allclose(named, fashion.predict(logits, prior="balanced").confidences)
+
+
+def test_a_prior_for_numbered_classes_is_matched_by_name(client, model_name):
+    model, labels = client.create_model(model_name, [0, 1]), np.arange(40) % 2
+    model.upload("d", logits=labels - np.linspace(-0.5, 1.5, 40), labels=labels)
+    version = model.fit("d", "temperature").version
+    prior = pd.Series([0] + [1] * 99).value_counts(normalize=True)
+    assert model.predict([[0.1, 0.0]], version=version, prior=prior).labels == ["1"]
 
 
 def test_every_way_of_predicting_agrees(fashion, val, tmp_path):

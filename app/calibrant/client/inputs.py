@@ -6,7 +6,7 @@ Nothing is interpreted here. Columns and labels are matched to classes by `forma
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, KeysView, Mapping, ValuesView
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from calibrant.errors import InputError
+from calibrant.formats.names import listed
 from calibrant.formats.source import Source
 
 Data: TypeAlias = Any
@@ -26,11 +27,20 @@ def is_path(value: object) -> bool:
 
 def is_frame(value: object) -> bool:
     """A table of pandas, Polars or Arrow."""
-    return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
+    return hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns")
+
+
+def has_headings(value: Any) -> bool:
+    """A table whose columns have names. One whose columns pandas numbered is only an array."""
+    return is_frame(value) and not _is_numbered(value.columns)
 
 
 def as_json(value: Any) -> bytes:
-    return orjson.dumps(plain(value))
+    try:
+        return orjson.dumps(plain(value))
+    except orjson.JSONEncodeError as error:
+        cause = f"A value cannot be sent ({error})."
+        raise InputError("wrong_type", cause, "Pass a list, an array or a dict.") from None
 
 
 def plain(value: Any) -> Any:
@@ -40,7 +50,7 @@ def plain(value: Any) -> Any:
         if hasattr(value, convert):
             value = getattr(value, convert)()
             break
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range | KeysView | ValuesView):
         return [plain(entry) for entry in value]
     pandas = sys.modules.get("pandas")
     return None if pandas is not None and value is pandas.NA else value
@@ -73,19 +83,55 @@ def _array_file(value: Data, stem: Path) -> Path:
 
     if hasattr(value, "state_dict"):
         value = value.state_dict()
+    if stem.name == "labels" and is_frame(value):
+        value = _only_column(value) if has_headings(value) else value.to_numpy()
     if isinstance(value, Mapping):
-        arrays: dict[str, Any] = {str(name): as_array(v, name) for name, v in value.items()}
-        np.savez(path := stem.with_suffix(".npz"), **arrays)
-    elif is_frame(value) and stem.name in ("file", "logits", "probabilities"):
+        np.savez(path := stem.with_suffix(".npz"), **_named_arrays(value))
+    elif has_headings(value) and stem.name != "features":
         import pyarrow.feather
 
         path = stem.with_suffix(".arrow")
-        pyarrow.feather.write_feather(pyarrow.table(value), path, compression="uncompressed")
+        pyarrow.feather.write_feather(as_arrow(value), path, compression="uncompressed")
     elif stem.name == "labels" and _may_be_mixed(value):
         (path := stem.with_suffix(".json")).write_bytes(as_json(value))
     else:
         np.save(path := stem.with_suffix(".npy"), as_array(value, stem.name))
     return path
+
+
+def as_arrow(frame: Data) -> Any:
+    import pyarrow
+
+    try:
+        return pyarrow.table(frame)
+    except (ValueError, pyarrow.ArrowException) as error:
+        cause = f"The table cannot be sent ({'; '.join(map(str, error.args))})."
+        remedy = "Give each column its own name and one type, or leave it out."
+        raise InputError("wrong_type", cause, remedy) from None
+
+
+def _only_column(labels: Data) -> Data:
+    """One-hot columns are refused: `get_dummies` sorts them, so they are not in class order."""
+    table = as_arrow(labels.reset_index(drop=True) if hasattr(labels, "index") else labels)
+    if table.num_columns != 1:
+        cause = f"`labels` is a table with the columns {listed(table.column_names)}."
+        remedy = "Pass one column of names or indices. For one-hot columns: labels.idxmax(axis=1)."
+        raise InputError("wrong_shape", cause, remedy)
+    return table.column(0).to_pylist()
+
+
+def _named_arrays(given: Mapping[str, Data]) -> dict[str, Any]:
+    """Without single values, such as a model's `loss` or a checkpoint's `epoch`."""
+    from calibrant.formats.in_memory import as_array
+
+    arrays = {}
+    for name, value in given.items():
+        if has_headings(value) and name != "features":
+            cause = f"`{name}` is a table inside a mapping, where its columns lose their names."
+            raise InputError("wrong_type", cause, f"Pass it on its own, as in {name}=table.")
+        if not (isinstance(value, str | int | float | None) or getattr(value, "shape", None) == ()):
+            arrays[str(name)] = as_array(value, name)
+    return arrays
 
 
 def _may_be_mixed(labels: Data) -> bool:
@@ -124,9 +170,11 @@ def staged_table(value: Data, name: str) -> Iterator[dict[str, Path]]:
 
 
 def _table_file(value: Data, stem: Path) -> Path:
+    if is_frame(value) and not has_headings(value) and _is_numbered(value.index):
+        value = value.to_numpy()
     if is_frame(value) and hasattr(value, "to_csv"):
         # A pandas index may hold the class names, and CSV puts it where the readers look.
-        value.to_csv(path := stem.with_suffix(".csv"), index=not _is_numbered(value))
+        value.to_csv(path := stem.with_suffix(".csv"), index=not _is_numbered(value.index))
         return path
     if is_path(value) or is_frame(value):
         return _array_file(value, stem.with_name("file"))
@@ -136,9 +184,10 @@ def _table_file(value: Data, stem: Path) -> Path:
 
 def keyed(value: Data) -> Data:
     """A pandas series by its index: `value_counts()` is not in class order."""
-    return value.to_dict() if hasattr(value, "to_dict") and not _is_numbered(value) else value
+    is_series = hasattr(value, "to_dict") and getattr(value, "ndim", None) == 1
+    return value.to_dict() if is_series and not _is_numbered(value.index) else value
 
 
-def _is_numbered(value: Data) -> bool:
-    """Whether pandas made up the index, so that it says nothing of the classes."""
-    return bool(type(value.index).__name__ == "RangeIndex" and list(value.index[:2]) == [0, 1])
+def _is_numbered(index: Data) -> bool:
+    """Whether pandas made up these rows' or columns' names, so they say nothing of the classes."""
+    return type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)

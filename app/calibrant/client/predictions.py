@@ -13,10 +13,11 @@ from calibrant import local
 from calibrant.client.files import format_of, replacing
 from calibrant.client.inputs import (
     Data,
-    is_frame,
+    has_headings,
     is_path,
     keyed,
     nothing_given,
+    plain,
     staged_arrays,
 )
 from calibrant.client.progress import progress_bar
@@ -108,6 +109,8 @@ class Predictions(Shown, local.Predictions):
                 ].tolist()
         columns = {name: column for name, column in columns.items() if column is not None}
         more = [f"… and {len(self) - shown:,} more rows."] * (len(self) > shown)
+        if wide := [name for name in ("probabilities", "logits") if name in self.arrays]:
+            more.append(f"Too wide to show, but saved and in JSON: {' and '.join(wide)}.")
         yield Table(list(columns), list(zip(*columns.values(), strict=False)), notes=more)
 
 
@@ -126,7 +129,7 @@ def predict(
     given = {kind: value for kind, value in given.items() if value is not None}
     if not given:
         raise nothing_given()
-    prior = keyed(asked.prior)
+    prior = plain(keyed(asked.prior))
     by_name = any(_needs_reading(kind, value) for kind, value in given.items())
     wide = sum(name in entry for entry in asked.include for name in _WIDE)
     # A key that may only predict cannot read the model, so it is asked only when it must be.
@@ -141,6 +144,8 @@ def predict(
         arrays["ids"] = as_array(asked.ids, "ids")
     if isinstance(prior, Mapping):
         prior = read_mix(prior, classes)
+    elif not isinstance(prior, str | None):
+        prior = as_array(prior, "prior")
     fixed = {} if prior is None else {"prior": np.asarray(prior)}
 
     widths = {kind: int(np.prod(array.shape[1:])) for kind, array in arrays.items()}
@@ -172,7 +177,8 @@ def read_outputs(given: Mapping[str, Data], classes: Sequence[str]) -> dict[str,
 
 
 def _needs_reading(kind: str, value: Data) -> bool:
-    return is_path(value) or isinstance(value, Mapping) or (is_frame(value) and kind != "features")
+    by_name = has_headings(value) and kind != "features"
+    return by_name or is_path(value) or isinstance(value, Mapping)
 
 
 def _batches(arrays: Mapping[str, Vector], size: int) -> Iterator[tuple[int, Mapping[str, Vector]]]:

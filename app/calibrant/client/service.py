@@ -7,7 +7,7 @@ from typing import Any, Self
 import httpx
 
 from calibrant.client import results
-from calibrant.client.inputs import Data, is_frame, is_path, keyed, staged_table
+from calibrant.client.inputs import Data, as_arrow, is_frame, is_path, keyed, staged_table
 from calibrant.client.jobs import Job
 from calibrant.client.model import Model
 from calibrant.client.records import Record, Records
@@ -50,12 +50,12 @@ class Client:
         return Model(self._transport, name)
 
     def create_model(self, name: str, classes: Data, counts: Data = None) -> Model:
-        """Register the classes in column order, from a list, a data frame or a `classes.csv`.
+        """Register the classes in column order, from a list, `id2label`, a data frame or a file.
 
         Doing it again with the same classes keeps all that the model holds.
         """
         model = self.model(name)
-        is_table = is_path(classes) or is_frame(classes)
+        is_table = is_path(classes) or is_frame(classes) or isinstance(classes, Mapping)
         counts_follow = counts is not None and (is_table or is_path(counts) or is_frame(counts))
         if not is_table:
             classes = {"classes": classes, "counts": None if counts_follow else keyed(counts)}
@@ -112,8 +112,4 @@ class Client:
 
 
 def _rows(table: Data) -> list[Any]:
-    if not is_frame(table):
-        return list(table)
-    import pyarrow
-
-    return list(pyarrow.table(table).to_pylist())
+    return list(as_arrow(table).to_pylist() if is_frame(table) else table)
