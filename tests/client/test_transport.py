@@ -9,7 +9,7 @@ import pytest
 
 from calibrant import Client, errors
 from calibrant.api.errors import STATUSES
-from calibrant.client import JobError
+from calibrant.client import JobError, jobs
 
 JOB = {"id": "j", "model": "m", "kind": "fit", "request": {}, "progress": 0, "warnings": []}
 
@@ -121,7 +121,13 @@ def test_a_failed_job_raises_the_workers_words():
     assert caught.value.code == "oom"
 
 
-def test_losing_the_server_during_a_fit_says_how_to_resume():
+def test_a_wait_outlasts_a_restart():
+    client, _ = scripted(job("running"), *[httpx.ConnectError("refused")] * 10, job("succeeded"))
+    assert client.job("j").wait().status == "succeeded"
+
+
+def test_losing_the_server_during_a_fit_says_how_to_resume(monkeypatch):
+    monkeypatch.setattr(jobs, "OUTAGE_SECONDS", 0)
     client, _ = scripted(job("running"), *[httpx.ConnectError("refused")] * 4)
     with pytest.raises(errors.UnavailableError, match="calibrant wait j"):
         client.model("m").fit("val")

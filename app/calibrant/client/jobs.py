@@ -17,6 +17,9 @@ log = logging.getLogger("calibrant")
 _WORKER_START_SECONDS = 15
 """A server that has just started has no worker yet, which is not worth a warning."""
 
+OUTAGE_SECONDS = 60
+"""How long a wait goes on without a server. Jobs outlive a restart."""
+
 
 class JobError(CalibrantError):
     """The job failed, was cancelled, or outlasted the wait."""
@@ -67,7 +70,8 @@ class Job(Record):
 
     def wait(self, timeout: float | None = None) -> "Job":
         """The job once it has succeeded; otherwise a `JobError`."""
-        job, started, warned = self, time.monotonic(), False
+        job, warned = self, False
+        started = heard = time.monotonic()
         title = self["request"].get("method", self.kind.replace("_", " "))
         with progress_bar(f"{self.model}: {title}", self._transport.shows_progress) as progress:
             while job.status in ("queued", "running"):
@@ -81,8 +85,10 @@ class Job(Record):
                 progress(job.progress)
                 time.sleep(min(0.02 + waited / 20, 1.0))
                 try:
-                    job = job.refresh()
+                    job, heard = job.refresh(), time.monotonic()
                 except UnavailableError as error:
+                    if time.monotonic() - heard < OUTAGE_SECONDS:
+                        continue
                     remedy = f"The job is kept: `calibrant wait {job.id}` once the server is back."
                     raise UnavailableError(error.code, error.cause, remedy) from error
         if job.status == "cancelled":
