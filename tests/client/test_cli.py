@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -90,6 +91,7 @@ def test_a_models_whole_life(run, model_name, tmp_path):
         ("versions {} 0", "raw"),
         ("versions {} 1", "Out of fold"),
         ("predict {} test.npz --top-k 2 --include sets,ood_scores", "3,990 more rows"),
+        ("predict {} val.npz --include probabilities", "in JSON: probabilities"),
         ("report {} val", "Weakest classes"),
         ("compare {} shifted", "tail"),
         ("angles {} --1vs1 0.5", "Mean gap"),
@@ -109,8 +111,20 @@ def test_predictions_to_files(run, fashion, val):
     assert np.mean(np.load("a.npz")["labels"] == np.load("b.npz")["labels"]) > 0.999
 
 
+def test_a_comparison_is_saved_as_a_page(run, fashion, tmp_path):
+    run(f"compare {fashion.name} shifted --version 0 --baseline 1 --html c.html")
+    assert '"baseline": {"version": 1' in (tmp_path / "c.html").read_text()
+
+
+def test_output_survives_an_encoding_that_lacks_its_characters(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    run("methods")
+    assert b"Subtracts \\u03b3" in written.getvalue()
+
+
 def test_late_labels_become_a_dataset(run, model, tmp_path):
-    model.predict(np.eye(3) * 2, ids=["a", "b", "007"])
+    (tmp_path / "rows.csv").write_text("id,cat,dog,bird\na,2,0,0\nb,0,2,0\n007,0,0,2\n")
+    run(f"predict {model.name} rows.csv --ids rows.csv")
     (tmp_path / "late.csv").write_text("id,label\n007,bird\na,dog\n")
     assert run(f"label {model.name} late.csv --json")["received"] == 2
     assert run(f"traffic {model.name} --save kept --json")["rows"] == 2
@@ -150,6 +164,7 @@ def test_a_fit_with_no_server_is_the_servers_fit(run, fashion, val, monkeypatch)
         ("upload {} absent.npz", 3, "no file at absent.npz"),
         ("upload {} test.npz --name val", 5, "replace"),
         ("predict {} val.npz --out absent/p.csv", 3, "Cannot write"),
+        ("report {} val --html r.html --by depth", 2, "not --by"),
         ("report nobody val", 4, "nobody"),
         ("delete {} model val --yes", 2, "nothing else"),
         ("models --url 127.0.0.1", 3, "not an HTTP URL"),

@@ -1,6 +1,8 @@
 """The `calibrant` command."""
 
+import io
 import pkgutil
+import sys
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -60,6 +62,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may have no γ, or a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()(prog_name="calibrant")
     except (CalibrantError, OSError) as error:

@@ -30,6 +30,9 @@ def predict(
     top_k: TopK = None,
     include: Include = None,
     prior: Prior = None,
+    ids: Annotated[
+        Path | None, typer.Option(help="A table with each row's `id`, for late labels.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Save every row: .csv, .parquet, .npz.")] = None,
 ) -> object:
     """Adjust the outputs in a file."""
@@ -39,6 +42,10 @@ def predict(
         format_of(out, "csv", "parquet", "npz")
     handle = client.model(model)
     asked: dict[str, Any] = {input or "logits": file, "version": version, "top_k": top_k}
+    if ids is not None:
+        from calibrant.cli.sheets import read_rows
+
+        asked["ids"] = [row["id"] for row in read_rows(ids, ("id",))]
     found = handle.predict(**asked, include=include or (), prior=prior_of(prior))
     if out is None:
         return found

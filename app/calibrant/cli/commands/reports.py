@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Gamma = Annotated[float | None, typer.Option(help="Its γ; by default the newest fitted.")]
+Html = Annotated[Path | None, typer.Option(help="Save it, with pictures, as one file.")]
 
 
 @app.command(rich_help_panel="Judge")
@@ -23,10 +24,12 @@ def report(
     dataset: DatasetName,
     version: Version = None,
     by: Annotated[str | None, typer.Option(help="LCA distance by information or depth.")] = None,
-    html: Annotated[Path | None, typer.Option(help="Save it, with pictures, as one file.")] = None,
+    html: Html = None,
 ) -> object:
     """Show how a version does on a labelled dataset."""
     if html is not None:
+        if by is not None:
+            raise typer.BadParameter("A saved page uses the hierarchy's own distance, not --by.")
         return f"Wrote {client.model(model).save_report(dataset, html, version)}."
     return client.model(model).report(dataset, version, by=by)
 
@@ -39,8 +42,11 @@ def compare(
     dataset: DatasetName,
     version: Version = None,
     baseline: Annotated[int, typer.Option(help="The version to beat; 0 is the raw model.")] = 0,
+    html: Html = None,
 ) -> object:
     """Compare two versions on a labelled dataset."""
+    if html is not None:
+        return f"Wrote {client.model(model).save_report(dataset, html, version, baseline)}."
     return client.model(model).compare(dataset, version, baseline)
 
 
