@@ -4,7 +4,7 @@ import itertools
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx
 import orjson
@@ -79,6 +79,20 @@ def test_sigterm_finishes_the_requests_in_hand(start_server):
     assert upload.finish() in (200, 201)
     assert server.process.wait(60) == 0
     assert len(server.files() - before) == 1
+
+
+def test_a_request_that_outlasts_the_drain_is_told_to_try_again(start_server):
+    server = start_server(worker=False, drain_seconds=0)
+    stock(server.store)
+    before = server.files()
+    upload = HalfSent(server, "PUT", f"{PETS}/datasets/val", **dataset(100))
+    eventually(lambda: server.files() > before)
+    assert server.stop() == 0
+    with closing(upload.connection):
+        reply = upload.connection.getresponse()
+        assert (reply.status, reply.headers["Retry-After"]) == (503, "5")
+        assert orjson.loads(reply.read())["code"] == "shutting_down"
+    assert server.files() == before
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ Every prediction passes through here, so it is plain ASGI and touches no thread 
 
 import logging
 import re
+from asyncio import CancelledError
 from random import getrandbits
 from time import perf_counter
 
@@ -12,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calibrant.api.errors import error_response
 from calibrant.api.metrics import time_request
-from calibrant.errors import OverloadedError
+from calibrant.errors import OverloadedError, UnavailableError
 from calibrant.logs import request_id
 
 log = logging.getLogger("calibrant.requests")
@@ -64,6 +65,10 @@ class Edge:
                     remedy="Try again shortly.",
                 )
             await self.app(scope, receive, send_marked)
+        except CancelledError:  # Only the end of a drain cancels a request.
+            if status:
+                raise
+            await error_response(_stopping(), scope)(scope, receive, send_marked)
         except Exception as error:
             if not status:
                 await error_response(error, scope)(scope, receive, send_marked)
@@ -72,6 +77,14 @@ class Edge:
         finally:
             self.in_hand[lane] -= 1
             _account(scope, status, perf_counter() - started, routine=lane != "requests")
+
+
+def _stopping() -> UnavailableError:
+    return UnavailableError(
+        code="shutting_down",
+        cause="The server is stopping, and this request outlasted CALIBRANT_DRAIN_SECONDS.",
+        remedy="Send it again.",
+    )
 
 
 def _identity(scope: Scope) -> bytes:
