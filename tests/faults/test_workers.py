@@ -1,10 +1,14 @@
 """Workers that die, freeze or are told to stop."""
 
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
+from calibrant.services import backups, jobs
+from calibrant.settings import Settings
+from calibrant.storage.store import Store
 from tests.support.pets import CLASSES, dataset
 from tests.support.rig import halfway, submit, times_stored
 from tests.support.rigged import RIGGED
@@ -34,13 +38,19 @@ def test_a_fit_whose_worker_is_killed_makes_exactly_one_version(server, api, mod
 
 
 @pytest.mark.parametrize("fate", ["die", "exhaust memory"])
-def test_a_job_that_kills_every_worker_fails_after_three_runs(start_server, fate):
+def test_a_job_that_kills_every_worker_fails_after_three_runs(start_server, tmp_path, fate):
     server = start_server(**RIGGED)
     poison, next_in_line = submit(server, then=fate), submit(server)
     failed = server.wait(poison)
     assert (failed["status"], failed["error"]["code"]) == ("failed", "workers_died")
     assert server.log.count("restarting it") == failed["runs"] == 3
     assert server.wait(next_in_line)["status"] == "succeeded"
+
+    ended = jobs.get(server.store, poison)
+    assert ended.started_at < ended.finished_at
+    backups.backup(server.store, tmp_path / "backup")
+    with closing(Store(Settings(data_dir=tmp_path / "backup"))) as copy:
+        assert jobs.get(copy, poison).finished_at == ended.finished_at
 
 
 def test_another_worker_takes_over_from_one_that_is_frozen_or_dead(start_server, tmp_path):

@@ -4,13 +4,15 @@ from contextlib import closing
 
 import pytest
 
-from calibrant.errors import InputError, OverloadedError
-from calibrant.services import jobs, registry
+from calibrant.errors import ConflictError, InputError, OverloadedError
+from calibrant.services import jobs, registry, versions
 from calibrant.settings import Settings
 from calibrant.storage.store import Store
+from tests.support.pets import stock
 from tests.support.rig import halfway, submit, times_stored
 from tests.support.rigged import RIGGED
 from tests.support.server import Server
+from tests.support.shifts import SKEWED, fit, register, rows, upload
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +74,16 @@ def test_what_a_job_needs_cannot_be_deleted_until_it_ends(rigged, tmp_path):
     assert set(rigged.store.blobs.shelf.listing()) < before
 
 
+def test_a_version_that_a_job_scores_with_cannot_be_deleted(store):
+    stock(store)
+    job = jobs.submit(store, "pets", "scores", {"version": 2})
+    versions.delete(store, "pets", 1)
+    with pytest.raises(ConflictError, match="needs version 2"):
+        versions.delete(store, "pets", 2)
+    jobs.cancel(store, job.id)
+    versions.delete(store, "pets", 2)
+
+
 def test_a_queued_job_says_when_no_worker_is_alive(store):
     job = jobs.submit(store, registry.register(store, "pets", ["cat", "dog"]), "fit", {})
     assert (job.status, job.warnings) == ("queued", [jobs.NO_WORKER])
@@ -83,6 +95,26 @@ def test_an_idempotency_key_gives_the_first_job_again(store):
     assert jobs.submit(store, model, "fit", {"prior": (1, 2)}, idempotency_key="once") == first
     with pytest.raises(InputError, match=first.id):
         jobs.submit(store, model, "fit", {"prior": (2, 1)}, idempotency_key="once")
+
+
+def test_a_retry_finds_its_job_after_the_model_has_changed(server, api, model_name):
+    path = register(api, model_name)
+    upload(api, model_name, "skewed", rows(seed=1, mix=SKEWED), labelled=False)
+    fit(server, path)
+
+    def send(route, **body):
+        return api.post(f"{path}/{route}", json=body, headers={"Idempotency-Key": route})
+
+    adapt = "datasets/skewed/ood-estimate/adapt"
+    adapted = server.wait(send(adapt, method="vector", promote=True))
+    assert adapted["result"]["promoted"]
+    assert send(adapt, method="vector", promote=True).json() == adapted
+
+    fitted = server.wait(send("fits", dataset="val", method="temperature"))
+    api.delete(f"{path}/datasets/val").raise_for_status()
+    assert send("fits", dataset="val", method="temperature").json() == fitted
+    other = send("fits", dataset="val", params={"gamma": 10**30})
+    assert other.json()["code"] == "idempotency_key_reused"
 
 
 def test_a_full_queue_refuses_until_there_is_room(store):

@@ -123,3 +123,8 @@ def _copy_rows(source: Session, target: Store) -> None:
                 db.execute(sa.select(sa.func.setval(sequence, sa.func.max(counter))))
         for job_id in source.scalars(select_jobs(Job.id).where(ACTIVE).order_by(Job.id)):
             queue.enqueue(target.writer, db, job_id)
+        # The queue's own records are not copied, and only they say when it gave up on a job.
+        ended = queue.workflows.c.completed_at
+        given_up = select_jobs(Job.id, ended).where(Job.finished_at.is_(None), ended.is_not(None))
+        for job_id, at in source.execute(given_up):
+            db.execute(sa.update(Job).filter_by(id=job_id).values(finished_at=queue.moment(at)))

@@ -30,6 +30,9 @@ def submit(
 ) -> JobRecord:
     """Whatever can be known to fail is refused here, and nothing is stored."""
     owner, facts = models.get(store, model), models.load_facts(store, model)
+    body = {"dataset": dataset, **asdict(request), "promote": promote}
+    if job := jobs.retried(store, owner, "fit", body, idempotency_key):
+        return job
     record = datasets.get(store, model, dataset)
     method, has_features = method_named(request.method), record.features is not None
     pose(method, request, facts, rows=record.labelled_rows, has_features=has_features)
@@ -41,7 +44,6 @@ def submit(
         rows = (datasets.open_dataset(store, model, n, need_logits=False) for n in (train, dataset))
         check_training_set(method, *rows)
         needed.append(train)
-    body = {"dataset": dataset, **asdict(request), "promote": promote}
     return jobs.submit(store, owner, "fit", body, datasets=needed, idempotency_key=idempotency_key)
 
 

@@ -33,14 +33,21 @@ def select_jobs(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*columns).select_from(joined)
 
 
-def refuse_if_needed(db: Session, model: Model, dataset: str | None = None) -> None:
-    """Refuse a change while a job needs the model, or just that dataset. Call it in `editing`."""
-    active = select_jobs(Job.id, Job.datasets).where(ACTIVE, Job.model_id == model.id)
-    for job_id, datasets in db.execute(active).all():
-        if dataset is None or dataset in datasets:
-            needed = f"the model {model.name!r}" if dataset is None else f"the dataset {dataset!r}"
+def refuse_if_needed(
+    db: Session, model: Model, dataset: str | None = None, *, version: int | None = None
+) -> None:
+    """Refuse a change while a job needs the model, or just that part. Call it in `editing`."""
+    active = select_jobs(Job.id, Job.datasets, Job.request).where(ACTIVE, Job.model_id == model.id)
+    for job_id, datasets, request in db.execute(active).all():
+        if dataset is not None:
+            needed, part = dataset in datasets, f"the dataset {dataset!r}"
+        elif version is not None:
+            needed, part = request.get("version") == version, f"version {version}"
+        else:
+            needed, part = True, f"the model {model.name!r}"
+        if needed:
             raise ConflictError(
                 code="in_use",
-                cause=f"Job {job_id} has not finished, and needs {needed} as it is.",
+                cause=f"Job {job_id} has not finished, and needs {part} as it is.",
                 remedy="Wait for the job, or cancel it.",
             )

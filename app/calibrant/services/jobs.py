@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -85,6 +86,15 @@ def submit(
         return _record(db, job_id)
 
 
+def retried(
+    store: Store, model: Model, kind: str, request: Mapping[str, Any], idempotency_key: str | None
+) -> JobRecord | None:
+    """The job that this request has already started. Ask before checking it: things change."""
+    with store.reading() as db:
+        job_id = _submitted_before(db, model, idempotency_key, kind, request)
+        return None if job_id is None else _record(db, job_id)
+
+
 def get(store: Store, job_id: str) -> JobRecord:
     with store.reading() as db:
         record = _record(db, job_id)
@@ -152,13 +162,14 @@ def _submitted_before(
     job = db.scalar(sa.select(Job).where(Job.model_id == model.id, Job.idempotency_key == key))
     if job is None:
         return None
-    if (job.kind, job.request) != (kind, orjson.loads(to_json(dict(request)))):
-        raise InputError(
-            code="idempotency_key_reused",
-            cause=f"This Idempotency-Key started job {job.id}, which was a different request.",
-            remedy="Use a new key for a new request.",
-        )
-    return job.id
+    with suppress(orjson.JSONEncodeError):  # What cannot be stored is not what was stored.
+        if (job.kind, job.request) == (kind, orjson.loads(to_json(dict(request)))):
+            return job.id
+    raise InputError(
+        code="idempotency_key_reused",
+        cause=f"This Idempotency-Key started job {job.id}, which was a different request.",
+        remedy="Use a new key for a new request.",
+    )
 
 
 def _refuse_if_full(db: Session, most: int) -> None:
@@ -183,14 +194,17 @@ def _record(db: Session, job_id: str) -> JobRecord:
 
 
 def _described(db: Session) -> sa.Select[*tuple[Any, ...]]:
-    runs = queue.workflows.c.recovery_attempts
+    runs, ended = queue.workflows.c.recovery_attempts, queue.workflows.c.completed_at
     attended = sa.exists().where(workers.alive(db))
-    return select_jobs(Job, Model.name, STATUS, runs, attended).join(
+    return select_jobs(Job, Model.name, STATUS, runs, ended, attended).join(
         Model, Model.id == Job.model_id
     )
 
 
-def _describe(job: Job, model: str, status: Status, runs: int | None, attended: bool) -> JobRecord:
+def _describe(
+    job: Job, model: str, status: Status, runs: int | None, ended: int | None, attended: bool
+) -> JobRecord:
+    """A job whose workers all died could not write its own ending."""
     error = JobError(**job.error) if job.error else WORKERS_DIED
     return JobRecord(
         id=job.id,
@@ -205,5 +219,5 @@ def _describe(job: Job, model: str, status: Status, runs: int | None, attended: 
         runs=min(runs or 0, queue.MOST_RUNS),
         created_at=job.created_at,
         started_at=job.started_at,
-        finished_at=job.finished_at,
+        finished_at=job.finished_at or queue.moment(ended),
     )

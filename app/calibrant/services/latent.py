@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
@@ -15,9 +14,9 @@ from calibrant.errors import ConflictError, InputError
 from calibrant.formats import parts
 from calibrant.services import datasets, jobs, models
 from calibrant.storage.store import Store
-from calibrant.storage.tables.jobs import Job
 from calibrant.storage.tables.models import Model, Resource
 
+KIND = "latent_hierarchy"
 EXAMPLE: dict[str, Any] = {"dataset": "val", "replace": True}
 
 
@@ -35,19 +34,14 @@ class LatentRequest(BaseModel):
 def submit(
     store: Store, name: str, request: LatentRequest, idempotency_key: str | None = None
 ) -> jobs.JobRecord:
-    model = models.get(store, name)
+    model, body = models.get(store, name), request.model_dump()
+    if job := jobs.retried(store, model, KIND, body, idempotency_key):
+        return job
     _open(store, name, request)
     with store.reading() as db:
-        retried = sa.select(Job.id).filter_by(model_id=model.id, idempotency_key=idempotency_key)
-        if idempotency_key is None or db.scalar(retried) is None:  # A retry finds its own work.
-            _refuse_to_replace(db, model, request)
+        _refuse_to_replace(db, model, request)
     return jobs.submit(
-        store,
-        model,
-        "latent_hierarchy",
-        request.model_dump(),
-        datasets=[request.dataset],
-        idempotency_key=idempotency_key,
+        store, model, KIND, body, datasets=[request.dataset], idempotency_key=idempotency_key
     )
 
 

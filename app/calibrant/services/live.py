@@ -1,10 +1,13 @@
 """Which version answers when none is named."""
 
+import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from calibrant.services import audit, models, versions
 from calibrant.storage.store import Store
+from calibrant.storage.tables.access import AuditEntry
+from calibrant.storage.tables.jobs import Job
 from calibrant.storage.tables.models import Model
 
 
@@ -15,6 +18,20 @@ class Live(BaseModel):
 
 def get(store: Store, name: str) -> Live:
     return _describe(models.get(store, name))
+
+
+def when_first_asked(store: Store, name: str, idempotency_key: str | None) -> int:
+    """The live version; for a retry, the one that was live when its job was submitted."""
+    with store.reading() as db:
+        model = models.find(db, name)
+        keyed = sa.select(Job.id).filter_by(model_id=model.id, idempotency_key=idempotency_key)
+        if idempotency_key is None or (job_id := db.scalar(keyed)) is None:
+            return model.live_version
+        submitted = sa.select(AuditEntry.id).filter_by(model=name, action="job.submit")
+        since = db.scalar(submitted.where(AuditEntry.detail["job"].as_string() == job_id))
+        promotions = sa.select(AuditEntry.detail).filter_by(model=name, action="version.promote")
+        first = db.scalar(promotions.where(AuditEntry.id > since).order_by(AuditEntry.id).limit(1))
+        return int(first["previous"]) if first else model.live_version
 
 
 def promote(store: Store, name: str, number: int) -> Live:

@@ -15,6 +15,7 @@ from calibrant.core.problem import Objective
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats import parts
 from calibrant.services import audit, models
+from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
@@ -130,6 +131,7 @@ def delete(store: Store, name: str, number: int) -> None:
                 cause=f"Version {number} of {name!r} is {'live' if number else 'the raw model'}.",
                 remedy="Promote another first." if number else "It goes only with the model.",
             )
+        refuse_if_needed(db, model, version=number)
         db.delete(find(db, model, number))
         if model.previous_version == number:
             model.previous_version = None

@@ -1,5 +1,6 @@
 """The DBOS queue, as seen from outside a worker."""
 
+from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -26,9 +27,15 @@ workflows = sa.Table(
     sa.Column("status", sa.String),
     sa.Column("executor_id", sa.String),
     sa.Column("recovery_attempts", sa.Integer),
+    sa.Column("completed_at", sa.BigInteger),
     schema=DBOS_SCHEMA,
 )
 """DBOS's own table, only ever read: joining it gives a job and its status in one snapshot."""
+
+
+def moment(milliseconds: int | None) -> datetime | None:
+    """A time in `workflows`."""
+    return None if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 def enqueue(engine: sa.Engine, db: Session, job_id: str) -> None:

@@ -6,7 +6,7 @@ from calibrant.core.request import FitRequest
 from calibrant.core.shift import LEVEL
 from calibrant.core.shift.estimate import Estimate, estimate
 from calibrant.core.shift.lessons import Lesson
-from calibrant.services import datasets, fits, models
+from calibrant.services import datasets, fits, live, models
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.jobs import JobRecord
 from calibrant.services.shift.references import Yardstick
@@ -55,7 +55,7 @@ def of_dataset(
         rows=record.rows,
         level=LEVEL,
         learned_from=sorted(lessons),
-        warnings=_warnings(found, record, yardstick.dataset),
+        warnings=[*yardstick.warnings, *_warnings(found, record, yardstick.dataset)],
     )
 
 
@@ -71,6 +71,8 @@ def adapt(
     idempotency_key: str | None = None,
 ) -> JobRecord:
     """Fit afresh for the dataset's mix, so that sets and abstention keep their promises."""
+    if number is None:
+        number = live.when_first_asked(store, model, idempotency_key)
     yardstick = Yardstick.find(store, model, number, reference)
     old, labelled = yardstick.version, yardstick.dataset.name
     found = of_dataset(store, model, dataset, old.version, labelled, learn=False)

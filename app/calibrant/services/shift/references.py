@@ -96,6 +96,16 @@ class Yardstick:
         version = self.version.version or f"raw{self.model.revision}"
         return f"{self.model.id}/{version}/{self.dataset.checksum}/{self.floor}"
 
+    @property
+    def warnings(self) -> list[str]:
+        dataset, version = self.dataset, self.version
+        if dataset.name != version.dataset or dataset.checksum == version.dataset_checksum:
+            return []
+        return [
+            f"The reference {dataset.name!r} has been replaced since version {version.version} "
+            "was fitted on it, so its estimates rest on the new rows."
+        ]
+
     def reference(self) -> Reference:
         return _references.get(self.key, self._prepare)
 
