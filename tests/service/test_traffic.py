@@ -9,13 +9,16 @@ import sqlalchemy as sa
 
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import Outputs
-from calibrant.errors import UnavailableError
+from calibrant.core.parts.head import Head
+from calibrant.errors import ConflictError, UnavailableError
+from calibrant.services import datasets, models, registry
 from calibrant.services.traffic import labels, ledger, timeline
-from calibrant.services.traffic.monitor import Monitor
+from calibrant.services.traffic.monitor import Monitor, monitor_for, monitoring
 from calibrant.services.traffic.timeline import Span
 from calibrant.storage.tables.models import Model
 from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
-from tests.support.shifts import CLASSES, accuracy, fit, register, rows
+from tests.support.server import eventually
+from tests.support.shifts import CLASSES, accuracy, fit, register, rows, upload
 
 TABLES = (TrafficWindow, TrafficRow, TrafficLabel)
 
@@ -70,6 +73,12 @@ def test_traffic_is_estimated_then_labelled_then_refitted_on(server, api, model_
         accuracy(first)
     )
     fit(server, path, dataset="live")
+
+    assert api.get(f"{path}/traffic").json()["warnings"] == []
+    api.delete(f"{path}/datasets/val").raise_for_status()
+    upload(api, model_name, "val", rows(seed=3))
+    for route in ("traffic", "datasets/live/ood-estimate?version=1"):
+        assert "'val' has been replaced" in api.get(f"{path}/{route}").json()["warnings"][0]
 
 
 def test_the_raw_model_needs_a_reference_and_takes_mixed_inputs(api, model_name):
@@ -185,6 +194,64 @@ def test_a_label_may_come_before_its_row_and_keeps_the_row_from_being_thinned_ou
     elsewhere.flush(store)
     (window,) = timeline.get(store, "m", Span(), None, 5).windows
     assert (window.labelled_rows, window.realised_accuracy.estimate) == (10, 0.5)
+
+
+def test_deleted_traffic_does_not_come_back_from_another_process(store, model):
+    elsewhere = Monitor(store)
+    serve(elsewhere, model, range(10))
+    timeline.clear(store, "m")
+    elsewhere.flush(store)
+    assert stored(store, model.id) == [0, 0, 0]
+    serve(elsewhere, model, [10])
+    elsewhere.flush(store)
+    assert sampled(store).tolist() == [10]
+
+
+def test_new_classes_do_not_discard_labelled_traffic(store, model):
+    serve(monitor_for(store), model, [1])
+    labels.post(store, "m", [1], ["odd"])
+    with pytest.raises(ConflictError, match="labelled traffic"):
+        registry.register(store, "m", ["odd", "even"])
+
+
+def test_a_slow_estimate_does_not_put_off_the_next_for_longer_than_a_window(
+    store, model, monkeypatch
+):
+    def served_and_estimated():
+        serve(monitor_for(store), model, [1])
+        monitor_for(store).flush(store)
+        return len(estimated) >= 2
+
+    def slow_estimate(*_):
+        estimated.append(None)
+
+    estimated = []
+    store.settings = store.settings.model_copy(update={"traffic_window_seconds": 1})
+    monkeypatch.setattr("calibrant.services.traffic.monitor.ESTIMATE_SECONDS", 0.05)
+    monkeypatch.setattr(time, "thread_time", lambda: 60.0 * len(estimated))
+    with monitoring(store, slow_estimate):
+        eventually(served_and_estimated, 20)
+
+
+def test_rows_that_are_given_up_on_are_logged(store, model, monkeypatch, caplog):
+    monitor, now = Monitor(store), time.time()
+    serve(monitor, model, range(7))
+    monkeypatch.setattr(time, "time", lambda: now + 86400)
+    monitor.flush(store)
+    assert "dropped 7 rows" in caplog.text
+
+
+def test_features_of_an_old_head_cost_only_their_own_window_its_estimate(store, monkeypatch):
+    model, data = registry.register(store, "m", CLASSES), rows(100, features=True)
+    datasets.add(store, "m", "val", Outputs(data.outputs.logits), data.labels)
+    models.put_resource(store, model, "head", Head(np.eye(5, 6, dtype="f4"), np.zeros(5, "f4")))
+    now = time.time()
+    for hours, outputs in enumerate([Outputs(features=data.outputs.features), rows(100).outputs]):
+        monkeypatch.setattr(time, "time", lambda hours=hours: now + hours * 3600)
+        monitor_for(store).observe(model.id, 0, outputs, data.labels, np.ones(100))
+        found = timeline.get(store, "m", Span(), "val", 5)
+    assert [window.accuracy is None for window in found.windows] == [True, False]
+    assert "the head reads 6" in found.warnings[0]
 
 
 def test_rows_wait_in_memory_while_the_database_is_away(store, model, monkeypatch):

@@ -20,6 +20,7 @@ from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import blob_columns
 from calibrant.storage.tables.models import Dataset, Model, Resource, Version
+from calibrant.storage.tables.traffic import TrafficLabel
 
 
 class ModelSummary(BaseModel):
@@ -88,7 +89,7 @@ def _register(store: Store, name: str, classes: list[str], counts: str | None) -
         if model is None or model.classes != classes:
             audit.record(db, "model.replace" if model else "model.create", name)
             if model is not None:
-                _refuse_if_built_on(_summary(db, model), model.classes, classes)
+                _refuse_if_built_on(db, model, classes)
                 _remove(store, db, model)
             db.add(model := Model(name=name, classes=classes))
             db.flush()
@@ -98,9 +99,12 @@ def _register(store: Store, name: str, classes: list[str], counts: str | None) -
     return model
 
 
-def _refuse_if_built_on(model: ModelSummary, old: list[str], new: list[str]) -> None:
+def _refuse_if_built_on(db: Session, row: Model, new: list[str]) -> None:
+    model, old = _summary(db, row), row.classes
     held = [kind for kind in model.resources if kind != "counts"]
     held += ["datasets"] * bool(model.dataset_count) + ["versions"] * bool(model.version_count)
+    if db.scalar(sa.select(sa.exists().where(TrafficLabel.model_id == row.id))):
+        held.append("labelled traffic")
     if not held:
         return
     raise ConflictError(

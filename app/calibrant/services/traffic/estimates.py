@@ -10,6 +10,7 @@ from calibrant.core.intervals import Interval
 from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import Drift
 from calibrant.core.survey import Survey
+from calibrant.core.values import check_shapes
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services.shift.references import Yardstick
 from calibrant.services.traffic.ledger import rows_of
@@ -69,7 +70,7 @@ def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
     fair = rows_of(window) & (TrafficRow.draw < cutoff(window.load))
     query = sa.select(TrafficRow.kind, TrafficRow.payload).where(fair).order_by(TrafficRow.draw)
     with yardstick.store.reading() as db:
-        rows = db.execute(query).tuples().all()
+        rows = db.execute(query).all()
     if len(rows) < FEWEST_ROWS:
         return WindowEstimate()
     outputs, _ = as_outputs(rows, len(yardstick.model.classes))
@@ -77,9 +78,12 @@ def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
         survey = Survey("probabilities", probabilities.shape, probabilities.dtype)
         survey.checked(probabilities)
         yardstick = yardstick.as_coarse_as(survey.floor)
-    found = assess(
-        yardstick.reference(), outputs, lambda: list(yardstick.lessons(outputs).values())
-    )
+    reference = yardstick.reference()
+    if outputs.kind == "features" and (head := reference.adjuster.intake.head):
+        # Version 0 takes the model's head, which may have been replaced since these were served.
+        shapes = {kind: array.shape for kind, array in outputs.arrays.items()}
+        check_shapes(shapes, len(yardstick.model.classes), head.width)
+    found = assess(reference, outputs, lambda: list(yardstick.lessons(outputs).values()))
     return WindowEstimate(
         accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift
     )

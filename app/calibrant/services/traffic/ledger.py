@@ -1,6 +1,7 @@
 """Adding tallies to the database, where every process's meet, and removing what has expired."""
 
 import time
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from sqlalchemy.orm import Session
 
 from calibrant.services.traffic.tally import Tally, Window, added, cutoff
 from calibrant.storage.store import Store
+from calibrant.storage.tables.access import AuditEntry
 from calibrant.storage.tables.models import Model
 from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
 
 LABEL_PATIENCE_SECONDS = 600
 """How long a label waits for its row, which another process may have yet to write."""
+
+CLEARED = "traffic.delete"
+"""The audit trail's action for deleting a model's traffic."""
 
 LABEL_OF_ROW = (TrafficLabel.model_id == TrafficRow.model_id) & (
     TrafficLabel.row_id == TrafficRow.row_id
@@ -48,7 +53,7 @@ def write(store: Store, window: Window, tally: Tally) -> float:
     closes = window.opens + store.settings.traffic_window_seconds
     empty = {"closes": closes, "served": 0, "confidence_sum": 0.0, "decisions": b"", "load": 0.0}
     with store.writing() as db:
-        if not holds(db, window.model_id):
+        if not holds(db, window.model_id) or _cleared_since(db, window.model_id, tally.began):
             return 0.0
         # The update does nothing but lock a row that is there already.
         opening = upsert(db, TrafficWindow).values(key | empty)
@@ -88,3 +93,10 @@ def delete_windows(store: Store, which: sa.ColumnElement[bool]) -> None:
             db.connection().execute(
                 sa.delete(TrafficWindow).where(sa.tuple_(*key) == tuple(window))
             )
+
+
+def _cleared_since(db: Session, model_id: str, seconds: float) -> bool:
+    entries = sa.select(AuditEntry.id).join(Model, Model.name == AuditEntry.model)
+    later = AuditEntry.at > datetime.fromtimestamp(seconds, UTC)
+    query = entries.where(Model.id == model_id, AuditEntry.action == CLEARED, later)
+    return db.scalar(query.limit(1)) is not None

@@ -98,7 +98,11 @@ class Monitor:
         """Bounds memory through a long outage."""
         oldest = time.time() - self._seconds - ledger.LABEL_PATIENCE_SECONDS
         with self._tallying:
+            held = (*self._tallies.items(), *self._unwritten.items())
+            lost = sum(tally.served for window, tally in held if window.opens < oldest)
             self._keep(lambda window: window.opens >= oldest)
+        if lost:
+            log.warning("Monitoring dropped %d rows that it could not write in time.", lost)
 
     def _keep(self, wanted: Callable[[Window], bool]) -> None:
         for held in (self._tallies, self._loads, self._unwritten, self._unestimated):
@@ -142,10 +146,12 @@ def monitoring(store: Store, estimate: Callable[[Store, Window], None]) -> Itera
         while time.thread_time() < deadline and (window := monitor.next_to_estimate()):
             estimate(store, window)
 
+    # The gauge shows only recent windows, so however slow an estimate is, each window gets one.
+    window_seconds = store.settings.traffic_window_seconds
     for chore in (
         (lambda: monitor.flush(store), WRITE_SECONDS, LONGEST_UNWRITTEN),
-        (lambda: ledger.expire(store), min(EXPIRE_SECONDS, store.settings.traffic_window_seconds)),
-        (estimate_some, ESTIMATE_SECONDS),
+        (lambda: ledger.expire(store), min(EXPIRE_SECONDS, window_seconds)),
+        (estimate_some, ESTIMATE_SECONDS, max(ESTIMATE_SECONDS, window_seconds / 2)),
     ):
         threading.Thread(target=repeat, args=chore, name="traffic", daemon=True).start()
     try:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from array import array
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -46,6 +47,7 @@ class Tally:
         self._most_rows, self._most_bytes = most_rows, most_bytes
         self.earlier_load = earlier_load
         """The window's load before these rows, as far as this process knows."""
+        self.began = time.time()
         self.load = 0.0
         self.served = 0
         self.confidence_sum = 0.0

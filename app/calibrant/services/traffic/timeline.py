@@ -82,11 +82,15 @@ def get(store: Store, name: str, span: Span, reference: str | None, limit: int) 
     for number in sorted({window.version for window in windows}):
         try:
             yardstick = Yardstick.find(store, name, number, reference)
-            for window in windows:
-                if window.version == number:
-                    found[window] = estimates.of_window(yardstick, window)
         except (InputError, NotFoundError) as error:
             warnings.append(f"Version {number} has no estimates. {error}")
+            continue
+        warnings += yardstick.warnings
+        for window in (each for each in windows if each.version == number):
+            try:
+                found[window] = estimates.of_window(yardstick, window)
+            except (InputError, NotFoundError) as error:
+                warnings.append(f"Version {number} has windows with no estimate. {error}")
     return Timeline(
         enabled=settings.traffic_retention_days > 0,
         retention_days=settings.traffic_retention_days,
@@ -96,18 +100,20 @@ def get(store: Store, name: str, span: Span, reference: str | None, limit: int) 
             _describe(window, len(model.classes), found.get(window, WindowEstimate()), *count)
             for window, count in zip(windows, counts, strict=True)
         ],
-        warnings=warnings,
+        warnings=list(dict.fromkeys(warnings)),
     )
 
 
 def clear(store: Store, name: str) -> None:
+    """Other processes drop what they hold when they find the audit entry."""
     model = models.get(store, name)
+    ledger.delete_windows(store, TrafficWindow.model_id == model.id)
+    with models.editing(store, model) as (db, _):
+        for table in (TrafficWindow, TrafficLabel):  # Any window here was written just now.
+            db.execute(sa.delete(table).filter_by(model_id=model.id))
+        audit.record(db, ledger.CLEARED, name)
     if watching := monitor.monitor_for(store):
         watching.forget(model.id)
-    ledger.delete_windows(store, TrafficWindow.model_id == model.id)
-    with store.writing() as db:
-        db.execute(sa.delete(TrafficLabel).where(TrafficLabel.model_id == model.id))
-        audit.record(db, "traffic.delete", name)
 
 
 def _counts(db: Session, window: TrafficWindow) -> tuple[int, int, int]:
