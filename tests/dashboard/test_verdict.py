@@ -40,6 +40,13 @@ def test_each_kind_of_evidence_gets_its_own_words(visit, server, api, pets):
     expect(verdict(page)).to_have_count(0)
 
 
+def test_an_imported_raw_model_has_no_objective_and_changes_nothing(visit, server, api, pets):
+    upload(api, pets, "val", outputs(PETS, 200, seed=0))
+    file = {"file": ("raw.safetensors", api.get(f"/v1/models/{pets}/versions/0/export").content)}
+    api.post(f"/v1/models/{pets}/versions/import", files=file).raise_for_status()
+    expect(verdict(visit(f"{server.url}/#/models/{pets}"))).to_contain_text("No change")
+
+
 def test_a_slow_answer_never_replaces_a_newer_one(visit, server, api, pets):
     upload(api, pets, "val", outputs(PETS, 200, seed=0))
     upload(api, pets, "slow", outputs(PETS, 300, seed=1))

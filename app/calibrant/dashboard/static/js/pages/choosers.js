@@ -14,10 +14,8 @@ export function chooser(label, parameter, options, chosen) {
 export function versionOptions(model, versions) {
   return [...versions, RAW].map(({ version, method, objective }) => {
     const live = version === model.live_version ? " (live)" : "";
-    return [
-      version,
-      version ? `v${version}${live}: ${method}, ${FIGURES[objective].name}` : `Raw model${live}`,
-    ];
+    const aim = objective ? `, ${FIGURES[objective].name}` : "";
+    return [version, version ? `v${version}${live}: ${method}${aim}` : `Raw model${live}`];
   });
 }
 
