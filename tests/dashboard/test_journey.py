@@ -166,6 +166,19 @@ def test_refusals_are_shown_and_overwrite_nothing(visit, server, api, pets):
     assert rows() == 2
 
 
+def test_arrays_in_files_of_their_own_find_their_datasets(visit, server, api, pets, tmp_path):
+    for pattern, rows in (("val_{}.npy", 30), ("{}-test.npy", 40)):
+        for name, array in outputs(PETS, rows, seed=0).items():
+            np.save(tmp_path / pattern.format(name), array)
+    page = visit(f"{server.url}/#/models/{pets}/data")
+    page.get_by_label("Drop files here").set_input_files(sorted(tmp_path.glob("*.npy")))
+    expect(page.locator(".staged")).to_have_count(2)
+    press(page, "Upload")
+    expect(page.locator(".staged").get_by_text("Stored")).to_have_count(2)
+    stored = api.get(f"/v1/models/{pets}/datasets").json()["items"]
+    assert {each["name"]: each["labelled_rows"] for each in stored} == {"val": 30, "test": 40}
+
+
 def test_a_fit_that_waits_says_why_and_can_be_cancelled(visit, start_server):
     server = start_server(worker=False)
     server.api.put("/v1/models/pets", json={"classes": ["cat", "dog", "bird"]}).raise_for_status()

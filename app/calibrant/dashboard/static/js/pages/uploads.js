@@ -27,7 +27,7 @@ const GUESSES = {
   head: /^head\b/,
   version: /(-v\d+|^adjuster)\.safetensors$/,
 };
-const ARRAYS = ["logits", "probabilities", "features", "labels"];
+const ARRAY = /(?:^|[ ._-])(logits|probabilities|features|labels)(?=$|[ ._-])/;
 const KINDS = [
   ["", "Logits, unless named"],
   ["probabilities", "Probabilities"],
@@ -44,6 +44,18 @@ const QUESTIONS = {
 };
 
 const stem = (file) => file.name.toLowerCase().replace(/\.[^.]*(\.gz)?$/, "");
+
+/** `val_logits.npy` is the array `logits` of the dataset `val`. */
+const arrayOf = (file) => stem(file).match(ARRAY)?.[1];
+const datasetOf = (file) => stem(file).replace(ARRAY, "");
+
+/** The uploads that files make: the arrays of one dataset go together, and the rest alone. */
+function grouped(files) {
+  const groups = d3.group(files, (file) => (arrayOf(file) ? datasetOf(file) : file)).values();
+  return [...groups].flatMap((group) =>
+    new Set(group.map(arrayOf)).size === group.length ? [group] : group.map((file) => [file]),
+  );
+}
 
 export const roleOf = (file) =>
   Object.keys(GUESSES).find((role) => GUESSES[role].test(file.name.toLowerCase())) ?? "dataset";
@@ -71,13 +83,7 @@ export function uploader(own, stored, isTaken) {
   }
 
   function add(files) {
-    const arrays = files.filter((file) => ARRAYS.includes(stem(file)));
-    const together = arrays.length > 1 ? arrays : [];
-    const groups = [
-      ...files.filter((file) => !together.includes(file)).map((file) => [file]),
-      together,
-    ];
-    for (const group of groups.filter((each) => each.length)) {
+    for (const group of grouped(files)) {
       const entry = stage(own, group, isTaken, (wasStored) => {
         waiting.delete(entry);
         update();
@@ -101,11 +107,9 @@ function stage(own, files, isTaken, leave) {
   const isOne = files.length === 1;
   const title = files.map((file) => file.name).join(" + ");
   const role = select(isOne ? ROLES : ROLES.slice(0, 1), roleOf(first), { onchange: showRole });
-  const suggested = isOne
-    ? stem(first)
-        .replace(/[^a-z0-9._-]+/g, "-")
-        .replace(/^[._-]+/, "")
-    : "val";
+  const suggested = (isOne ? stem(first) : datasetOf(first) || "val")
+    .replace(/[^a-z0-9._-]+/g, "-")
+    .replace(/^[._-]+/, "");
   const dataset = h("input", { required: true, ...NAME_RULE, value: suggested });
   const kind = select(KINDS, "");
   const datasetFields = [field("Named", dataset), field("Holding", kind)];
@@ -133,7 +137,7 @@ function stage(own, files, isTaken, leave) {
 
   function request(answers, onprogress) {
     const body = multipart(
-      isOne ? { file: first } : Object.fromEntries(files.map((file) => [stem(file), file])),
+      isOne ? { file: first } : Object.fromEntries(files.map((file) => [arrayOf(file), file])),
     );
     if (role.value === "version") return own.post(["versions", "import"], body, {}, onprogress);
     if (role.value !== "dataset") return own.put(role.value, body, {}, onprogress);
