@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
+from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.predict import Predictor
+from calibrant.formats import parts
 from calibrant.formats.answers import as_document, as_npz_arrays
 from calibrant.formats.scores import as_text, write_scores
 from tests.support.adjusters import ADJUSTERS, CLASSES, install, rows_for
@@ -93,3 +95,14 @@ def test_a_formula_becomes_text(name):
 @pytest.mark.parametrize("name", ["cat", "-1", "+0.5", "t-shirt", "a=b"])
 def test_other_names_stay_as_they_are(name):
     assert as_text(name) == name
+
+
+def test_a_retry_finds_its_job_though_another_version_is_live_by_then(api, pets):
+    model, headers = f"/v1/models/{pets}", {"Idempotency-Key": "once"}
+    api.put(f"{model}/datasets/new", json={"logits": [[2, 0, -1]]}).raise_for_status()
+    first = api.post(f"{model}/datasets/new/scores", json={}, headers=headers)
+    exported = parts.dump(Adjuster(("cat", "dog", "bird")))
+    api.post(f"{model}/versions/import", files={"file": ("v.safetensors", exported)})
+    api.put(f"{model}/live", json={"version": 1}).raise_for_status()
+    again = api.post(f"{model}/datasets/new/scores", json={}, headers=headers)
+    assert again.json()["id"] == first.json()["id"]

@@ -10,7 +10,7 @@ from calibrant.core.outputs import Outputs
 from calibrant.core.predict import INCLUDES, Answers, Predictor
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.scores import ScoresFormat, write_scores
-from calibrant.services import datasets, jobs, models, versions
+from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.jobs import JobRecord
 from calibrant.storage.blobs import disk_errors
 from calibrant.storage.store import Store
@@ -48,8 +48,11 @@ def submit(
     store: Store, name: str, dataset: str, request: ScoresRequest, idempotency_key: str | None
 ) -> JobRecord:
     model = models.get(store, name)
-    version = model.live_version if request.version is None else request.version
+    if (version := request.version) is None:
+        version = live.when_first_asked(store, name, idempotency_key)
     scoring = Scoring(**request.model_dump() | {"dataset": dataset, "version": version})
+    if job := jobs.retried(store, model, KIND, scoring.model_dump(), idempotency_key):
+        return job
     predictor, outputs = _prepare(store, name, scoring)
     predictor(predictor.checked(outputs[:1].arrays))  # What would fail in the job fails now.
     return jobs.submit(

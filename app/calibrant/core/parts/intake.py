@@ -45,6 +45,12 @@ class Intake:
                 cause="This version has a retrained head, so it predicts from features.",
                 remedy=f"Send `features`, {self.head.width} a row.",
             )
+        if (width := features.shape[1]) != self.head.width:
+            raise InputError(
+                code="wrong_width",
+                cause=f"Each row has {width} features, but the head reads {self.head.width}.",
+                remedy="Use a version that was fitted with the head that goes with these features.",
+            )
         return self.head.apply(features)
 
 

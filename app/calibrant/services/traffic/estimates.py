@@ -10,7 +10,6 @@ from calibrant.core.intervals import Interval
 from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import Drift
 from calibrant.core.survey import Survey
-from calibrant.core.values import check_shapes
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services.shift.references import Yardstick
 from calibrant.services.traffic.ledger import rows_of
@@ -78,12 +77,9 @@ def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
         survey = Survey("probabilities", probabilities.shape, probabilities.dtype)
         survey.checked(probabilities)
         yardstick = yardstick.as_coarse_as(survey.floor)
-    reference = yardstick.reference()
-    if outputs.kind == "features" and (head := reference.adjuster.intake.head):
-        # Version 0 takes the model's head, which may have been replaced since these were served.
-        shapes = {kind: array.shape for kind, array in outputs.arrays.items()}
-        check_shapes(shapes, len(yardstick.model.classes), head.width)
-    found = assess(reference, outputs, lambda: list(yardstick.lessons(outputs).values()))
+    found = assess(
+        yardstick.reference(), outputs, lambda: list(yardstick.lessons(outputs).values())
+    )
     return WindowEstimate(
         accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift
     )
