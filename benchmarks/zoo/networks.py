@@ -37,14 +37,15 @@ def letters(texts: np.ndarray) -> torch.Tensor:
 def _minilm():
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession, SessionOptions
-    from tokenizers import Padding, Tokenizer, Truncation
+    from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.truncation, tokenizer.padding = Truncation(max_length=32), Padding()
+    tokenizer.enable_truncation(32)
+    tokenizer.enable_padding()
     options = SessionOptions()
     options.intra_op_num_threads = 1
     session = InferenceSession(hf_hub_download(MINILM, "onnx/model.onnx"), options)
-    return tokenizer.compile(), session, {}
+    return tokenizer, session, {}
 
 
 def minilm(texts: np.ndarray) -> torch.Tensor:
