@@ -71,7 +71,7 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
 
     with Client(re.search(r"http://127\.0\.0\.1:\d+", curl)[0]) as client:
         fashion = client.model("fashion")
-        assert fashion.version().leaderboard
+        assert fashion.version().leaderboard and not fashion.version().warnings
         windows = fashion.traffic.get().windows
         realised = [
             window.realised_accuracy.estimate for window in windows if window.realised_accuracy

@@ -64,7 +64,7 @@ def store_fashion(client: Client) -> Model:
 
 
 def fit_first_version(model: Model) -> Fit:
-    return model.fit("val", coverage=0.9, promote=True)
+    return model.fit("val", params={"features": False}, coverage=0.9, promote=True)
 
 
 def _store_rivals(client: Client) -> None:
