@@ -159,3 +159,14 @@ def test_a_table_of_twenty_thousand_classes(read):
     found = read(f"{','.join(classes[::-1])},label\n{row},{classes[7]}\n", classes)
     np.testing.assert_array_equal(found.outputs.logits[0], np.arange(20_000)[::-1])
     assert found.labels.tolist() == [7]
+
+
+@pytest.mark.parametrize("prefix", ["", "logit_"])
+def test_numbered_columns_are_refused_where_the_classes_are_numbers_in_another_order(read, prefix):
+    def table(*names):
+        return ",".join(prefix + name for name in names) + "\n2.5,-1.25,.5\n"
+
+    with refused("ambiguous_column", "registered order"):
+        read(table("0", "1", "2"), classes="201")
+    assert read(table("2", "0", "1"), classes="201").outputs.logits.tolist() == LOGITS[:1]
+    assert read(table("0", "1", "2"), classes="012").outputs.logits.tolist() == LOGITS[:1]

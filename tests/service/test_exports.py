@@ -7,8 +7,10 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 import calibrant
+from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.affine import Affine
 from calibrant.errors import InputError
 from calibrant.formats import parts
@@ -132,3 +134,10 @@ def test_loading_needs_numpy_alone(tmp_path):
     (path := tmp_path / "version").write_bytes(parts.dump(ADJUSTERS["everything"]))
     printed = subprocess.check_output([sys.executable, "-c", NUMPY_ALONE, path], text=True)
     assert printed.split() == ["dog", "calibrant"]
+
+
+def test_a_loaded_version_takes_numbered_frames_and_lists_of_tensors(tmp_path):
+    (path := tmp_path / "version").write_bytes(parts.dump(Adjuster(("2", "0", "1"))))
+    rows = torch.eye(3, dtype=torch.bfloat16, requires_grad=True)
+    for logits in (pd.DataFrame(np.eye(3)), list(rows), rows.to_sparse()):
+        assert list(calibrant.load(path).predict(logits).labels) == ["2", "0", "1"]

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from calibrant.errors import InputError
+from calibrant.formats.headings import has_headings, is_frame, is_numbered
 from calibrant.formats.names import listed
 from calibrant.formats.source import Source
 
@@ -23,16 +24,6 @@ Data: TypeAlias = Any
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def is_frame(value: object) -> bool:
-    """A table of pandas, Polars or Arrow."""
-    return hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns")
-
-
-def has_headings(value: Any) -> bool:
-    """A table whose columns have names. One whose columns pandas numbered is only an array."""
-    return is_frame(value) and not _is_numbered(value.columns)
 
 
 def as_json(value: Any) -> bytes:
@@ -170,11 +161,11 @@ def staged_table(value: Data, name: str) -> Iterator[dict[str, Path]]:
 
 
 def _table_file(value: Data, stem: Path) -> Path:
-    if is_frame(value) and not has_headings(value) and _is_numbered(value.index):
+    if is_frame(value) and not has_headings(value) and is_numbered(value.index):
         value = value.to_numpy()
     if is_frame(value) and hasattr(value, "to_csv"):
         # A pandas index may hold the class names, and CSV puts it where the readers look.
-        value.to_csv(path := stem.with_suffix(".csv"), index=not _is_numbered(value.index))
+        value.to_csv(path := stem.with_suffix(".csv"), index=not is_numbered(value.index))
         return path
     if is_path(value) or is_frame(value):
         return _array_file(value, stem.with_name("file"))
@@ -185,9 +176,4 @@ def _table_file(value: Data, stem: Path) -> Path:
 def keyed(value: Data) -> Data:
     """A pandas series by its index: `value_counts()` is not in class order."""
     is_series = hasattr(value, "to_dict") and getattr(value, "ndim", None) == 1
-    return value.to_dict() if is_series and not _is_numbered(value.index) else value
-
-
-def _is_numbered(index: Data) -> bool:
-    """Whether pandas made up these rows' or columns' names, so they say nothing of the classes."""
-    return type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return value.to_dict() if is_series and not is_numbered(value.index) else value

@@ -7,11 +7,12 @@ from typing import Any, Self
 import httpx
 
 from calibrant.client import results
-from calibrant.client.inputs import Data, as_arrow, is_frame, is_path, keyed, staged_table
+from calibrant.client.inputs import Data, as_arrow, is_path, keyed, staged_table
 from calibrant.client.jobs import Job
 from calibrant.client.model import Model
 from calibrant.client.records import Record, Records
 from calibrant.client.transport import Transport
+from calibrant.formats.headings import is_frame
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

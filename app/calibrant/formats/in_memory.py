@@ -10,16 +10,13 @@ from calibrant.core.arrays import Vector
 from calibrant.core.mix import NamedMix
 from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
+from calibrant.formats.headings import has_headings
 from calibrant.formats.layout import Layouts
 from calibrant.formats.roles import role_of
 
 
 def as_array(value: Any, name: str) -> Vector:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        # numpy has no bfloat16 or float8; float32 holds each of their values exactly.
-        is_native = not value.is_floating_point() or value.dtype in (torch.half, torch.double)
-        value = (value if is_native else value.float()).numpy(force=True)
+    value = list(map(_from_torch, value)) if isinstance(value, list | tuple) else _from_torch(value)
     try:
         array = np.asarray(value)
         if array.dtype == object:
@@ -33,9 +30,18 @@ def as_array(value: Any, name: str) -> Vector:
     return array
 
 
+def _from_torch(value: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    # numpy has no bfloat16 or float8; float32 holds each of their values exactly.
+    is_native = not value.is_floating_point() or value.dtype in (torch.half, torch.double)
+    return (value if is_native else value.float()).to_dense().numpy(force=True)
+
+
 def as_outputs(value: Any, kind: Kind, classes: Sequence[str]) -> Vector:
     """The columns of a pandas, Polars or Arrow table are matched to classes, as a file's are."""
-    if kind == "features" or not hasattr(value, "columns"):
+    if kind == "features" or not has_headings(value):
         return as_array(value, kind)
     keys = list(value.column_names if hasattr(type(value), "column_names") else value.columns)
     named = (n for n, key in enumerate(keys) if role_of(str(key)) == kind)

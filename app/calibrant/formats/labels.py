@@ -194,7 +194,7 @@ def _shown(label: Label) -> str:
 def _ambiguous(label: Label) -> InputError:
     return InputError(
         code="ambiguous_labels",
-        cause=f"The label {_shown(label)} could be the name of a class, or a column index.",
+        cause=f"The label {_shown(label)} is the name of a class, but numbers stand for columns.",
         remedy="Say which with labels_are=names or labels_are=indices.",
     )
 

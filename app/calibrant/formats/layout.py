@@ -119,6 +119,7 @@ class Layouts:
             raise InputError("ambiguous_column", cause, "Remove all but one of them.")
         if kind != "features":
             self._refuse_strays(group, header)
+            self._refuse_two_orders(group, header)
         return group.ordered
 
     def _refuse_strays(self, group: _Group, header: Sequence[str]) -> None:
@@ -133,6 +134,20 @@ class Layouts:
         if strays:
             cause = f"The model has no class for the column {listed(strays)}."
             raise InputError("wrong_width", cause, f"Its classes are {listed(self.classes)}.")
+
+    def _refuse_two_orders(self, group: _Group, header: Sequence[str]) -> None:
+        """Columns 0, 1, 2 may be a library's numbering, or name classes registered as 2, 0, 1."""
+        in_file = sorted(group.ordered)
+        if group.ordered != in_file and any(
+            run.ordered == in_file and run.is_a_run and min(run.columns) == 0
+            for run in self._by_number(header)
+        ):
+            raise InputError(
+                code="ambiguous_column",
+                cause=f"The columns {listed(header[c] for c in in_file)} could be positions, or "
+                f"the names of the classes, which are registered as {listed(self.classes)}.",
+                remedy="Put the columns in the registered order, each headed by its class's name.",
+            )
 
     def _lone_column(
         self, header: Sequence[str], lists: Collection[int], found: dict[Role, list[int]]
