@@ -18,7 +18,7 @@ from calibrant.core.shift import LEVEL, headline
 from calibrant.core.shift.intervals import anchor, sampling_error
 
 NETWORKS, HIDDEN, STEPS, DECAY = 6, 12, 400, 3e-5
-FOLDS = ("fashion-cnn", "fashion", "shirts nouns", "outfits", "kinds")
+FOLDS = ("fashion-cnn", "fashion", "shirts nouns", "outfits deeds", "kinds", "notions")
 """Related models are left out together. A model is in the first fold that its name starts with."""
 
 

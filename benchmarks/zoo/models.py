@@ -43,6 +43,12 @@ DESIGN = {
     "kinds-letters": Recipe(texts.kinds, net.letters, net.bag, 10000, 10, 1e-2, smoothing=0.1),
     "kinds-minilm": Recipe(texts.kinds, net.minilm, net.flat, 5000, 20, decay=2e-3),
     "kinds-minilm-tail": Recipe(texts.kinds, net.minilm, net.mlp, 5000, 80, 3e-3, 2e-3, tail=0.1),
+    "deeds-words": Recipe(texts.deeds, net.words, net.bag, 4000, 8, 1e-2),
+    "deeds-letters": Recipe(texts.deeds, net.letters, net.deep_bag, 2000, 10),
+    "notions-words": Recipe(texts.notions, net.words, net.bag, 5000, 6, 1e-2),
+    "notions-letters": Recipe(texts.notions, net.letters, net.deep_bag, 3000, 10),
+    "notions-minilm": Recipe(texts.notions, net.minilm, net.mlp, 2000, 25),
+    "notions-minilm-smooth": Recipe(texts.notions, net.minilm, net.flat, 4000, 15, smoothing=0.1),
 }
 LEFT_OUT = {
     "fashion-resnet": Recipe(images.fashion, net.pixels, net.resnet, 15000, 6, augment=True),

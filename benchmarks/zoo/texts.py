@@ -124,8 +124,24 @@ def fortunes() -> Task:
     return _task(*zip(*pairs, strict=True), reference=1000, pool=2000)
 
 
+def _nouns_in(files: str, pool: int) -> Task:
+    pairs = [(gloss, file) for file, _, gloss in _synsets("noun").values() if file in files.split()]
+    return _task(*zip(*pairs, strict=True), reference=2000, pool=pool)
+
+
 @cache
 def living() -> Task:
     """Two classes: does this define an animal or a plant?"""
-    pairs = [(gloss, file) for file, _, gloss in _synsets("noun").values() if file in ("05", "20")]
-    return _task(*zip(*pairs, strict=True), reference=2000, pool=6000)
+    return _nouns_in("05 20", pool=6000)
+
+
+@cache
+def deeds() -> Task:
+    """Two classes: an act, or a communication?"""
+    return _nouns_in("04 10", pool=5000)
+
+
+@cache
+def notions() -> Task:
+    """Eight abstract kinds of noun, which are hard to tell apart."""
+    return _nouns_in("04 07 09 10 11 14 22 26", pool=4000)

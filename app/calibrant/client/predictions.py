@@ -13,7 +13,6 @@ from calibrant import local
 from calibrant.client.files import format_of, replacing
 from calibrant.client.inputs import (
     Data,
-    has_headings,
     is_path,
     keyed,
     nothing_given,
@@ -29,6 +28,7 @@ from calibrant.core.problem import Facts
 from calibrant.core.values import check_same_rows
 from calibrant.errors import InputError
 from calibrant.formats.answers import members
+from calibrant.formats.headings import has_headings
 from calibrant.formats.in_memory import as_array
 
 BATCH_VALUES = 1 << 20
