@@ -17,7 +17,9 @@ from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.formats.json_arrays import parse_document, parse_object, to_array
 
-SLICE_BYTES = 1 << 17
+SLICE_BYTES = 1 << 19
+"""A slice must outlast the interpreter's switch interval. A thread that lets go of the lock more
+often than that, and takes it straight back, is never made to hand it over."""
 
 _ARRAY = re.compile(rb'"(?:logits|probabilities|features|data)"\s*:\s*(\[)\s*(\[)?')
 
