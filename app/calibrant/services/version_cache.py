@@ -1,6 +1,7 @@
 """Versions held in memory, so that a prediction needs neither the database nor the blob store."""
 
 import logging
+import math
 import sys
 import threading
 import time
@@ -25,7 +26,9 @@ POLL_SECONDS = 0.2
 """How soon a change made by another process shows here."""
 
 IDLE_SECONDS = 60
-"""How long a version that is not live stays unused. None is dropped while the database is away."""
+"""How long a version that is not live stays after it was last asked for by number.
+
+None is dropped while the database is away."""
 
 
 @dataclass(slots=True)
@@ -38,6 +41,13 @@ class Loaded:
     adjuster: Adjuster
     size: int
     used: float
+    named: float = -math.inf
+
+    def use(self, number: int | None) -> "Loaded":
+        self.used = time.monotonic()
+        if number is not None:
+            self.named = self.used
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +76,7 @@ class VersionCache:
             return None
         key = listing.keys.get(listing.live if number is None else number, "")
         if loaded := self._loaded.get(key):
-            loaded.used = time.monotonic()
+            loaded.use(number)
         return loaded
 
     def get(self, model: str, number: int | None) -> Loaded:
@@ -74,7 +84,8 @@ class VersionCache:
         while not (loaded := self.peek(model, number)):
             listing = self._relist(model)
             with suppress(ConflictError):  # It changed between the listing and the loading.
-                return self._load(model, listing, listing.live if number is None else number)
+                wanted = listing.live if number is None else number
+                return self._load(model, listing, wanted).use(number)
         return loaded
 
     def numbers(self, model: str) -> list[int]:
@@ -126,7 +137,7 @@ class VersionCache:
         """Or each version that was ever live would stay until the cache is full."""
         live = {listing.keys.get(listing.live) for listing in self._listings.copy().values()}
         for key, loaded in self._loaded.copy().items():
-            if key not in live and loaded.used < time.monotonic() - IDLE_SECONDS:
+            if key not in live and loaded.named < time.monotonic() - IDLE_SECONDS:
                 self._loaded.pop(key, None)
 
     def _relist(self, model: str) -> _Listing:
