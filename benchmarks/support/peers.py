@@ -25,6 +25,7 @@ def peer_python(name, *requirements):
         subprocess.run(
             [sys.executable, "-m", "venv", "--clear", "--upgrade-deps", home], check=True
         )
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        install = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
+        subprocess.run([*install, *requirements], check=True)
         stamp.write_text(wanted)
     return python
