@@ -13,7 +13,8 @@ from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.predict import Predictor
 from calibrant.formats import exports
 from calibrant.formats.answers import as_document
-from calibrant.formats.in_memory import as_mix, as_outputs
+from calibrant.formats.headings import keyed
+from calibrant.formats.in_memory import as_outputs
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -69,7 +70,7 @@ class LocalVersion:
     ) -> Predictions:
         """Answer as the service would, for arrays, nested lists, torch tensors or data frames."""
         names = [include] if isinstance(include, str) else include
-        predictor = Predictor.asking(self.adjuster, top_k, names, as_mix(prior))
+        predictor = Predictor.asking(self.adjuster, top_k, names, keyed(prior))
         given = zip(KINDS, (logits, probabilities, features), strict=True)
         arrays = {
             kind: as_outputs(data, kind, self.classes) for kind, data in given if data is not None

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from calibrant.errors import InputError
-from calibrant.formats.headings import has_headings, is_frame, is_numbered
+from calibrant.formats.headings import has_headings, is_frame, is_numbered, keyed
 from calibrant.formats.names import listed
 from calibrant.formats.source import Source
 
@@ -161,7 +161,7 @@ def staged_table(value: Data, name: str) -> Iterator[dict[str, Path]]:
 
 
 def _table_file(value: Data, stem: Path) -> Path:
-    if is_frame(value) and not has_headings(value) and is_numbered(value.index):
+    if is_frame(value) and is_numbered(value.columns) and is_numbered(value.index):
         value = value.to_numpy()
     if is_frame(value) and hasattr(value, "to_csv"):
         # A pandas index may hold the class names, and CSV puts it where the readers look.
@@ -171,9 +171,3 @@ def _table_file(value: Data, stem: Path) -> Path:
         return _array_file(value, stem.with_name("file"))
     (path := stem.with_suffix(".json")).write_bytes(as_json(keyed(value)))
     return path
-
-
-def keyed(value: Data) -> Data:
-    """A pandas series by its index: `value_counts()` is not in class order."""
-    is_series = hasattr(value, "to_dict") and getattr(value, "ndim", None) == 1
-    return value.to_dict() if is_series and not is_numbered(value.index) else value

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from calibrant.client import resources, results
 from calibrant.client.files import format_of
-from calibrant.client.inputs import Data, keyed, staged_arrays
+from calibrant.client.inputs import Data, staged_arrays
 from calibrant.client.jobs import Job
 from calibrant.client.progress import progress_bar
 from calibrant.client.records import Records
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import ConflictError
+from calibrant.formats.headings import keyed
 
 if TYPE_CHECKING:
     from calibrant.client.predictions import Predictions

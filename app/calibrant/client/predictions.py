@@ -11,14 +11,7 @@ import numpy as np
 
 from calibrant import local
 from calibrant.client.files import format_of, replacing
-from calibrant.client.inputs import (
-    Data,
-    is_path,
-    keyed,
-    nothing_given,
-    plain,
-    staged_arrays,
-)
+from calibrant.client.inputs import Data, is_path, nothing_given, plain, staged_arrays
 from calibrant.client.progress import progress_bar
 from calibrant.client.tables import Shown, Table, percent
 from calibrant.client.transport import Transport
@@ -28,7 +21,7 @@ from calibrant.core.problem import Facts
 from calibrant.core.values import check_same_rows
 from calibrant.errors import InputError
 from calibrant.formats.answers import members
-from calibrant.formats.headings import has_headings
+from calibrant.formats.headings import has_headings, keyed
 from calibrant.formats.in_memory import as_array
 
 BATCH_VALUES = 1 << 20

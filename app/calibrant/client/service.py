@@ -7,12 +7,12 @@ from typing import Any, Self
 import httpx
 
 from calibrant.client import results
-from calibrant.client.inputs import Data, as_arrow, is_path, keyed, staged_table
+from calibrant.client.inputs import Data, as_arrow, is_path, staged_table
 from calibrant.client.jobs import Job
 from calibrant.client.model import Model
 from calibrant.client.records import Record, Records
 from calibrant.client.transport import Transport
-from calibrant.formats.headings import is_frame
+from calibrant.formats.headings import is_frame, keyed
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.mix import NamedMix
 from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
 from calibrant.formats.headings import has_headings
@@ -51,9 +50,3 @@ def as_outputs(value: Any, kind: Kind, classes: Sequence[str]) -> Vector:
         cause = f"The table was given as `{kind}`, but it holds {' and '.join(found)}."
         raise InputError("missing_outputs", cause, "Pass it under that name.")
     return np.column_stack([as_array(value[keys[n]], kind) for n in found[kind]])
-
-
-def as_mix(prior: Any) -> NamedMix | None:
-    """A pandas series goes by its index: `value_counts()` is not in class order."""
-    is_keyed = hasattr(prior, "to_dict") and list(prior.index) != list(range(len(prior)))
-    return {str(name): share for name, share in prior.items()} if is_keyed else prior

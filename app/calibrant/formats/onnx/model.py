@@ -9,6 +9,7 @@ from calibrant import __version__
 from calibrant.core.outputs import KINDS, MASKED_BELOW, Kind
 from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.parts.intake import Intake
+from calibrant.core.values import check_shapes
 from calibrant.errors import InputError
 from calibrant.formats.onnx.decisions import Decided, Output, answer, risks
 from calibrant.formats.onnx.graph import FLOAT, INT, Graph, Value
@@ -78,9 +79,12 @@ def _check_width(adjuster: Adjuster, classifier: ModelProto, output: str, kind: 
         head, classes = adjuster.intake.head, len(adjuster.classes)
         width = head.width if head and kind == "features" else classes
         row = [each.dim_value or width for each in dimensions[1:]]
-        if row != [width] and not (kind != "features" and classes == 2 and row in ([], [1])):
+        try:
+            check_shapes({kind: (1, *row)}, classes, width)
+        except InputError:
             cause = f"Each row of the tensor {output!r} has the shape {row}, but the version reads "
-            raise InputError("wrong_width", f"{cause}{width} {kind}.", "Name the tensor to adjust.")
+            remedy = "Name the tensor to adjust."
+            raise InputError("wrong_width", f"{cause}{width} {kind}.", remedy) from None
 
 
 def _extend(model: ModelProto, adjuster: Adjuster, given: Value, kind: Kind) -> ModelProto:
