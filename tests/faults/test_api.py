@@ -63,12 +63,18 @@ def test_killing_the_supervisor_leaves_no_orphan(start_server, tmp_path):
     socket.create_server(("127.0.0.1", server.port)).close()
 
 
-def test_sigterm_finishes_the_requests_in_hand(start_server):
-    server = start_server(worker=False, drain_seconds=30)
+def uploading(server, rows):
+    """An upload that the server has begun to store, and the files that it had before."""
     stock(server.store)
     before = server.files()
-    upload = HalfSent(server, "PUT", f"{PETS}/datasets/val", **dataset(400_000))
+    upload = HalfSent(server, "PUT", f"{PETS}/datasets/val", **dataset(rows))
     eventually(lambda: server.files() > before)
+    return upload, before
+
+
+def test_sigterm_finishes_the_requests_in_hand(start_server):
+    server = start_server(worker=False, drain_seconds=30)
+    upload, before = uploading(server, 400_000)
     server.process.terminate()
 
     def refuses_newcomers():
@@ -83,10 +89,7 @@ def test_sigterm_finishes_the_requests_in_hand(start_server):
 
 def test_a_request_that_outlasts_the_drain_is_told_to_try_again(start_server):
     server = start_server(worker=False, drain_seconds=0)
-    stock(server.store)
-    before = server.files()
-    upload = HalfSent(server, "PUT", f"{PETS}/datasets/val", **dataset(100))
-    eventually(lambda: server.files() > before)
+    upload, before = uploading(server, 100)
     assert server.stop() == 0
     with closing(upload.connection):
         reply = upload.connection.getresponse()
