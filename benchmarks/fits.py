@@ -14,14 +14,14 @@ import torch
 
 from benchmarks.support.data import long_tailed
 from benchmarks.support.timing import best_time, print_table, seconds, verdict
-from calibrant.core.longtail.search import best_of, log_counts
+from calibrant.core.data.priors import balanced, row_weights
 from calibrant.core.methods.ala import Additive
+from calibrant.core.methods.base import Problem
+from calibrant.core.methods.longtail.search import best_of, log_counts
 from calibrant.core.methods.mla import Multiplicative
-from calibrant.core.mix import balanced, row_weights
+from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.predict import Predictor
-from calibrant.core.problem import Problem
 from calibrant.core.request import FitRequest
-from calibrant.core.temperature import fit_temperature
 from calibrant.training.run import fit_on_device, on_device
 
 ALL_PAIRS_ROWS = 1_000
@@ -56,8 +56,8 @@ def line(work, ours, rival, theirs, target):
     return work, seconds(ours), rival, seconds(theirs), f"{ratio:.3g}x", *goal
 
 
-def searches(facts, data):
-    problem = Problem(facts, "balanced_accuracy", balanced(data.classes))
+def searches(spec, data):
+    problem = Problem(spec, "balanced_accuracy", balanced(data.classes))
     logs = log_counts(problem)
     on = data.backend.floats(logs)
     additive, scaled = [Additive(logs)], [Multiplicative(logs, center) for center in (False, True)]
@@ -70,18 +70,18 @@ def searches(facts, data):
         yield line(name, ours, "41-point torch grid", theirs, 20)
 
 
-def duels(facts, data):
-    outcome = fit_on_device(data, facts, FitRequest("1vs1", params={"center": False}))
+def duels(spec, data):
+    outcome = fit_on_device(data, spec, FitRequest("1vs1", params={"center": False}))
     predict = Predictor(replace(outcome.adjuster, extras={}))
     ours, answers = best_time(lambda: predict(data.outputs))
     some, gamma = data.outputs.logits[:ALL_PAIRS_ROWS], outcome.fitted.params["gamma"]
-    theirs, winners = best_time(lambda: all_pairs(some, facts.counts, gamma), 1)
+    theirs, winners = best_time(lambda: all_pairs(some, spec.counts, gamma), 1)
     same = np.count_nonzero(winners == answers.arrays["indices"][: len(some)])
     rival = f"all pairs, scaled from {len(some):,} rows ({same:,} agree)"
     return line("1vs1 prediction", ours, rival, theirs * len(data) / len(some), 50)
 
 
-def against_peers(facts, data, moved):
+def against_peers(spec, data, moved):
     """Lines of the comparison, then the times of whole jobs and the worker's peak memory."""
     from benchmarks.calibrators import fit_times
     from benchmarks.jobs import job_times
@@ -89,7 +89,7 @@ def against_peers(facts, data, moved):
     peers = fit_times(data)
     rival = min(("scikit-learn temperature", "probmetrics temperature"), key=peers.get)
     bare, _ = best_time(lambda: fit_temperature(moved), 5)
-    jobs, peak = job_times(facts, data, REPEATS)
+    jobs, peak = job_times(spec, data, REPEATS)
     lines = [
         line("temperature", bare, rival, peers[rival], 30),
         line("a temperature job", jobs["temperature"], rival, peers[rival], 3),
@@ -104,23 +104,23 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--rows", type=int, default=50_000)
     options = parser.parse_args()
-    facts, data = long_tailed(options.rows, 1_000)
+    spec, data = long_tailed(options.rows, 1_000)
     moved = on_device(data, options.device)
     threads = torch.get_num_threads()
     print(f"{options.rows:,} × 1,000 on {moved.backend.device}, {threads} threads\n")
 
     header = ("work", "Calibrant", "against", "its time", "ratio", "target", "")
-    lines = [*searches(facts, moved), duels(facts, data)]
+    lines = [*searches(spec, moved), duels(spec, data)]
     if options.no_peers:
         print_table(header, lines)
-        fits = {name: partial(fit_on_device, data, facts, FitRequest(name)) for name in REPEATS}
+        fits = {name: partial(fit_on_device, data, spec, FitRequest(name)) for name in REPEATS}
         times = (
             (name, best_time(partial(f, device=options.device), 2)[0]) for name, f in fits.items()
         )
         print_table(("method", "whole fit, in memory"), ((n, seconds(t)) for n, t in times))
         return
 
-    more, jobs, peak = against_peers(facts, data, moved)
+    more, jobs, peak = against_peers(spec, data, moved)
     print_table(header, lines + more)
     print_table(("method", "POST to succeeded"), ((f"`{n}`", seconds(t)) for n, t in jobs.items()))
     allowed = 2 * data.outputs.logits.nbytes + 500e6

@@ -7,10 +7,10 @@ from benchmarks.support.service import finished, running_server, upload
 from benchmarks.support.timing import best_time
 
 
-def job_times(facts, data, methods):
+def job_times(spec, data, methods):
     """Seconds from POST to succeeded for each method, and the worker's peak memory in bytes."""
     with running_server() as server:
-        model = {"classes": facts.classes, "counts": facts.counts.tolist()}
+        model = {"classes": spec.classes, "counts": spec.counts.tolist()}
         server.api.put("/v1/models/bench", json=model).raise_for_status()
         upload(server.api, "bench", "val", data)
 

@@ -15,13 +15,13 @@ import numpy as np
 from benchmarks.calibrators import held_out_losses
 from benchmarks.support.data import shared_facts, shared_split
 from benchmarks.support.timing import print_table, verdict
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import pick
-from calibrant.core.fitting import fit
-from calibrant.core.mix import balanced, row_weights
+from calibrant.core.data.priors import balanced, row_weights
+from calibrant.core.fit import fit
+from calibrant.core.metrics.scores import Scores
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.request import FitRequest
-from calibrant.core.scoring import Scores
 
 LOG_LOSS_TARGETS = {"fashion-lt": 0.337, "clinc-lt": 0.480, "cifar100": 1.165}
 BALANCED_TARGETS = {

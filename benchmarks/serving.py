@@ -88,8 +88,8 @@ def best_of(runs, options):
     return {name: max((each[name] for each in rounds), key=lambda r: r.rate) for name in runs}
 
 
-def against_peers(server, facts, options):
-    scale = (facts.counts**-GAMMA).astype(np.float32)
+def against_peers(server, spec, options):
+    scale = (spec.counts**-GAMMA).astype(np.float32)
     names = {as_json: "JSON", as_v2_json: "v2 JSON", as_npy: "npy", as_v2_binary: "v2 binary"}
     ways = {
         "Calibrant": ([as_json, as_v2_json], list(names)),
@@ -137,11 +137,11 @@ def against_peers(server, facts, options):
     print_table(("rows", "encoding", "fastest peer", "ratio", "target", ""), comparisons())
 
 
-def other_rules(server, facts, options):
-    server.api.put(f"{MODEL}/hierarchy", json=edges(facts.classes)).raise_for_status()
+def other_rules(server, spec, options):
+    server.api.put(f"{MODEL}/hierarchy", json=edges(spec.classes)).raise_for_status()
     versions = {method: fit(server, "val", method) for method in ("mla", "1vs1", "min-lca")}
     for name, table in {"listed pairs": listed_costs, "full matrix": costs}.items():
-        server.api.put(f"{MODEL}/costs", json=table(facts.classes)).raise_for_status()
+        server.api.put(f"{MODEL}/costs", json=table(spec.classes)).raise_for_status()
         versions[f"min-cost, {name}"] = fit(server, "val", "min-cost")
     runs = {
         (name, encoding): (ours(server, encode, MANY, f"?version={version}"), server.process)
@@ -182,7 +182,7 @@ def meanwhile(*chores):
     assert all(done), "some work in the background failed"
 
 
-def latency(server, facts, options):
+def latency(server, spec, options):
     large = long_tailed(50_000, CLASSES)[1]
     upload(server.api, "bench", "large", large)
     batch = large.outputs.logits[:2_000]
@@ -217,16 +217,16 @@ def main():
     parser.add_argument("--only", choices=sections)
     options = parser.parse_args()
 
-    facts, data = long_tailed(10_000, CLASSES)
+    spec, data = long_tailed(10_000, CLASSES)
     with running_server() as server:
-        model = {"classes": facts.classes, "counts": facts.counts.tolist()}
+        model = {"classes": spec.classes, "counts": spec.counts.tolist()}
         server.api.put(MODEL, json=model).raise_for_status()
         upload(server.api, "bench", "val", data)
         version = fit(server, "val", "mla", params={"gamma": GAMMA, "center": False})
         server.api.put(f"{MODEL}/live", json={"version": version}).raise_for_status()
         for name, section in sections.items():
             if options.only in (None, name):
-                section(server, facts, options)
+                section(server, spec, options)
 
 
 if __name__ == "__main__":

@@ -21,12 +21,12 @@ from benchmarks.support.timing import print_table, verdict
 from benchmarks.zoo import images, texts
 from benchmarks.zoo.build import FOLDER, build
 from benchmarks.zoo.cases import Case, Rows, cases, load
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import softmax
-from calibrant.core.intervals import Interval
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.metrics.intervals import Interval
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.problem import Facts
 from calibrant.core.shift.assessment import assess, lesson
 from calibrant.core.shift.estimate import Estimate, estimate
 from calibrant.core.shift.prior import distance
@@ -61,7 +61,7 @@ class Result:
 
 def labelled(rows, features=False):
     outputs = Outputs(rows.logits, features=rows.features if features else None)
-    return Labelled(outputs, rows.labels, rows.logits.shape[1])
+    return LabelledData(outputs, rows.labels, rows.logits.shape[1])
 
 
 def cbpe(reference, targets, temperature):
@@ -87,8 +87,8 @@ def family(name):
 
 def score(model, rows, offered, with_peer):
     """Lessons are a few of the model's corruptions, never of the family that is being estimated."""
-    facts = Facts(tuple(map(str, range(rows.logits.shape[1]))))
-    plain, rich = (Reference.of(labelled(rows, f), Adjuster(facts.classes)) for f in (False, True))
+    spec = ModelSpec(tuple(map(str, range(rows.logits.shape[1]))))
+    plain, rich = (Reference.of(labelled(rows, f), Adjuster(spec.classes)) for f in (False, True))
     targets = [case.target for case in offered]
     with_peer = with_peer and np.bincount(rows.labels).min() > 1  # CBPE refuses a class of one row.
     peers = cbpe(rows, targets, plain.temperature) if with_peer else [np.nan] * len(offered)
@@ -103,7 +103,7 @@ def score(model, rows, offered, with_peer):
         yield Result(
             model,
             case,
-            estimate(plain, outputs, facts),
+            estimate(plain, outputs, spec),
             peer,
             assess(rich, labelled(case.target, features=True).outputs).accuracy,
             assess(plain, outputs, lessons.copy).accuracy,

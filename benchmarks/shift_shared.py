@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.support.data import shared_facts, shared_split
 from benchmarks.support.lca_zoo import SHIFTS, zoos
 from benchmarks.support.timing import print_table, verdict
-from calibrant.core.fitting import fit
+from calibrant.core.fit import fit
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest

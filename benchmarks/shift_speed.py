@@ -16,8 +16,8 @@ CLASSES = 1000
 MODEL = "/v1/models/m"
 
 
-def prepare(server, facts, reference):
-    server.api.put(MODEL, json={"classes": facts.classes}).raise_for_status()
+def prepare(server, spec, reference):
+    server.api.put(MODEL, json={"classes": spec.classes}).raise_for_status()
     upload(server.api, "m", "val", reference)
     body = {"dataset": "val", "method": "temperature"}
     finished(server, server.api.post(f"{MODEL}/fits", json=body))
@@ -26,11 +26,11 @@ def prepare(server, facts, reference):
 
 def estimates(rows):
     """Through the route, against SciPy's softmax of the same array in this process."""
-    (facts, reference), (_, target) = (long_tailed(rows, CLASSES, seed=seed) for seed in (0, 1))
+    (spec, reference), (_, target) = (long_tailed(rows, CLASSES, seed=seed) for seed in (0, 1))
     logits = target.outputs.logits
     logits += np.random.default_rng(0).normal(0, 3, CLASSES).astype(np.float32)
     with running_server() as server:
-        prepare(server, facts, reference)
+        prepare(server, spec, reference)
         upload(server.api, "m", "target", target)
         unit, _ = best_time(lambda: softmax(logits, axis=1))
 
@@ -58,10 +58,10 @@ def monitoring(rounds, duration):
 
     Each kind of request starts with an empty sample, which is when monitoring costs the most.
     """
-    facts, data = long_tailed(5000, CLASSES)
+    spec, data = long_tailed(5000, CLASSES)
     with running_server(traffic_retention_days=0) as off, running_server() as on:
         for server in (off, on):
-            prepare(server, facts, data)
+            prepare(server, spec, data)
 
         def row(name, encode, rows):
             body, headers = encode(data.outputs.logits[:rows])

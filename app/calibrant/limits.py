@@ -56,6 +56,9 @@ JSON_DEPTH = 256
 HIERARCHY_DEPTH = 100
 HIERARCHY_EDGES = 500_000
 ACTIONS = 100
+SEGMENT_COLUMNS = 16
+SEGMENT_VALUES = 100_000
+"""Different values in all the segment columns of a dataset together."""
 QUEUED_JOBS = 1_000
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import Vector
-from calibrant.core.mix import NamedMix
+from calibrant.core.data.priors import NamedPrior
 from calibrant.core.outputs import KINDS, Kind
-from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.predict import Predictor
-from calibrant.formats import exports
-from calibrant.formats.answers import as_document
+from calibrant.formats.datasets.in_memory import as_outputs
+from calibrant.formats.export import version_file
 from calibrant.formats.headings import keyed
-from calibrant.formats.in_memory import as_outputs
+from calibrant.formats.wire.answers import as_document
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -66,7 +66,7 @@ class LocalVersion:
         features: Any = None,
         top_k: int | None = None,
         include: str | Iterable[str] = (),
-        prior: NamedMix | None = None,
+        prior: NamedPrior | None = None,
     ) -> Predictions:
         """Answer as the service would, for arrays, nested lists, torch tensors or data frames."""
         names = [include] if isinstance(include, str) else include
@@ -82,7 +82,7 @@ class LocalVersion:
 
     def to_onnx(self, input: Kind | None = None) -> "ModelProto":
         """An ONNX model that takes `input`: by default logits, or features if it needs those."""
-        from calibrant.formats.onnx.model import standalone
+        from calibrant.formats.export.onnx_model import standalone
 
         return standalone(self.adjuster, input)
 
@@ -90,11 +90,11 @@ class LocalVersion:
         self, classifier: "ModelProto", output: str | None = None, input: Kind | None = None
     ) -> "ModelProto":
         """A copy of an ONNX model with this version after its tensor `output`, which is `input`."""
-        from calibrant.formats.onnx.model import appended
+        from calibrant.formats.export.onnx_model import appended
 
         return appended(self.adjuster, classifier, output, input)
 
 
 def load(path: str | os.PathLike[str]) -> LocalVersion:
     """Open a file that `calibrant export` or `calibrant fit --out` wrote."""
-    return LocalVersion(*exports.read(Path(path).read_bytes()))
+    return LocalVersion(*version_file.read(Path(path).read_bytes()))

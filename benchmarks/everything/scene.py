@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.support.data import long_tailed
 from benchmarks.support.service import costs, edges
-from calibrant.core.labelled import Labelled
-from calibrant.core.problem import Facts
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from tests.support.server import Server
 
 FEATURES = 64
@@ -31,24 +31,24 @@ LINE = [
 class Scene:
     server: Server
     folder: Path
-    facts: Facts
-    data: Labelled
+    spec: ModelSpec
+    data: LabelledData
     times: dict = field(default_factory=dict)
     """Seconds by surface and name; None for what failed."""
 
     @classmethod
     def of(cls, server, folder, rows, classes):
-        facts, data = long_tailed(rows, classes, features=FEATURES)
+        spec, data = long_tailed(rows, classes, features=FEATURES)
         shifted = long_tailed(rows, classes, seed=1, sharpness=1.2)[1]
         np.savez(folder / "val.npz", labels=data.labels, **data.outputs.arrays)
         np.savez(folder / "shifted.npz", logits=shifted.outputs.logits)
         weight = np.random.default_rng(0).standard_normal((classes, FEATURES), np.float32)
         np.savez(folder / "head.npz", weight=weight, bias=np.zeros(classes, np.float32))
 
-        names, tree = facts.classes, edges(facts.classes)["edges"]
+        names, tree = spec.classes, edges(spec.classes)["edges"]
         matrix = zip(names, costs(names)["matrix"], strict=True)
         tables = {
-            "classes": [("name", "count"), *zip(names, facts.counts, strict=True)],
+            "classes": [("name", "count"), *zip(names, spec.counts, strict=True)],
             "hierarchy": [("parent", "child"), *(edge.values() for edge in tree)],
             "costs": [("true", *names), *((name, *row) for name, row in matrix)],
             "labels": [
@@ -60,12 +60,12 @@ class Scene:
         for name, table in tables.items():
             with (folder / f"{name}.csv").open("w", newline="") as file:
                 csv.writer(file).writerows(table)
-        return cls(server, folder, facts, data)
+        return cls(server, folder, spec, data)
 
     @property
     def batch(self):
         """Some logits, with the ids and labels that late labelling needs."""
-        labels = [self.facts.classes[label] for label in self.data.labels[:BATCH]]
+        labels = [self.spec.classes[label] for label in self.data.labels[:BATCH]]
         return self.data.outputs.logits[:BATCH], list(range(len(labels))), labels
 
     def time(self, surface, name, work):

@@ -17,7 +17,7 @@ DATASETS_KEPT = 6
 class Tenant:
     def __init__(self, fleet, name):
         self.fleet, self.name, self.path = fleet, name, f"/v1/models/{name}"
-        self.facts, probe = long_tailed(PREDICTED_ROWS, CLASSES)
+        self.spec, probe = long_tailed(PREDICTED_ROWS, CLASSES)
         self.probe = probe.outputs.logits
         self.datasets = {}
         self.gammas = {}
@@ -26,7 +26,7 @@ class Tenant:
         self.uploads = self.writes = self.lost = 0
         self.answers = Counter()
         self.latencies = []
-        model = {"classes": self.facts.classes, "counts": self.facts.counts.tolist()}
+        model = {"classes": self.spec.classes, "counts": self.spec.counts.tolist()}
         self._write("PUT", "", json=model)
 
     def predict(self):
@@ -79,7 +79,7 @@ class Tenant:
         }
         wrong, first = 0, {}
         for (version, indices, confidences), times in self.answers.items():
-            expected = (self.probe - gammas[version] * np.log(self.facts.counts)).argmax(axis=1)
+            expected = (self.probe - gammas[version] * np.log(self.spec.counts)).argmax(axis=1)
             if indices != tuple(expected) or confidences != first.setdefault(version, confidences):
                 wrong += times
         return wrong

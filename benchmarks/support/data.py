@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Outputs
-from calibrant.core.problem import Facts
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -30,27 +30,27 @@ def long_tailed(rows, classes, *, seed=0, sharpness=1.5, features=0):
     logits *= np.float32(sharpness)
     mixing = model.standard_normal((classes, features), np.float32) / np.float32(np.sqrt(classes))
     outputs = Outputs(logits, features=logits @ mixing if features else None)
-    facts = Facts(tuple(f"class-{number}" for number in range(classes)), counts)
-    return facts, Labelled(outputs, labels, classes)
+    spec = ModelSpec(tuple(f"class-{number}" for number in range(classes)), counts)
+    return spec, LabelledData(outputs, labels, classes)
 
 
 def shared_facts(name):
     """The classes, counts and hierarchy of a shared model, and its costs if it has any."""
-    from calibrant.formats.classes import read_classes
-    from calibrant.formats.costs import read_costs
-    from calibrant.formats.hierarchy import read_hierarchy
+    from calibrant.formats.resources.classes import read_classes
+    from calibrant.formats.resources.costs import read_costs
+    from calibrant.formats.resources.hierarchy import read_hierarchy
     from calibrant.formats.source import Source
 
     classes, counts = read_classes(Source.of(SHARED / name / "classes.csv"))
     hierarchy, _ = read_hierarchy(Source.of(SHARED / name / "hierarchy.csv"), classes)
     priced = SHARED / name / "costs.csv"
     costs = read_costs(Source.of(priced), classes)[0] if priced.exists() else None
-    return Facts(classes, counts, hierarchy, costs)
+    return ModelSpec(classes, counts, hierarchy, costs)
 
 
 def shared_split(name, split):
     """A split of a shared model, read as an upload of it would be."""
-    from calibrant.formats.datasets import read_dataset
+    from calibrant.formats.datasets.dataset import read_dataset
 
-    facts = shared_facts(name)
-    return read_dataset(SHARED / name / f"{split}.npz", facts).labelled(facts)
+    spec = shared_facts(name)
+    return read_dataset(SHARED / name / f"{split}.npz", spec).labelled(spec)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.zoo.cases import Rows, cases, load
-from calibrant.core.labelled import Labelled
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.steps import Affine
+from calibrant.core.data.dataset import LabelledData
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
 from calibrant.core.shift.baseline import Baseline
 from calibrant.core.shift.clues import Clues, clues
 from calibrant.core.shift.opinions import opinions
@@ -68,7 +68,7 @@ def _view(clean: Rows, corrupted: dict[str, Rows], rng: np.random.Generator):
 def _exercises(model, reference, pool, corrupted, most, rng) -> Iterator[Exercise]:
     classes = reference.logits.shape[1]
     features = reference.features if rng.random() < 0.4 else None
-    data = Labelled(Outputs(reference.logits, features=features), reference.labels, classes)
+    data = LabelledData(Outputs(reference.logits, features=features), reference.labels, classes)
     adjuster = Adjuster(tuple(map(str, range(classes))))
     if rng.random() < 0.5:
         fitted = Baseline.of(data, adjuster).calibration

@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from calibrant import load
 from calibrant.cli import build, main
-from calibrant.core.problem import Objective
+from calibrant.core.data.spec import Objective
 from calibrant.demo.files import FILES, write_files
 from tests.docs.pages import ROOT
 

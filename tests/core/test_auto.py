@@ -5,18 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibrant.core.fitting import fit
-from calibrant.core.methods import METHODS
-from calibrant.core.mix import balanced
+from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.inputs import Head, InputTransform
+from calibrant.core.data.priors import balanced
+from calibrant.core.fit import fit
+from calibrant.core.methods.base import Fitted, Problem
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.costs import DenseCosts
-from calibrant.core.parts.head import Head
-from calibrant.core.parts.intake import Intake
-from calibrant.core.problem import Fitted, Problem
 from calibrant.core.request import FitRequest
+from calibrant.core.selection import METHODS
 from calibrant.core.selection.chains import chained
 from calibrant.errors import InputError
-from tests.support.calibration import fit_method, loss_of, plain_facts, rows_of, scores_of, truth
+from tests.support.calibration import fit_method, loss_of, plain_spec, rows_of, scores_of, truth
 from tests.support.data import long_tailed, real
 
 
@@ -44,8 +43,8 @@ def test_one_ruinous_row_does_not_hide_behind_its_own_standard_error():
 
 
 def test_the_leaderboard_is_the_evidence_for_the_metrics():
-    facts, data = long_tailed(800, 8)
-    outcome = fit(data, facts, FitRequest())
+    spec, data = long_tailed(800, 8)
+    outcome = fit(data, spec, FitRequest())
     entries = board(outcome.fitted)
     chosen = entries[outcome.fitted.params["chosen"]]
 
@@ -63,44 +62,44 @@ def test_the_leaderboard_is_the_evidence_for_the_metrics():
 def test_labels_that_are_noise_give_no_out_of_fold_gain_in_accuracy():
     logits, _ = truth(400, 20)
     labels = np.random.default_rng(1).integers(20, size=400)
-    metrics = fit(rows_of(logits, labels), plain_facts(20), FitRequest()).metrics
+    metrics = fit(rows_of(logits, labels), plain_spec(20), FitRequest()).metrics
     assert metrics.change["accuracy"].low <= 0
     assert metrics.log_loss == pytest.approx(np.log(20), abs=0.03)
 
 
 def test_balanced_accuracy_is_won_from_long_tailed_rows():
-    (facts, val), (_, test) = long_tailed(4000, 8), long_tailed(3000, 8, seed=1)
-    kept = np.random.default_rng(0).random(len(val)) < (facts.counts / 1280)[val.labels]
+    (spec, val), (_, test) = long_tailed(4000, 8), long_tailed(3000, 8, seed=1)
+    kept = np.random.default_rng(0).random(len(val)) < (spec.counts / 1280)[val.labels]
     skewed = val.take(np.flatnonzero(kept))
-    fitted = fit_method("auto", skewed, facts, "balanced_accuracy", mix=balanced(8))
-    bayes = (test.outputs.logits / 1.5 - np.log(facts.counts)).argmax(axis=1) == test.labels
+    fitted = fit_method("auto", skewed, spec, "balanced_accuracy", mix=balanced(8))
+    bayes = (test.outputs.logits / 1.5 - np.log(spec.counts)).argmax(axis=1) == test.labels
     assert scores_of(fitted, test).correct.mean() > bayes.mean() - 0.02
 
 
 def test_rows_of_one_class_do_not_bury_the_others():
     data = rows_of(*truth(1000, 5))
-    facts = plain_facts(5, counts=np.arange(1, 6))
-    fitted = fit_method("auto", data.take(np.flatnonzero(data.labels == 0)), facts)
+    spec = plain_spec(5, counts=np.arange(1, 6))
+    fitted = fit_method("auto", data.take(np.flatnonzero(data.labels == 0)), spec)
     assert loss_of(fitted, data) < loss_of(Fitted(), data) + 0.05
 
 
 def test_the_rarest_classes_are_still_lifted_when_the_rows_leave_them_out():
-    (facts, val), (_, test) = long_tailed(800, 10), long_tailed(3000, 10, seed=1)
-    common = val.take(np.flatnonzero(facts.counts[val.labels] > 10))
+    (spec, val), (_, test) = long_tailed(800, 10), long_tailed(3000, 10, seed=1)
+    common = val.take(np.flatnonzero(spec.counts[val.labels] > 10))
     assert np.count_nonzero(common.class_sizes) == 8
-    whole = loss_of(fit_method("count-aware", val, facts), test)
-    assert loss_of(fit_method("auto", common, facts), test) < whole + 0.1
+    whole = loss_of(fit_method("count-aware", val, spec), test)
+    assert loss_of(fit_method("auto", common, spec), test) < whole + 0.1
 
 
 def test_costs_are_met_with_a_rule_on_calibrated_probabilities():
     costs = 1 - np.eye(4)
     costs[0, 1:] = 20
     logits, labels = truth(1200, 4)
-    facts = plain_facts(4, costs=DenseCosts((), costs))
-    fitted = fit_method("auto", rows_of(4 * logits, labels), facts, "cost")
+    spec = plain_spec(4, costs=DenseCosts((), costs))
+    fitted = fit_method("auto", rows_of(4 * logits, labels), spec, "cost")
     assert fitted.params["chosen"].endswith("+min-cost")
     assert all(
-        each.rule is facts.costs for each in [fitted, *(fold.fitted for fold in fitted.folds)]
+        each.rule is spec.costs for each in [fitted, *(fold.fitted for fold in fitted.folds)]
     )
     assert {"raw", "raw+min-cost", "temperature"} <= set(board(fitted))
 
@@ -141,9 +140,9 @@ class TestFeatures:
     def test_features_alone_allow_a_new_head(self, data):
         head = Head(np.diag(np.float32([1, 0, 0])), np.zeros(3, np.float32))
         alone = replace(
-            data, outputs=Outputs(features=data.outputs.features), intake=Intake(head=head)
+            data, outputs=Outputs(features=data.outputs.features), intake=InputTransform(head=head)
         )
-        assert fit_method("auto", alone, plain_facts(3, head=head)).head is not None
+        assert fit_method("auto", alone, plain_spec(3, head=head)).head is not None
 
 
 def test_a_chain_mends_what_neither_link_can_and_shifts_the_mix_once():
@@ -157,13 +156,13 @@ def test_a_chain_mends_what_neither_link_can_and_shifts_the_mix_once():
         np.array([7, 1, 1, 1]) / 10,
     )
     chain = chained([METHODS["spline"], METHODS["vector"]])
-    fitted = chain.fit(val, Problem(plain_facts(4), "log_loss"))
+    fitted = chain.fit(val, Problem(plain_spec(4), "log_loss"))
     assert set(fitted.params) == {"spline", "vector"}
     for link in ("spline", "vector"):
         assert loss_of(fitted, test) < loss_of(fit_method(link, val), test) - 0.05
 
     plain = scores_of(fitted, test).more["probabilities"] * mix
-    shifted = scores_of(chain.fit(val, Problem(plain_facts(4), "log_loss", mix)), test)
+    shifted = scores_of(chain.fit(val, Problem(plain_spec(4), "log_loss", mix)), test)
     assert shifted.more["probabilities"] == pytest.approx(plain / plain.sum(1)[:, None], abs=0.01)
 
 
@@ -176,5 +175,5 @@ def test_what_cannot_be_chained_is_refused(names):
 
 
 def test_real_long_tailed_outputs():
-    facts, val, test = real("fashion-lt", "val", "test")
-    assert loss_of(fit_method("auto", val, facts, params={"features": False}), test) < 0.337
+    spec, val, test = real("fashion-lt", "val", "test")
+    assert loss_of(fit_method("auto", val, spec, params={"features": False}), test) < 0.337

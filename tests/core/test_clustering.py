@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 
-from calibrant.core import clustering
+from calibrant.core.adjuster.hierarchy import Latent, Tree
 from calibrant.core.arrays import log_softmax
-from calibrant.core.clustering import k_means, latent_hierarchy
-from calibrant.core.labelled import Labelled
+from calibrant.core.data import latent_hierarchy as clustering
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.latent_hierarchy import k_means, latent_hierarchy
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.hierarchy import Latent, Tree
 from tests.support.penalties import names, table
 
 CLASSES = np.arange(8)
@@ -29,7 +29,9 @@ def test_a_planted_tree_is_found(source, monkeypatch):
     if source == "many classes":
         monkeypatch.setattr(clustering, "MOST_TABLED_CLASSES", 4)
     outputs = Outputs(features=values) if source == "features" else Outputs(values)
-    found, warnings = latent_hierarchy(Labelled(outputs, labels, 8), names(8), source == "features")
+    found, warnings = latent_hierarchy(
+        LabelledData(outputs, labels, 8), names(8), source == "features"
+    )
     assert isinstance(found, Tree if source == "many classes" else Latent)
     assert table(found, 8).tolist() == (PLANTED + (PLANTED > 0)).tolist()
     assert warnings == []
@@ -37,7 +39,7 @@ def test_a_planted_tree_is_found(source, monkeypatch):
 
 def test_an_absent_class_meets_the_others_at_the_root():
     labels = 1 + np.arange(140) % 7
-    data = Labelled(Outputs(planted(labels)), labels, 8)
+    data = LabelledData(Outputs(planted(labels)), labels, 8)
     found, warnings = latent_hierarchy(data, names(8), from_features=False)
     assert table(found, 8)[0].tolist() == [0] + [4] * 7
     assert "'class-0'" in warnings[0]

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from calibrant.core.fitting import fit
-from calibrant.core.methods import METHODS
-from calibrant.formats import parts
+from calibrant.core.fit import fit
+from calibrant.core.selection import METHODS
+from calibrant.formats.export import parts
 from calibrant.training.run import fit_on_device
 from calibrant.training.trainers import TRAINERS
 from tests.support.equipped import equipped, quick
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.parametrize("method", sorted(METHODS))
 
 @cache
 def fitted(method):
-    facts, data = equipped(method)
-    return fit_on_device(data, facts, quick(method), device="cpu"), data
+    spec, data = equipped(method)
+    return fit_on_device(data, spec, quick(method), device="cpu"), data
 
 
 def test_probabilities_are_a_distribution(method):
@@ -53,16 +53,16 @@ def test_no_row_is_scored_by_a_fit_that_saw_it(method):
 
 
 def test_an_absent_class_gives_a_finite_fit_and_a_warning(method):
-    facts, data = equipped(method, rows=120)
+    spec, data = equipped(method, rows=120)
     outcome = fit(
-        data.take(np.flatnonzero(data.labels != 1)), facts, quick(method), trainers=TRAINERS
+        data.take(np.flatnonzero(data.labels != 1)), spec, quick(method), trainers=TRAINERS
     )
     assert np.isfinite(outcome.adjuster.score(data.outputs).logits).all()
     assert any("'class-1'" in warning for warning in outcome.warnings)
 
 
 def test_two_rows_are_enough(method):
-    facts, data = equipped(method, rows=2)
-    outcome = fit(data, facts, quick(method, coverage=0.9), trainers=TRAINERS)
+    spec, data = equipped(method, rows=2)
+    outcome = fit(data, spec, quick(method, coverage=0.9), trainers=TRAINERS)
     assert np.isfinite(outcome.adjuster.score(data.outputs).logits).all()
     assert json.dumps(outcome.record(), allow_nan=False)

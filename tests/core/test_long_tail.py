@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from calibrant.core.adjuster import one_vs_one
 from calibrant.core.arrays import softmax
-from calibrant.core.fitting import fit
-from calibrant.core.labelled import Labelled
-from calibrant.core.longtail.angles import boundary_angles
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.fit import fit
+from calibrant.core.methods.longtail.angles import boundary_angles
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts import duels
-from calibrant.core.problem import Facts
 from calibrant.core.request import FitRequest
 from tests.support.data import long_tailed, real
 
@@ -54,9 +54,9 @@ def with_logits(data, logits):
 @pytest.mark.parametrize("classes", [3, 10, 60])
 @pytest.mark.parametrize("gamma", [-0.3, 0, 0.15, 0.5, 1.7])
 def test_pinned_gamma_follows_the_formula(method, classes, gamma):
-    facts, data = long_tailed(300, classes)
-    outcome = fit(data, facts, FitRequest(method, params={"gamma": gamma, "center": False}))
-    expected = NAIVE[method](data.outputs.logits, facts.counts, gamma)
+    spec, data = long_tailed(300, classes)
+    outcome = fit(data, spec, FitRequest(method, params={"gamma": gamma, "center": False}))
+    expected = NAIVE[method](data.outputs.logits, spec.counts, gamma)
     assert outcome.fitted.params["gamma"] == gamma
     assert np.array_equal(decide(outcome, data), expected)
 
@@ -64,24 +64,24 @@ def test_pinned_gamma_follows_the_formula(method, classes, gamma):
 @pytest.mark.parametrize("table_classes", [0, 100])
 @pytest.mark.parametrize("seed", range(12))
 def test_duels_settle_cycles_ties_and_negative_rows(seed, table_classes, monkeypatch):
-    monkeypatch.setattr(duels, "_TABLE_CLASSES", table_classes)
+    monkeypatch.setattr(one_vs_one, "_TABLE_CLASSES", table_classes)
     rng = np.random.default_rng(seed)
     classes, gamma = rng.integers(3, 30), rng.uniform(0, 1.2)
     counts = rng.choice([3, 17, 90, 2000, 5000], classes)
     logits = rng.normal(rng.choice([-3, 0, 3]), 2, (200, classes)).round(seed % 3)
     logits[0], logits[1] = 0, 1
-    step = duels.Duels((gamma * np.log(counts)).astype(np.float32), center=False)
+    step = one_vs_one.OneVsOne((gamma * np.log(counts)).astype(np.float32), center=False)
     decided = step.apply(logits.astype(np.float32)).argmax(axis=1)
     assert np.array_equal(decided, naive_1vs1(logits, counts, gamma))
 
 
 def test_1vs1_takes_norms_from_a_training_set():
-    facts, data = long_tailed(400, 8)
+    spec, data = long_tailed(400, 8)
     _, train = long_tailed(400, 8, seed=1, features=6)
     params = {"gamma": 0.2, "center": False, "train": "train"}
-    outcome = fit(data, facts, FitRequest("1vs1", params=params), train=train)
+    outcome = fit(data, spec, FitRequest("1vs1", params=params), train=train)
     means = [train.outputs.features[train.labels == k].mean(axis=0) for k in range(8)]
-    expected = naive_1vs1(data.outputs.logits, facts.counts, 0.2, np.linalg.norm(means, axis=1))
+    expected = naive_1vs1(data.outputs.logits, spec.counts, 0.2, np.linalg.norm(means, axis=1))
     assert outcome.fitted.params["norms"]
     assert np.array_equal(decide(outcome, data), expected)
 
@@ -89,71 +89,71 @@ def test_1vs1_takes_norms_from_a_training_set():
 @pytest.mark.parametrize(("method", "slack"), [("ala", 1e-9), ("mla", 1e-9), ("1vs1", 0.01)])
 @pytest.mark.parametrize("classes", [7, 40])
 def test_the_curve_is_the_objective_at_each_gamma(method, slack, classes):
-    facts, data = long_tailed(500, classes)
+    spec, data = long_tailed(500, classes)
     logits = data.outputs.logits - data.outputs.logits.mean(axis=1, keepdims=True)
-    curve = fit(data, facts, FitRequest(method, params={"center": True})).record()["curve"]
+    curve = fit(data, spec, FitRequest(method, params={"center": True})).record()["curve"]
     for gamma, value in list(zip(curve["gamma"], curve["value"], strict=True))[3::17]:
-        decided = NAIVE[method](logits.astype(np.float64), facts.counts, gamma)
+        decided = NAIVE[method](logits.astype(np.float64), spec.counts, gamma)
         assert value == pytest.approx(balanced_accuracy(decided, data.labels), abs=slack)
 
 
 @pytest.mark.parametrize("objective", ["balanced_accuracy", "log_loss"])
 @pytest.mark.parametrize("sharpness", [0.02, 1, 40])
 def test_the_range_of_gamma_follows_the_logits(sharpness, objective):
-    facts, data = long_tailed(3000, 20, sharpness=sharpness)
-    params = fit(data, facts, FitRequest("ala", objective)).fitted.params
+    spec, data = long_tailed(3000, 20, sharpness=sharpness)
+    params = fit(data, spec, FitRequest("ala", objective)).fitted.params
     assert params["gamma"] == pytest.approx(sharpness, rel=0.25)
     assert params["temperature"] == pytest.approx(sharpness, rel=0.1)
 
 
 def test_gamma_goes_negative_for_an_overcorrected_model():
-    facts, data = long_tailed(3000, 20, sharpness=1)
-    overcorrected = with_logits(data, data.outputs.logits - 2 * np.log(facts.counts))
-    gamma = fit(overcorrected, facts, FitRequest("ala")).fitted.params["gamma"]
+    spec, data = long_tailed(3000, 20, sharpness=1)
+    overcorrected = with_logits(data, data.outputs.logits - 2 * np.log(spec.counts))
+    gamma = fit(overcorrected, spec, FitRequest("ala")).fitted.params["gamma"]
     assert gamma == pytest.approx(-1, rel=0.25)
 
 
 @pytest.mark.parametrize("objective", ["balanced_accuracy", "log_loss"])
 @pytest.mark.parametrize("absent", [slice(4), slice(-4, None)], ids=["tail", "head"])
 def test_absent_classes_are_not_buried(absent, objective):
-    facts, data = long_tailed(4000, 10, sharpness=1)
-    rest = data.take(np.flatnonzero(~np.isin(data.labels, np.argsort(facts.counts)[absent])))
-    params = fit(rest, facts, FitRequest("ala", objective)).fitted.params
+    spec, data = long_tailed(4000, 10, sharpness=1)
+    rest = data.take(np.flatnonzero(~np.isin(data.labels, np.argsort(spec.counts)[absent])))
+    params = fit(rest, spec, FitRequest("ala", objective)).fitted.params
     assert params == pytest.approx({"gamma": 1, "temperature": 1}, rel=0.25)
 
 
 @pytest.mark.parametrize("method", ["mla", "1vs1"])
 def test_gamma_does_not_run_on_where_decisions_have_stopped_changing(method):
-    facts, data = long_tailed(700, 7, sharpness=6)
+    spec, data = long_tailed(700, 7, sharpness=6)
     rounded = np.maximum(softmax(data.outputs.logits).round(3), 1e-4)
-    outcome = fit(with_logits(data, np.log(rounded)), facts, FitRequest(method))
+    outcome = fit(with_logits(data, np.log(rounded)), spec, FitRequest(method))
     assert outcome.metrics.change["balanced_accuracy"].low > 0
     assert outcome.fitted.params["gamma"] < 0.8
 
 
 def test_poor_confidences_are_pointed_out():
-    facts, data = long_tailed(700, 7)
-    fair, wild = (fit(data, facts, FitRequest("mla", params={"gamma": g})) for g in (0.2, 3))
+    spec, data = long_tailed(700, 7)
+    fair, wild = (fit(data, spec, FitRequest("mla", params={"gamma": g})) for g in (0.2, 3))
     assert not fair.warnings
     assert "poorly calibrated" in wild.warnings[0]
 
 
 def test_a_long_tailed_set_does_not_hold_gamma_too_low():
-    facts, data = long_tailed(20_000, 30, sharpness=1)
-    rng, shares = np.random.default_rng(0), facts.counts[data.labels]
+    spec, data = long_tailed(20_000, 30, sharpness=1)
+    rng, shares = np.random.default_rng(0), spec.counts[data.labels]
     draws = (rng.choice(len(data), 1000, p=shares / shares.sum()) for _ in range(12))
-    fits = (fit(data.take(rows), facts, FitRequest("ala")) for rows in draws)
+    fits = (fit(data.take(rows), spec, FitRequest("ala")) for rows in draws)
     assert np.mean([each.fitted.params["gamma"] for each in fits]) == pytest.approx(1, abs=0.17)
 
 
 def test_small_sets_do_better_than_at_their_best_point():
-    facts, test = long_tailed(20_000, 10, seed=99)
+    spec, test = long_tailed(20_000, 10, seed=99)
     gains = []
     for seed in range(30):
-        outcome = fit(long_tailed(120, 10, seed=seed)[1], facts, FitRequest("ala"))
+        outcome = fit(long_tailed(120, 10, seed=seed)[1], spec, FitRequest("ala"))
         curve = outcome.record()["curve"]
         luckiest = naive_ala(
-            test.outputs.logits, facts.counts, curve["gamma"][np.argmax(curve["value"])]
+            test.outputs.logits, spec.counts, curve["gamma"][np.argmax(curve["value"])]
         )
         gains.append(
             np.mean(decide(outcome, test) == test.labels) - np.mean(luckiest == test.labels)
@@ -163,18 +163,18 @@ def test_small_sets_do_better_than_at_their_best_point():
 
 @pytest.mark.parametrize("method", ["mla", "1vs1"])
 def test_log_probabilities_are_centred(method):
-    facts, data = long_tailed(1000, 12)
+    spec, data = long_tailed(1000, 12)
     logits = data.outputs.logits
     logs = with_logits(data, logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
-    found = fit(logs, facts, FitRequest(method)).fitted.params
-    expected = fit(data, facts, FitRequest(method, params={"center": True})).fitted.params
+    found = fit(logs, spec, FitRequest(method)).fitted.params
+    expected = fit(data, spec, FitRequest(method, params={"center": True})).fitted.params
     assert found == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("method", [*NAIVE, "temperature"])
 def test_a_set_without_mistakes_changes_nothing(method):
-    facts, labels = Facts(("a", "b", "c"), np.array([100, 10, 1])), np.arange(30) % 3
-    outcome = fit(Labelled(Outputs(4 * np.eye(3)[labels]), labels, 3), facts, FitRequest(method))
+    spec, labels = ModelSpec(("a", "b", "c"), np.array([100, 10, 1])), np.arange(30) % 3
+    outcome = fit(LabelledData(Outputs(4 * np.eye(3)[labels]), labels, 3), spec, FitRequest(method))
     assert outcome.fitted.params.get("gamma", 0) == 0
     assert outcome.fitted.params["temperature"] == 1
     assert any("no mistakes" in warning for warning in outcome.warnings)
@@ -192,8 +192,8 @@ def test_a_set_without_mistakes_changes_nothing(method):
     ],
 )
 def test_real_models_reach_a_grid_search(name, method, published):
-    facts, val, test = real(name, "val", "test")
-    decided = decide(fit(val, facts, FitRequest(method)), test)
+    spec, val, test = real(name, "val", "test")
+    decided = decide(fit(val, spec, FitRequest(method)), test)
     assert balanced_accuracy(decided, test.labels) > published - 0.003
 
 

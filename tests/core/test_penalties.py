@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 import torch
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import DenseCosts, SparseCosts, costs_document, costs_from
+from calibrant.core.adjuster.hierarchy import Hierarchy
+from calibrant.core.adjuster.taxonomy import (
+    build_latent,
+    build_tree,
+    hierarchy_document,
+    hierarchy_from,
+)
 from calibrant.core.arrays import softmax
-from calibrant.core.documents import costs_document, costs_from, hierarchy_document, hierarchy_from
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.costs import DenseCosts, SparseCosts
-from calibrant.core.parts.hierarchy import Hierarchy
-from calibrant.core.taxonomy import build_latent, build_tree
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from tests.support.penalties import (
     names,
     random_dense,
@@ -97,7 +101,7 @@ def test_the_shortcut_settles_some_rows_and_a_masked_class_is_never_decided(kind
 
 @pytest.mark.parametrize("kind", HIERARCHIES)
 def test_expected_distance_from_the_truth_and_the_farthest(kind, monkeypatch):
-    monkeypatch.setattr("calibrant.core.parts.hierarchy.MOST_TABLED_CLASSES", 10)
+    monkeypatch.setattr("calibrant.core.adjuster.hierarchy.MOST_TABLED_CLASSES", 10)
     for hierarchy, classes, logits in cases(HIERARCHIES[kind]):
         true, distances = np.arange(len(logits)) % classes, table(hierarchy, classes)
         naive = (softmax(logits) * distances[true]).sum(axis=1)

@@ -8,13 +8,12 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn import metrics
 
-from calibrant.core.fitting import fit
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.fit import fit
+from calibrant.core.metrics.calibration import ece
+from calibrant.core.metrics.classes import groups_of
+from calibrant.core.metrics.report import compare, report
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.reports.calibration import ece
-from calibrant.core.reports.classes import groups_of
-from calibrant.core.reports.comparison import compare
-from calibrant.core.reports.report import report
 from calibrant.core.request import FitRequest
 from tests.support.data import long_tailed
 
@@ -31,8 +30,8 @@ def looped_ece(confidence, correct, edges):
 @pytest.mark.filterwarnings("ignore:y_pred contains classes", "ignore:The number of unique classes")
 @pytest.mark.parametrize(("rows", "classes"), [(400, 2), (900, 12), (60, 40), (1500, 400)])
 def test_figures_agree_with_references(rows, classes):
-    facts, data = long_tailed(rows, classes, sharpness=0.7)
-    found = report(Adjuster(facts.classes), data, facts)
+    spec, data = long_tailed(rows, classes, sharpness=0.7)
+    found = report(Adjuster(spec.classes), data, spec)
     y, p, every = data.labels, softmax(data.outputs.logits.astype(float), axis=1), range(classes)
     top, right, even = p.max(axis=1), p.argmax(axis=1) == y, np.linspace(0, 1, 16)
     expected = {
@@ -65,9 +64,9 @@ def test_figures_agree_with_references(rows, classes):
 
 @pytest.mark.parametrize("rows", [60, 63, 100])
 def test_rows_without_mistakes_score_exactly_one_and_leave_room_for_doubt(rows):
-    facts, data = long_tailed(rows, 3)
+    spec, data = long_tailed(rows, 3)
     perfect = replace(data, outputs=Outputs(np.eye(3, dtype=np.float32)[data.labels]))
-    found = report(Adjuster(facts.classes), perfect, facts)
+    found = report(Adjuster(spec.classes), perfect, spec)
     assert found.accuracy == found.balanced_accuracy == 1
     assert {group.balanced_accuracy for group in found.groups.values()} == {1}
     assert found.intervals["balanced_accuracy"].low <= found.intervals["accuracy"].low < 0.97
@@ -78,10 +77,10 @@ def test_both_end_bins_are_closed():
 
 
 def test_a_masked_true_class_loses_a_finite_amount():
-    facts, data = long_tailed(2, 3)
+    spec, data = long_tailed(2, 3)
     data = replace(data, outputs=Outputs(np.array([[-np.inf, 0, 0]] * 2)), labels=np.array([0, 1]))
     expected = metrics.log_loss([0, 1], [[0, 0.5, 0.5]] * 2, labels=[0, 1, 2])
-    assert report(Adjuster(facts.classes), data, facts).log_loss == pytest.approx(expected)
+    assert report(Adjuster(spec.classes), data, spec).log_loss == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +97,10 @@ def test_groups_are_thirds_that_keep_equal_counts_together(counts, groups):
 
 
 def test_a_comparison_gives_the_paired_interval():
-    facts, data = long_tailed(3000, 8)
-    after, before = fit(data, facts, FitRequest("ala")).adjuster, Adjuster(facts.classes)
+    spec, data = long_tailed(3000, 8)
+    after, before = fit(data, spec, FitRequest("ala")).adjuster, Adjuster(spec.classes)
     new, old = (1.0 * (a.score(data.outputs).decided == data.labels) for a in (after, before))
-    found = compare(after, before, data, facts)
+    found = compare(after, before, data, spec)
     change, paired = found.change["accuracy"], stats.ttest_rel(new, old).confidence_interval()
     assert (change.low, change.high) == pytest.approx(tuple(paired), abs=1e-4)
     assert found.fixed - found.broken == (new - old).sum()

@@ -6,13 +6,12 @@ from scipy.linalg import block_diag
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import log_softmax
 
-from calibrant.core.observed import left_out, observed_mix
-from calibrant.core.scaling import likelihood
-from calibrant.core.scaling.descent import minimise
-from calibrant.core.scaling.directions import Directions
-from calibrant.core.scaling.evidence import ClassWeights, Group
-from calibrant.core.scaling.likelihood import Curvature, Likelihood
-from calibrant.core.scaling.posterior import Posterior
+from calibrant.core.data.priors import left_out, observed_prior
+from calibrant.core.methods.scaling import likelihood
+from calibrant.core.methods.scaling.evidence import ClassWeights, Group, Posterior
+from calibrant.core.methods.scaling.lbfgs import minimise
+from calibrant.core.methods.scaling.likelihood import Curvature, Likelihood
+from calibrant.core.methods.scaling.linear import Directions
 from tests.support.calibration import rows_of, truth
 
 
@@ -118,16 +117,16 @@ def test_directions_are_the_leading_principal_ones():
 def test_the_noise_in_an_even_sample_is_not_taken_for_a_mix():
     sizes = np.random.default_rng(0).multinomial(200, np.full(150, 1 / 150))
     assert not left_out(sizes).any()
-    assert observed_mix(sizes) == pytest.approx(1 / 150)
+    assert observed_prior(sizes) == pytest.approx(1 / 150)
 
 
 def test_a_small_sample_of_the_training_mix_borrows_it_from_the_counts():
     counts = np.geomspace(1000, 10, 50)
     sizes = np.random.default_rng(0).multinomial(200, counts / counts.sum())
-    assert observed_mix(sizes, counts) == pytest.approx(counts / counts.sum(), rel=0.4)
+    assert observed_prior(sizes, counts) == pytest.approx(counts / counts.sum(), rel=0.4)
 
 
 def test_a_class_that_nobody_collected_keeps_an_ordinary_share():
     sizes = np.array([900, 300, 0, 600])
     assert left_out(sizes).tolist() == [False, False, True, False]
-    assert observed_mix(sizes) == pytest.approx([0.375, 0.125, 0.25, 0.25], abs=0.005)
+    assert observed_prior(sizes) == pytest.approx([0.375, 0.125, 0.25, 0.25], abs=0.005)

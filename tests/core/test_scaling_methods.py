@@ -8,14 +8,13 @@ from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
+from calibrant.core.adjuster.inputs import Head, InputTransform
+from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.data.priors import balanced
+from calibrant.core.methods.base import Fitted
 from calibrant.core.methods.isotonic import pool_adjacent_violators
-from calibrant.core.mix import balanced
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.head import Head
-from calibrant.core.parts.intake import Intake
-from calibrant.core.problem import Fitted
-from calibrant.core.taxonomy import build_tree
-from tests.support.calibration import fit_method, loss_of, plain_facts, rows_of, scores_of, truth
+from tests.support.calibration import fit_method, loss_of, plain_spec, rows_of, scores_of, truth
 from tests.support.data import long_tailed
 
 BY_CLASS = ["vector", "count-aware", "matrix"]
@@ -28,9 +27,9 @@ def distorted(distort, classes=6, rows=2000):
     return rows_of(distort(val[0]), val[1]), rows_of(distort(test[0]), test[1]), best
 
 
-def regret(method, distort, facts=None, **sizes):
+def regret(method, distort, spec=None, **sizes):
     val, test, best = distorted(distort, **sizes)
-    return loss_of(fit_method(method, val, facts), test) - best
+    return loss_of(fit_method(method, val, spec), test) - best
 
 
 SHIFTS = np.array([2, 1, 0, 0, -1, -2])
@@ -48,8 +47,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("method", BY_CLASS)
 def test_class_biases_are_mended_whatever_form_the_logits_take(method, form):
-    facts = plain_facts(6, counts=np.array([600, 50, 400, 30, 200, 10]))
-    assert regret(method, lambda z: FORMS[form](z + SHIFTS), facts) < 0.02
+    spec = plain_spec(6, counts=np.array([600, 50, 400, 30, 200, 10]))
+    assert regret(method, lambda z: FORMS[form](z + SHIFTS), spec) < 0.02
 
 
 @pytest.mark.parametrize("method", ["vector", "matrix", "spline"])
@@ -84,38 +83,40 @@ def test_only_a_matrix_unmixes_classes():
 
 
 def test_many_classes_get_a_matrix_of_low_rank():
-    facts, data = long_tailed(300, 3000)
-    fitted = fit_method("matrix", data, facts)
+    spec, data = long_tailed(300, 3000)
+    fitted = fit_method("matrix", data, spec)
     assert fitted.steps[1].up.shape == (10, 3000)
     test = long_tailed(300, 3000, seed=1)[1]
     assert loss_of(fitted, test) < loss_of(fit_method("temperature", data), test) - 0.2
 
 
 def test_counts_calibrate_classes_that_have_a_row_or_none():
-    (facts, val), (_, test) = long_tailed(150, 150), long_tailed(3000, 150, seed=1)
-    bayes = rows_of(test.outputs.logits / 1.5 - np.log(facts.counts), test.labels)
-    assert loss_of(fit_method("count-aware", val, facts), test) < loss_of(Fitted(), bayes) + 0.05
+    (spec, val), (_, test) = long_tailed(150, 150), long_tailed(3000, 150, seed=1)
+    bayes = rows_of(test.outputs.logits / 1.5 - np.log(spec.counts), test.labels)
+    assert loss_of(fit_method("count-aware", val, spec), test) < loss_of(Fitted(), bayes) + 0.05
 
 
 def test_classes_on_a_branch_share_strength():
-    names = plain_facts(120).classes
+    names = plain_spec(120).classes
     tree = build_tree([(f"branch-{at % 4}", name) for at, name in enumerate(names)], names)[0]
 
     logits, _ = truth(4000, 120)
     true = logits + np.tile([0.7, 0.7, -0.7, -0.7], 30)
     data = rows_of(logits, (true + np.random.default_rng(1).gumbel(size=true.shape)).argmax(axis=1))
     val, test = data.take(np.arange(400)), data.take(np.arange(400, 4000))
-    shared = fit_method("vector", val, plain_facts(120, hierarchy=tree))
+    shared = fit_method("vector", val, plain_spec(120, hierarchy=tree))
     assert loss_of(shared, test) < loss_of(fit_method("vector", val), test) - 0.01
 
 
 @pytest.mark.parametrize("mix", [None, balanced(10)])
 @pytest.mark.parametrize("method", [*BY_CLASS, "spline"])
 def test_a_class_left_out_of_the_rows_is_neither_buried_nor_boosted(method, mix):
-    (facts, val), (_, test) = long_tailed(1000, 10), long_tailed(2000, 10, seed=1)
-    middling = np.argsort(facts.counts)[5]
+    (spec, val), (_, test) = long_tailed(1000, 10), long_tailed(2000, 10, seed=1)
+    middling = np.argsort(spec.counts)[5]
     shares = [
-        scores_of(fit_method(method, rows, facts, mix=mix), test).more["probabilities"].mean(axis=0)
+        scores_of(fit_method(method, rows, spec, prior=mix), test)
+        .more["probabilities"]
+        .mean(axis=0)
         for rows in (val, val.take(np.flatnonzero(val.labels != middling)))
     ]
     assert shares[1][middling] == pytest.approx(shares[0][middling], rel=0.3)
@@ -123,10 +124,10 @@ def test_a_class_left_out_of_the_rows_is_neither_buried_nor_boosted(method, mix)
 
 @pytest.mark.parametrize("method", BY_CLASS)
 def test_skewed_rows_calibrate_for_the_mix_that_is_named(method):
-    (facts, val), (_, test) = long_tailed(6000, 8), long_tailed(3000, 8, seed=1)
+    (spec, val), (_, test) = long_tailed(6000, 8), long_tailed(3000, 8, seed=1)
     kept = np.random.default_rng(0).random(len(val)) < np.geomspace(1, 0.05, 8)[val.labels]
-    skewed = fit_method(method, val.take(np.flatnonzero(kept)), facts, mix=balanced(8))
-    assert loss_of(skewed, test) < loss_of(fit_method(method, val, facts), test) + 0.02
+    skewed = fit_method(method, val.take(np.flatnonzero(kept)), spec, prior=balanced(8))
+    assert loss_of(skewed, test) < loss_of(fit_method(method, val, spec), test) + 0.02
 
 
 @pytest.mark.parametrize("method", [*BY_CLASS, "spline"])
@@ -136,7 +137,7 @@ def test_masked_classes_take_no_part(method):
     logits[:, 1:][rng.random((3000, 5)) < 0.4] = -np.inf
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     wrong = np.where(np.arange(3000) < 20, 3, labels)
-    fitted = fit_method(method, rows_of(3 * logits, wrong), plain_facts(6, counts=np.arange(1, 7)))
+    fitted = fit_method(method, rows_of(3 * logits, wrong), plain_spec(6, counts=np.arange(1, 7)))
     best = loss_of(Fitted(), rows_of(logits, labels))
     assert loss_of(fitted, rows_of(3 * logits, labels)) < best + 0.01
 
@@ -170,10 +171,10 @@ def test_a_new_head_finds_what_the_old_one_missed(has_head):
     old = Head(2 * weight * (np.arange(8) < 5), np.zeros(4, np.float32))
     data = rows_of(old.apply(features), labels, features)
     if has_head:
-        data = replace(data, outputs=Outputs(features=features), intake=Intake(head=old))
-    facts = plain_facts(4, head=old if has_head else None)
+        data = replace(data, outputs=Outputs(features=features), intake=InputTransform(head=old))
+    spec = plain_spec(4, head=old if has_head else None)
 
-    fitted = fit_method("features", data.take(np.arange(2000)), facts)
+    fitted = fit_method("features", data.take(np.arange(2000)), spec)
 
     best = loss_of(Fitted(), rows_of(features[2000:] @ weight.T, labels[2000:]))
     assert loss_of(fitted, data.take(np.arange(2000, 5000))) < best + 0.02

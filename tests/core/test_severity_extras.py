@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibrant.core.fitting import fit
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.fit import fit
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.ancestors import Ancestors
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
-from calibrant.core.taxonomy import build_tree
+from calibrant.core.uncertainty.ancestors import Ancestors
 from tests.support.data import long_tailed
 from tests.support.penalties import random_dense, random_latent, random_sparse, random_tree, table
 
@@ -27,10 +27,10 @@ def test_a_prediction_backs_off_only_as_far_as_it_must():
 
 @pytest.mark.parametrize(("make", "target"), [(random_tree, None), (random_latent, 0.9)])
 def test_ancestors_meet_the_target_on_new_rows(make, target):
-    (facts, data), (_, test) = long_tailed(3000, 20), long_tailed(6000, 20, seed=1)
+    (spec, data), (_, test) = long_tailed(3000, 20), long_tailed(6000, 20, seed=1)
     hierarchy = make(np.random.default_rng(0), 20)
     request = FitRequest("ala", target_accuracy=target)
-    adjuster = fit(data, replace(facts, hierarchy=hierarchy), request).adjuster
+    adjuster = fit(data, replace(spec, hierarchy=hierarchy), request).adjuster
     nodes = Predictor.asking(adjuster, include=["ancestors"])(test.outputs).arrays["ancestors"]
     accuracy = (hierarchy.levels[:, test.labels] == nodes).any(axis=0).mean()
     assert accuracy == pytest.approx(target or 0.95, abs=0.02)
@@ -39,9 +39,9 @@ def test_ancestors_meet_the_target_on_new_rows(make, target):
 
 @pytest.mark.parametrize("make", [random_dense, random_sparse])
 def test_expected_cost_is_that_of_the_decision(make):
-    facts, data = long_tailed(200, 8)
+    spec, data = long_tailed(200, 8)
     costs = make(np.random.default_rng(0), 8)
-    adjuster = fit(data, replace(facts, costs=costs), FitRequest("temperature")).adjuster
+    adjuster = fit(data, replace(spec, costs=costs), FitRequest("temperature")).adjuster
     for rule in (None, costs):
         asked = Predictor.asking(
             replace(adjuster, rule=rule), None, ["expected_cost,probabilities"]

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import softmax
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.metrics.report import Options, report
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.costs import DenseCosts
-from calibrant.core.problem import Facts
-from calibrant.core.reports.report import Options, report
 from tests.support.data import long_tailed, real
 from tests.support.penalties import names, random_dense, random_latent, random_tree, table
 
@@ -26,18 +26,18 @@ from tests.support.penalties import names, random_dense, random_latent, random_t
     ],
 )
 def test_lca_over_mistakes_on_real_models(name, split, expected):
-    facts, data = real(name, split)
-    lca = report(Adjuster(facts.classes, data.intake), data, facts).lca
+    spec, data = real(name, split)
+    lca = report(Adjuster(spec.classes, data.intake), data, spec).lca
     assert lca.mistakes == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("by", ["information", "depth"])
 @pytest.mark.parametrize("make", [random_tree, random_latent])
 def test_lca_figures_follow_their_definitions(make, by):
-    facts, data = long_tailed(400, 12)
+    spec, data = long_tailed(400, 12)
     hierarchy, labels = make(np.random.default_rng(0), 12), data.labels
-    facts = replace(facts, hierarchy=hierarchy)
-    lca = report(Adjuster(facts.classes), data, facts, Options(by, top_k=3)).lca
+    spec = replace(spec, hierarchy=hierarchy)
+    lca = report(Adjuster(spec.classes), data, spec, Options(by, top_k=3)).lca
 
     rows = table(hierarchy.measured(by), 12)[labels]
     ranked = np.argsort(-data.outputs.logits, axis=1)[:, :3]
@@ -59,8 +59,8 @@ def test_lca_figures_follow_their_definitions(make, by):
 
 def test_no_mistakes_give_null():
     rng, labels = np.random.default_rng(0), np.arange(8) % 4
-    facts = Facts(names(4), hierarchy=random_tree(rng, 4), costs=DenseCosts((), 1 - np.eye(4)))
-    found = report(Adjuster(names(4)), Labelled(Outputs(np.eye(4)[labels]), labels, 4), facts)
+    spec = ModelSpec(names(4), hierarchy=random_tree(rng, 4), costs=DenseCosts((), 1 - np.eye(4)))
+    found = report(Adjuster(names(4)), LabelledData(Outputs(np.eye(4)[labels]), labels, 4), spec)
     lca = found.lca
     assert (lca.mistakes, lca.intervals["mistakes"], lca.top_k.mistakes) == (None, None, None)
     assert (lca.all, lca.severities, lca.worst_pairs, lca.worst_classes) == (0, [], [], [])
@@ -69,19 +69,19 @@ def test_no_mistakes_give_null():
 
 def test_one_mistake_has_a_distance_but_no_interval():
     labels = np.arange(8) % 4
-    facts = Facts(names(4), hierarchy=random_tree(np.random.default_rng(0), 4))
-    data = Labelled(Outputs(np.eye(4)[[1, *labels[1:]]]), labels, 4)
-    lca = report(Adjuster(names(4)), data, facts).lca
+    spec = ModelSpec(names(4), hierarchy=random_tree(np.random.default_rng(0), 4))
+    data = LabelledData(Outputs(np.eye(4)[[1, *labels[1:]]]), labels, 4)
+    lca = report(Adjuster(names(4)), data, spec).lca
     assert lca.mistakes == pytest.approx(8 * lca.all)
     assert lca.intervals["mistakes"] is None
 
 
 def test_cost_figures_count_actions_and_critical_errors():
-    (facts, data), rng = long_tailed(600, 6), np.random.default_rng(0)
+    (spec, data), rng = long_tailed(600, 6), np.random.default_rng(0)
     costs, labels = random_dense(rng, 6), data.labels
-    facts = replace(facts, costs=costs, hierarchy=random_tree(rng, 6))
-    adjuster = Adjuster(facts.classes, rule=costs)
-    found = report(adjuster, data, facts, Options(critical=3))
+    spec = replace(spec, costs=costs, hierarchy=random_tree(rng, 6))
+    adjuster = Adjuster(spec.classes, rule=costs)
+    found = report(adjuster, data, spec, Options(critical=3))
 
     decided = (softmax(data.outputs.logits) @ costs.matrix).argmin(axis=1)
     after = costs.matrix[labels, decided]
@@ -95,5 +95,5 @@ def test_cost_figures_count_actions_and_critical_errors():
     totals = np.bincount(labels * 7 + decided, after)
     assert found.costs.pairs[0].count * found.costs.pairs[0].cost == pytest.approx(totals.max())
 
-    without_the_action = replace(facts, costs=DenseCosts((), costs.matrix[:, :6]))
+    without_the_action = replace(spec, costs=DenseCosts((), costs.matrix[:, :6]))
     assert report(adjuster, data, without_the_action).cost == pytest.approx(found.cost)

@@ -7,11 +7,12 @@ import pytest
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.stats import chi2_contingency
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import softmax
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.costs import DenseCosts
+from calibrant.core.selection.folds import held_out_rows
 from calibrant.core.shift import prior
 from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import same_mix
@@ -20,7 +21,6 @@ from calibrant.core.shift.leading import Leading
 from calibrant.core.shift.overlap import fingerprints, overlap
 from calibrant.core.shift.reference import Reference
 from calibrant.core.shift.transport import transport
-from calibrant.core.validation import held_out_rows
 from tests.support.data import long_tailed, real
 from tests.support.shifts import FACTS, RAW, SKEWED, accuracy, rows
 
@@ -118,7 +118,9 @@ def test_a_rare_class_that_becomes_common_costs_the_accuracy_that_it_should():
         rng = np.random.default_rng(seed)
         labels = (rng.random(4000) < share).astype(int)
         odds = 2 * (rng.normal(size=4000) + 2 * labels - 1) + np.log(0.03 / 0.97)
-        return Labelled(Outputs(np.column_stack([0 * odds, odds]).astype(np.float32)), labels, 2)
+        return LabelledData(
+            Outputs(np.column_stack([0 * odds, odds]).astype(np.float32)), labels, 2
+        )
 
     data = fraud(0.3, seed=6)
     found = assess(Reference.of(fraud(0.03, seed=1), Adjuster(("ok", "fraud"))), data.outputs)
@@ -149,8 +151,8 @@ def test_features_reveal_a_shift_that_the_logits_do_not():
 
 
 def test_a_thousand_classes_with_a_row_or_two_each():
-    (facts, before), (_, after) = (long_tailed(1500, 1000, seed=seed) for seed in (0, 1))
-    found = assess(Reference.of(before, Adjuster(facts.classes)), after.outputs)
+    (spec, before), (_, after) = (long_tailed(1500, 1000, seed=seed) for seed in (0, 1))
+    found = assess(Reference.of(before, Adjuster(spec.classes)), after.outputs)
     assert found.accuracy.estimate == pytest.approx(accuracy(after), abs=0.035)
     assert not found.drift.drifted
 
@@ -187,7 +189,7 @@ def odd_logits():
 @pytest.mark.parametrize("before", [each for each in odd_logits() if len(each) > 1])
 def test_degenerate_data_still_gives_finite_figures(before):
     for labels in (rows(60).labels, before.argmax(axis=1), np.zeros(60, int)):
-        prepared = Reference.of(Labelled(Outputs(before), labels, 5), RAW)
+        prepared = Reference.of(LabelledData(Outputs(before), labels, 5), RAW)
         for logits in odd_logits():
             found = estimate(prepared, Outputs(logits), FACTS)
             assert 0 <= found.accuracy.low <= found.accuracy.estimate <= found.accuracy.high <= 1
@@ -209,9 +211,9 @@ def test_the_published_errors_on_the_shared_sets_are_reproduced():
     }
     errors = []
     for name, splits in shifts.items():
-        facts, validation, *targets = real(name, "val", *splits)
-        prepared = Reference.of(validation, Adjuster(facts.classes))
+        spec, validation, *targets = real(name, "val", *splits)
+        prepared = Reference.of(validation, Adjuster(spec.classes))
         for data in targets:
-            found = asdict(estimate(prepared, data.outputs, facts).by_method)
+            found = asdict(estimate(prepared, data.outputs, spec).by_method)
             errors.append([100 * abs(each - accuracy(data)) for each in found.values()])
     assert np.mean(errors, axis=0) == pytest.approx([5.2, 5.4, 17.8, 9.7, 11.4], abs=0.15)

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.outputs import Outputs
-from calibrant.core.temperature import fit_temperature
 from tests.support.data import long_tailed
 
 

@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from calibrant.core.fitting import fit
-from calibrant.core.methods import METHODS
+from calibrant.core.fit import fit
+from calibrant.core.selection import METHODS
 from calibrant.training import run
 from calibrant.training.trainers import TRAINERS
 from tests.support.equipped import equipped, quick
@@ -26,8 +26,8 @@ def request(method):
 
 @cache
 def on_numpy(method):
-    facts, data = equipped(method)
-    return fit(data, facts, request(method), trainers=TRAINERS)
+    spec, data = equipped(method)
+    return fit(data, spec, request(method), trainers=TRAINERS)
 
 
 @contextmanager
@@ -42,8 +42,8 @@ class Parity(unittest.TestCase):
     def check(self, device):
         for method in METHODS:
             with self.subTest(method):
-                facts, data = equipped(method)
-                ours = run.fit_on_device(data, facts, request(method), device=device)
+                spec, data = equipped(method)
+                ours = run.fit_on_device(data, spec, request(method), device=device)
                 self.assertEqual(ours.device, device)
                 found, expected = (
                     outcome.adjuster.score(data.outputs).probabilities

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibrant.formats.classes import read_classes, read_counts
-from calibrant.formats.numbers import parse_number
+from calibrant.formats.resources.classes import read_classes, read_counts
 from calibrant.formats.source import Source
-from calibrant.formats.tables import read_table
+from calibrant.formats.tables.numbers import parse_number
+from calibrant.formats.tables.table import read_table
 from tests.support.files import PETS, refused, saved, written
 
 CLASSES, COUNTS = ("NA", "001", "crème brûlée", "1.0"), [1234567, 5000, 12, 1]

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibrant.core.documents import costs_document, hierarchy_document
+from calibrant.core.adjuster.costs import costs_document
+from calibrant.core.adjuster.taxonomy import hierarchy_document
 from calibrant.errors import InputError
-from calibrant.formats.costs import read_costs
-from calibrant.formats.hierarchy import read_hierarchy
+from calibrant.formats.resources.costs import read_costs
+from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 from tests.support.penalties import names, random_dense, random_sparse, table
 

@@ -13,14 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from calibrant.core.problem import Facts
+from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
-from calibrant.formats import arrow, lazy, parquet, record_frames
-from calibrant.formats.datasets import convert_dataset, read_dataset
-from calibrant.formats.npy import decode_npy
+from calibrant.formats.arrays import lazy
+from calibrant.formats.arrays.npy import decode_npy
+from calibrant.formats.datasets import record_frames
+from calibrant.formats.datasets.dataset import convert_dataset, read_dataset
+from calibrant.formats.tables import arrow, parquet
 from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, written
 
-FACTS = Facts(PETS)
+FACTS = ModelSpec(PETS)
 Z = np.random.default_rng(0).normal(0, 3, (40, 3)).astype(np.float32)
 Y = np.arange(40) % 3
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=12)
@@ -61,7 +63,7 @@ def test_any_names_and_values_survive_every_format(tmp_path_factory, classes, da
     for name, write in WRITERS.items():
         labels_are = "indices" if name.endswith(("npz", "safetensors")) else None
         source = saved(folder, name, write(z, y, classes))
-        assert_same(read_dataset(source, Facts(tuple(classes)), labels_are=labels_are), z, y)
+        assert_same(read_dataset(source, ModelSpec(tuple(classes)), labels_are=labels_are), z, y)
 
 
 @pytest.mark.parametrize("name", WRITERS)

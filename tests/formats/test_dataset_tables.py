@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.core.problem import Facts
+from calibrant.core.data.spec import ModelSpec
 from calibrant.formats import source
-from calibrant.formats.datasets import read_dataset
+from calibrant.formats.datasets.dataset import read_dataset
 from tests.support.files import PETS, refused, saved
 
 LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
@@ -15,7 +15,7 @@ LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
 @pytest.fixture
 def read(tmp_path):
     def read(text, classes=PETS, **options):
-        return read_dataset(saved(tmp_path, "val.csv", text), Facts(tuple(classes)), **options)
+        return read_dataset(saved(tmp_path, "val.csv", text), ModelSpec(tuple(classes)), **options)
 
     return read
 

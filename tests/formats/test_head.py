@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from calibrant.formats.head import read_head
+from calibrant.formats.resources.head import read_head
 from tests.support.files import refused, saved, written
 
 W = np.arange(12, dtype=np.float32).reshape(3, 4)

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from calibrant.core.documents import hierarchy_document
+from calibrant.core.adjuster.taxonomy import hierarchy_document
 from calibrant.errors import InputError
-from calibrant.formats.hierarchy import read_hierarchy
+from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 from tests.support.penalties import random_latent, random_tree, table
 

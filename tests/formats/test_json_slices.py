@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from calibrant.errors import InputError
-from calibrant.formats import json_slices
-from calibrant.formats.json_slices import JsonRequest
+from calibrant.formats.arrays import json_arrays
+from calibrant.formats.arrays.json_arrays import JsonRequest
 
 LOGITS = np.random.default_rng(0).standard_normal((12, 4), np.float32)
 LOGITS[3, 1] = -np.inf
@@ -14,7 +14,7 @@ DOCUMENT = {"ids": ['"logits": [[1], ]}', "]"], "logits": LOGITS.tolist(), "data
 
 
 def read(text, monkeypatch, slice_bytes):
-    monkeypatch.setattr(json_slices, "SLICE_BYTES", slice_bytes)
+    monkeypatch.setattr(json_arrays, "SLICE_BYTES", slice_bytes)
     try:
         request = JsonRequest(text)
         return [request.array(request.fields[name], name).tolist() for name in ("logits", "data")]
@@ -30,7 +30,7 @@ def test_slices_give_the_same_arrays(monkeypatch, indent, slice_bytes):
 
 
 def test_long_arrays_are_lifted_out(monkeypatch):
-    monkeypatch.setattr(json_slices, "SLICE_BYTES", 30)
+    monkeypatch.setattr(json_arrays, "SLICE_BYTES", 30)
     fields = JsonRequest(json.dumps(DOCUMENT).encode()).fields
     assert (type(fields["logits"]), type(fields["data"])) == (str, str)
     assert list(fields["ids"]) == DOCUMENT["ids"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from calibrant.formats.labels import RawLabels, resolve_labels
+from calibrant.formats.datasets.labels import RawLabels, resolve_labels
 from tests.support.files import PETS, dataset, refused
 
 Z = np.arange(12.0).reshape(4, 3)

@@ -5,15 +5,15 @@ import onnx
 import onnxruntime
 import pytest
 
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
-from calibrant.core.parts.base import STORED
-from calibrant.core.parts.duels import Duels
-from calibrant.core.parts.strangeness import Strangeness
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.base import STORED
+from calibrant.core.adjuster.one_vs_one import OneVsOne
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.predict import Predictor
+from calibrant.core.uncertainty.ood import KnnOodScorer
 from calibrant.errors import InputError
-from calibrant.formats import parts
-from calibrant.formats.onnx.model import appended, standalone
+from calibrant.formats.export import parts
+from calibrant.formats.export.onnx_model import appended, standalone
 from tests.support.adjusters import ADJUSTERS, HEAD, PLAIN, D, K, rows_for
 
 
@@ -71,7 +71,7 @@ def test_one_score_a_row_of_a_binary_model(kind):
 
 def test_1vs1_with_many_classes_and_close_contests():
     rng = np.random.default_rng(1)
-    steps = (Duels(rng.standard_normal(120, np.float32) * 3, center=False), Affine.of(0.5))
+    steps = (OneVsOne(rng.standard_normal(120, np.float32) * 3, center=False), Affine.of(0.5))
     adjuster = Adjuster(tuple(map(str, range(120))), steps=steps)
     logits = (
         rng.standard_normal((300, 120), np.float32)
@@ -83,7 +83,7 @@ def test_1vs1_with_many_classes_and_close_contests():
 
 def test_ood_scores_of_rows_wide_enough_to_be_sketched():
     reference, logits = np.random.default_rng(2).standard_normal((2, 30, 300), np.float32)
-    extras = {"ood_scores": Strangeness.of(reference, None)}
+    extras = {"ood_scores": KnnOodScorer.of(reference, None)}
     adjuster = Adjuster(tuple(map(str, range(300))), extras=extras)
     assert_same_answers(run(standalone(adjuster), logits=logits), adjuster, {"logits": logits})
 

@@ -2,17 +2,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
-from calibrant.core.parts.head import Head
-from calibrant.core.parts.intake import Intake
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.inputs import Head, InputTransform
+from calibrant.core.adjuster.steps import Affine
 from calibrant.errors import InputError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 
 WEIGHT = np.arange(6, dtype=">f4").reshape(2, 3).T
 ADJUSTER = Adjuster(
     classes=("cat", "chien é", "NA"),
-    intake=Intake(floor=float("inf"), head=Head(WEIGHT, np.zeros(3))),
+    intake=InputTransform(floor=float("inf"), head=Head(WEIGHT, np.zeros(3))),
     steps=(Affine.of([1, 2, 3], 0.5, "mean"),),
     extras={"odd": Head(np.empty((0, 2), bool), np.array(7))},
 )

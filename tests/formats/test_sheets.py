@@ -7,7 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from calibrant.formats.tables import read_table
+from calibrant.formats.tables.table import read_table
 from tests.support.files import refused, saved, written
 
 EDGES = [["root", "mammal"], ["root", "bird"], ["mammal", "cat"], ["mammal", "dog"]]

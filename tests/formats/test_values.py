@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from calibrant.core.checks import lacking
-from calibrant.core.fitting import fit
-from calibrant.core.methods import METHODS
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.costs import DenseCosts
-from calibrant.core.parts.head import Head
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.inputs import Head
+from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.data.checks import checked_outputs
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.fit import fit
+from calibrant.core.methods.base import lacking
 from calibrant.core.predict import Predictor
-from calibrant.core.problem import Facts
 from calibrant.core.request import FitRequest
-from calibrant.core.taxonomy import build_tree
-from calibrant.core.values import checked_outputs
-from calibrant.formats import lazy, parts
+from calibrant.core.selection import METHODS
+from calibrant.formats.arrays import lazy
+from calibrant.formats.export import parts
 from calibrant.training.trainers import TRAINERS
 from tests.support.files import PETS, dataset, refused
 
@@ -32,16 +33,16 @@ def sample(classes, seed=0):
     head = Head(3 * np.eye(classes, dtype="f4"), np.log(counts).astype("f4") - 5)
     tree, _ = build_tree([(f"group {k // 2}", name) for k, name in enumerate(names)], names)
     costs = DenseCosts(actions=(), matrix=rng.uniform(1, 5, (classes,) * 2) * (1 - np.eye(classes)))
-    return Facts(names, counts, tree, costs, head), features, head.apply(features), labels
+    return ModelSpec(names, counts, tree, costs, head), features, head.apply(features), labels
 
 
 FACTS, X, Z, Y = sample(4)
 
 
-def fitted(folder, method="temperature", facts=FACTS, **arrays):
-    data = dataset(folder, facts.classes, **arrays).labelled(facts)
+def fitted(folder, method="temperature", spec=FACTS, **arrays):
+    data = dataset(folder, spec.classes, **arrays).labelled(spec)
     params = {"steps": 8} if "steps" in METHODS[method].params else {}
-    return fit(data, facts, FitRequest(method, params=params, coverage=0.9), trainers=TRAINERS)
+    return fit(data, spec, FitRequest(method, params=params, coverage=0.9), trainers=TRAINERS)
 
 
 def answers(adjuster, **arrays):
@@ -50,9 +51,9 @@ def answers(adjuster, **arrays):
 
 
 def sample_for(method):
-    facts, *rest = sample(2 if "binary" in METHODS[method].needs else 4)
-    assert not lacking(METHODS[method], facts, has_features=True)
-    return facts, *rest
+    spec, *rest = sample(2 if "binary" in METHODS[method].needs else 4)
+    assert not lacking(METHODS[method], spec, has_features=True)
+    return spec, *rest
 
 
 def assert_sound(outcome, found):
@@ -63,10 +64,10 @@ def assert_sound(outcome, found):
 
 def test_class_order_is_honoured_and_renaming_changes_no_figure(tmp_path):
     def metrics(*classes):
-        facts = Facts(classes, FACTS.counts)
-        return fitted(tmp_path, "ala", facts, logits=Z, labels=np.array(classes)[Y]).metrics
+        spec = ModelSpec(classes, FACTS.counts)
+        return fitted(tmp_path, "ala", spec, logits=Z, labels=np.array(classes)[Y]).metrics
 
-    by_index = fitted(tmp_path, "ala", Facts(FACTS.classes, FACTS.counts), logits=Z, labels=Y)
+    by_index = fitted(tmp_path, "ala", ModelSpec(FACTS.classes, FACTS.counts), logits=Z, labels=Y)
     assert metrics("dog", "cat", "zebra", "ant") == metrics("a", "b", "c", "d") == by_index.metrics
 
 
@@ -165,12 +166,12 @@ def test_log_probabilities_are_as_good_as_the_logits(tmp_path, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_masked_class_is_never_predicted(tmp_path, method):
-    facts, x, z, y = sample_for(method)
-    rows, classes = np.arange(ROWS), len(facts.classes)
+    spec, x, z, y = sample_for(method)
+    rows, classes = np.arange(ROWS), len(spec.classes)
     seen = z.copy()
     seen[rows[::5], (y[::5] + 1) % classes] = np.resize([-np.inf, -1e9], len(rows[::5]))
     seen[1, y[1]] = -np.inf  # Even the true class.
-    outcome = fitted(tmp_path, method, facts, logits=seen, features=x, labels=y)
+    outcome = fitted(tmp_path, method, spec, logits=seen, features=x, labels=y)
     assert outcome.metrics.accuracy > 0.6
     for masked in (z.argmax(axis=1), np.full(ROWS, classes - 1)):
         asked = z.copy()
@@ -184,16 +185,16 @@ def test_a_masked_class_is_never_predicted(tmp_path, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_huge_logits_do_not_overflow(tmp_path, method):
-    facts, x, z, y = sample_for(method)
+    spec, x, z, y = sample_for(method)
     huge = (z * (65_000 / np.abs(z).max())).astype(np.float16)
     with np.errstate(over="raise", invalid="raise"):
-        outcome = fitted(tmp_path, method, facts, logits=huge, features=x, labels=y)
+        outcome = fitted(tmp_path, method, spec, logits=huge, features=x, labels=y)
         extreme = np.vstack([huge, 1e4 * np.sign(z), np.zeros_like(z)]).astype(np.float16)
         assert_sound(
             outcome, answers(outcome.adjuster, logits=extreme, features=np.tile(x, (3, 1)))
         )
     assert outcome.metrics.accuracy > (z.argmax(axis=1) == y).mean() - 0.05
-    assert outcome.metrics.log_loss < np.log(len(facts.classes))
+    assert outcome.metrics.log_loss < np.log(len(spec.classes))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8"])
@@ -266,6 +267,6 @@ def test_byte_order_and_memory_order_do_not_matter(tmp_path, odd):
 
 
 def test_features_alone_go_through_the_head(tmp_path):
-    facts = replace(FACTS, hierarchy=None, costs=None)
-    through_head = fitted(tmp_path, facts=facts, features=X, labels=Y).metrics
-    assert through_head == fitted(tmp_path, facts=facts, logits=Z, labels=Y).metrics
+    spec = replace(FACTS, hierarchy=None, costs=None)
+    through_head = fitted(tmp_path, spec=spec, features=X, labels=Y).metrics
+    assert through_head == fitted(tmp_path, spec=spec, logits=Z, labels=Y).metrics

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from calibrant import __version__
-from calibrant.core.methods import METHODS
-from calibrant.core.parts.base import STORED
-from calibrant.formats import parts
+from calibrant.core.adjuster.base import STORED
+from calibrant.core.selection import METHODS
+from calibrant.formats.export import parts
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
 from calibrant.storage.tables.models import Resource, Version

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import calibrant
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.steps import Affine
 from calibrant.errors import InputError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from tests.support.adjusters import ADJUSTERS, PLAIN, TREE, K, rows_for
 from tests.support.data import long_tailed
 

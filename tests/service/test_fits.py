@@ -10,9 +10,9 @@ from tests.support.needs import shared
 @pytest.fixture
 def url(api, model_name):
     """A model with counts and the datasets `val`, `test` and `unlabelled`."""
-    facts, _ = long_tailed(1, 5)
+    spec, _ = long_tailed(1, 5)
     url = f"/v1/models/{model_name}"
-    api.put(url, json={"classes": facts.classes, "counts": facts.counts.tolist()})
+    api.put(url, json={"classes": spec.classes, "counts": spec.counts.tolist()})
     for seed, name in enumerate(["val", "test", "unlabelled"]):
         data = long_tailed(600, 5, seed=seed)[1]
         body = {"logits": data.outputs.logits.tolist()}

@@ -10,7 +10,7 @@ import pytest
 
 from calibrant import limits
 from calibrant.api.routes.predict import Predictions
-from calibrant.core.parts.affine import Affine
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.predict import Predictor
 from tests.support.adjusters import ADJUSTERS, CLASSES, PLAIN, TREE, D, K, install, rows_for
 from tests.support.server import eventually

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from calibrant.core.parts.adjuster import Adjuster
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.predict import Predictor
-from calibrant.formats import parts
-from calibrant.formats.answers import as_document, as_npz_arrays
-from calibrant.formats.scores import as_text, write_scores
+from calibrant.formats.export import parts
+from calibrant.formats.wire.answers import as_document, as_npz_arrays
+from calibrant.formats.wire.scores import as_text, write_scores
 from tests.support.adjusters import ADJUSTERS, CLASSES, install, rows_for
 
 EVERYTHING = ADJUSTERS["everything"]

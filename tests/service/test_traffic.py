@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.head import Head
 from calibrant.errors import ConflictError, UnavailableError
 from calibrant.services import datasets, models, registry
 from calibrant.services.traffic import labels, ledger, timeline

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calibrant.errors import DamagedError, NotFoundError, UnavailableError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import exports, live, models, registry
 from calibrant.services.version_cache import VersionCache
 from calibrant.storage.store import Store

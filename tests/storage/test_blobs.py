@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from calibrant.core.parts.counts import Counts
+from calibrant.core.data.spec import Counts
 from calibrant.errors import ConflictError, InputError, UnavailableError
 from calibrant.services import jobs, models, registry, upkeep, versions
 from calibrant.settings import Settings

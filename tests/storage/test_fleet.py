@@ -7,7 +7,7 @@ import pytest
 from calibrant.errors import DamagedError, UnavailableError
 from calibrant.services import upkeep
 from calibrant.settings import Settings
-from calibrant.storage import shelves
+from calibrant.storage import backends
 from calibrant.storage.migrate import open_store
 from tests.support.pets import CLASSES, LOGITS, dataset
 from tests.support.server import Server, eventually
@@ -52,7 +52,7 @@ def test_replicas_start_together_share_the_work_and_move_to_a_laptop(postgres, s
 
 
 def test_the_cache_is_bounded_and_mends_itself(bucket, monkeypatch):
-    monkeypatch.setattr(shelves, "RECENT_SECONDS", 0)
+    monkeypatch.setattr(backends, "RECENT_SECONDS", 0)
     contents = {bucket.blobs.put(content): content for content in map(os.urandom, [1000] * 4)}
     cache = bucket.blobs.shelf.cache
     assert len(list(cache.iterdir())) == 2

@@ -4,22 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
+from calibrant.core.adjuster.hierarchy import Latent
+from calibrant.core.adjuster.inputs import Head, InputTransform
+from calibrant.core.adjuster.one_vs_one import OneVsOne
+from calibrant.core.adjuster.steps import Affine, GapCurve, Matrix, OddsCurve
+from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
-from calibrant.core.parts.ancestors import Ancestors
-from calibrant.core.parts.costs import DenseCosts, SparseCosts
-from calibrant.core.parts.curve import GapCurve, OddsCurve
-from calibrant.core.parts.duels import Duels
-from calibrant.core.parts.expected_cost import ExpectedCost
-from calibrant.core.parts.head import Head
-from calibrant.core.parts.hierarchy import Latent
-from calibrant.core.parts.intake import Intake
-from calibrant.core.parts.matrix import Matrix
-from calibrant.core.parts.sets import Abstention, Sets
-from calibrant.core.parts.strangeness import Strangeness
-from calibrant.core.taxonomy import build_tree
-from calibrant.formats import parts
+from calibrant.core.uncertainty.abstention import Abstention
+from calibrant.core.uncertainty.ancestors import Ancestors
+from calibrant.core.uncertainty.expected_cost import ExpectedCost
+from calibrant.core.uncertainty.ood import KnnOodScorer
+from calibrant.core.uncertainty.sets import Sets
+from calibrant.formats.export import parts
 
 CLASSES = ("cat", "dog", "=1+1", "-1", 'é,"q"', "NA", "g")
 K, D = len(CLASSES), 5
@@ -51,7 +49,7 @@ SPARSE = SparseCosts.of(
 HEAD = Head(_normal(K, D), _normal(K))
 PLAIN = Adjuster(
     CLASSES,
-    Intake(1e-6, HEAD),
+    InputTransform(1e-6, HEAD),
     (Affine.of(_rng.uniform(0.5, 1, K), _normal(K), "mean"),),
     prior=np.arange(1, K + 1) / np.arange(1, K + 1).sum(),
 )
@@ -60,7 +58,7 @@ EXTRAS = {
     "abstain": Abstention(0.9, 0.6),
     "ancestors": Ancestors(TREE, 0.8),
     "expected_cost": ExpectedCost(DENSE),
-    "ood_scores": Strangeness.of(2 * _normal(40, K), _normal(40, D)),
+    "ood_scores": KnnOodScorer.of(2 * _normal(40, K), _normal(40, D)),
 }
 _knots, _slopes = np.array([-9.0, -2, -0.5, 0, 3]), np.array([0.3, 0.7, 1.4, 0.9])
 
@@ -75,15 +73,15 @@ ADJUSTERS = {
             Matrix(np.ones(K), _normal(K), _normal(2 * K, 2) / 4, _normal(2, K) / 4),
         ),
     ),
-    "1vs1": replace(PLAIN, steps=(Duels(_normal(K) * 2, center=True), Affine.of(0.7))),
-    "1vs1 uncentred": replace(PLAIN, steps=(Duels(_normal(K) * 2, center=False),)),
+    "1vs1": replace(PLAIN, steps=(OneVsOne(_normal(K) * 2, center=True), Affine.of(0.7))),
+    "1vs1 uncentred": replace(PLAIN, steps=(OneVsOne(_normal(K) * 2, center=False),)),
     "everything": replace(PLAIN, rule=DENSE, extras=EXTRAS),
     "sparse costs": replace(PLAIN, rule=SPARSE, extras={"expected_cost": ExpectedCost(SPARSE)}),
     "tree": replace(PLAIN, rule=TREE),
     "latent": replace(PLAIN, rule=LATENT, extras={"ancestors": Ancestors(LATENT, 0.7)}),
     "retrained": replace(
         PLAIN,
-        intake=Intake(
+        intake=InputTransform(
             head=Head(_normal(K, 9), _normal(K), Head(_normal(9, D), _normal(9))), retrained=True
         ),
     ),

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from calibrant.core.labelled import Labelled
-from calibrant.core.methods import METHODS
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.methods.base import Problem
+from calibrant.core.metrics.scores import Scores
 from calibrant.core.outputs import Outputs
-from calibrant.core.problem import Facts, Problem
-from calibrant.core.scoring import Scores
+from calibrant.core.selection import METHODS
 
 
 def truth(rows, classes, seed=0, spread=2.5):
@@ -17,20 +18,20 @@ def truth(rows, classes, seed=0, spread=2.5):
 
 
 def rows_of(logits, labels, features=None):
-    return Labelled(Outputs(np.float32(logits), features=features), labels, logits.shape[1])
+    return LabelledData(Outputs(np.float32(logits), features=features), labels, logits.shape[1])
 
 
-def plain_facts(classes, **more):
-    return Facts(tuple(map(str, range(classes))), **more)
+def plain_spec(classes, **more):
+    return ModelSpec(tuple(map(str, range(classes))), **more)
 
 
-def fit_method(method, data, facts=None, objective="log_loss", **problem):
-    facts = facts or plain_facts(data.classes)
-    return METHODS[method].fit(data, Problem(facts, objective, **problem))
+def fit_method(method, data, spec=None, objective="log_loss", **problem):
+    spec = spec or plain_spec(data.classes)
+    return METHODS[method].fit(data, Problem(spec, objective, **problem))
 
 
-def scores_of(fitted, data, facts=None):
-    adjuster = fitted.adjuster(facts or plain_facts(data.classes), data.intake)
+def scores_of(fitted, data, spec=None):
+    adjuster = fitted.adjuster(spec or plain_spec(data.classes), data.intake)
     return Scores.of([(adjuster, data)], {"probabilities": lambda scored, _: scored.probabilities})
 
 

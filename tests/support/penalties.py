@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calibrant.core.parts.costs import DenseCosts, SparseCosts
-from calibrant.core.taxonomy import build_latent, build_tree
+from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
+from calibrant.core.adjuster.taxonomy import build_latent, build_tree
 
 
 def names(classes):

@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
-from calibrant.formats import parts
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.steps import Affine
+from calibrant.formats.export import parts
 from calibrant.services import models, registry, versions
 
 CLASSES = ("cat", "dog", "bird")

@@ -4,13 +4,13 @@ import io
 
 import numpy as np
 
-from calibrant.core.labelled import Labelled
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.problem import Facts
 
 CLASSES = ("cat", "dog", "bird", "fish", "frog")
-FACTS, RAW = Facts(CLASSES), Adjuster(CLASSES)
+FACTS, RAW = ModelSpec(CLASSES), Adjuster(CLASSES)
 SKEWED = np.array([0.6, 0.2, 0.1, 0.07, 0.03])
 
 
@@ -21,7 +21,9 @@ def rows(count=2000, *, seed=0, mix=None, signal=1.0, bias=0.0, features=False):
     hidden = rng.standard_normal((count, len(CLASSES) + 3), np.float32)
     hidden[np.arange(count), labels] += 2.2 * signal
     logits = (3.5 * hidden[:, : len(CLASSES)] + bias).astype(np.float32)
-    return Labelled(Outputs(logits, features=hidden if features else None), labels, len(CLASSES))
+    return LabelledData(
+        Outputs(logits, features=hidden if features else None), labels, len(CLASSES)
+    )
 
 
 def accuracy(data):

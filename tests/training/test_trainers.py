@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from calibrant.core.labelled import Labelled
+from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.inputs import Head
+from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.metrics.scores import Scores
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.costs import DenseCosts
-from calibrant.core.parts.head import Head
-from calibrant.core.problem import Facts
 from calibrant.core.request import FitRequest
-from calibrant.core.scoring import Scores
-from calibrant.core.taxonomy import build_tree
 from calibrant.training.heads import TrainableHead, cross_entropy
 from calibrant.training.run import fit_on_device
 
@@ -30,8 +30,8 @@ def gaussians(rows, costs=None, bias=(0, 0, 0), seed=0):
     features = 50 * (MEANS[labels] + rng.standard_normal((rows, 2), np.float32))
     head = Head(MEANS / 50, np.array(bias, np.float32))
     matrix = 1 - np.eye(3) if costs is None else np.array(costs, float)
-    facts = Facts(CLASSES, None, TREE, DenseCosts((), matrix), head)
-    return facts, Labelled(Outputs(head.apply(features), features=features), labels, 3)
+    spec = ModelSpec(CLASSES, None, TREE, DenseCosts((), matrix), head)
+    return spec, LabelledData(Outputs(head.apply(features), features=features), labels, 3)
 
 
 def test_without_a_stored_head_the_start_is_recovered_from_the_logits():
@@ -41,8 +41,8 @@ def test_without_a_stored_head_the_start_is_recovered_from_the_logits():
 
 
 def test_a_hidden_layer_is_exported_as_it_computes():
-    facts, data = gaussians(200)
-    head = TrainableHead.start(data, facts.head, hidden=8)
+    spec, data = gaussians(200)
+    head = TrainableHead.start(data, spec.head, hidden=8)
     assert list(head.descend(cross_entropy, data, None, 5)) == [1, 2, 3, 4, 5]
     assert head.outward.any()
     logits = head((torch.tensor(data.outputs.features) - head.centre) / head.spread)
@@ -52,27 +52,27 @@ def test_a_hidden_layer_is_exported_as_it_computes():
 
 def test_csada_moves_a_costly_boundary_and_plain_retraining_does_not():
     costs = [[0, 30, 1], [1, 0, 1], [1, 1, 0]]
-    (facts, data), (_, test) = gaussians(1000, costs), gaussians(4000, costs, seed=1)
-    outcome = fit_on_device(data, facts, FitRequest("csada", params=QUICK))
+    (spec, data), (_, test) = gaussians(1000, costs), gaussians(4000, costs, seed=1)
+    outcome = fit_on_device(data, spec, FitRequest("csada", params=QUICK))
     assert (outcome.promotable, outcome.warnings) == (True, ())
     features_only = replace(test, outputs=Outputs(features=test.outputs.features))
-    cost = Scores.of([(outcome.adjuster, features_only)]).losses("cost", facts).mean()
+    cost = Scores.of([(outcome.adjuster, features_only)]).losses("cost", spec).mean()
     held_out = outcome.fitted.details["held_out"]
     assert cost < 0.6 * min(held_out["raw"], held_out["plain_head"])
     assert held_out["csada"] == pytest.approx(outcome.metrics.cost)
 
 
 def test_csada_that_cannot_help_says_so_and_is_not_promotable():
-    facts, data = gaussians(300)
-    outcome = fit_on_device(data, facts, FitRequest("csada", params={**QUICK, "hidden": 4}))
+    spec, data = gaussians(300)
+    outcome = fit_on_device(data, spec, FitRequest("csada", params={**QUICK, "hidden": 4}))
     assert not outcome.promotable
     assert "csada did not help" in outcome.warnings[0]
 
 
 def test_lca_head_trains_on_a_named_dataset_and_chooses_on_the_other():
-    (facts, data), (_, train) = gaussians(500, bias=(0, 0, 3)), gaussians(500, seed=1)
+    (spec, data), (_, train) = gaussians(500, bias=(0, 0, 3)), gaussians(500, seed=1)
     request = FitRequest("lca-head", params={"steps": 150, "power": 1.0, "lambda": 1.0})
-    outcome = fit_on_device(data, facts, request, train=train)
+    outcome = fit_on_device(data, spec, request, train=train)
     assert outcome.metrics.change["lca"].high < 0
     tried = [candidate["params"] for candidate in outcome.fitted.details["candidates"]]
     assert {params.get("form") for params in tried} == {None, "ce", "bce"}
@@ -81,7 +81,7 @@ def test_lca_head_trains_on_a_named_dataset_and_chooses_on_the_other():
 
 @pytest.mark.parametrize(("method", "params"), [("csada", {"tau": 1}), ("lca-head", {"power": 1})])
 def test_two_rows_give_a_finite_head(method, params):
-    facts, data = gaussians(2)
-    outcome = fit_on_device(data, facts, FitRequest(method, params={**params, "steps": 2}))
+    spec, data = gaussians(2)
+    outcome = fit_on_device(data, spec, FitRequest(method, params={**params, "steps": 2}))
     assert np.isfinite(outcome.adjuster.score(data.outputs).probabilities).all()
     assert not outcome.promotable

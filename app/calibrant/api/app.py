@@ -16,11 +16,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from calibrant import __version__, limits
 from calibrant.api import routes
-from calibrant.api.access import authorise, is_open, needs
+from calibrant.api.auth import REFRESH_SECONDS, AuthMiddleware, Keyring, authorise, is_open, needs
 from calibrant.api.background import repeating
-from calibrant.api.edge import Edge
 from calibrant.api.errors import handle_errors
-from calibrant.api.guard import REFRESH_SECONDS, Guard, Keyring
+from calibrant.api.middleware import RequestMiddleware
 from calibrant.api.openapi import complete
 from calibrant.storage.store import Store
 from calibrant.tuning import release_memory
@@ -50,7 +49,9 @@ def create_app(store: Store) -> ASGIApp:
     for wrap in _exported("middleware"):
         app = wrap(app, store)
     open_paths = [route.path_regex for route in iter_route_contexts(api.routes) if is_open(route)]
-    return Edge(Guard(app, store.settings, keyring, open_paths), store.settings.max_requests)
+    return RequestMiddleware(
+        AuthMiddleware(app, store.settings, keyring, open_paths), store.settings.max_requests
+    )
 
 
 def create_api(lifespan: Any = None) -> FastAPI:

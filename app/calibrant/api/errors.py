@@ -14,8 +14,8 @@ from starlette.types import Scope
 
 from calibrant import errors, limits
 from calibrant.logs import request_id
+from calibrant.storage.backends import NO_SPACE
 from calibrant.storage.database import disk_full, reason
-from calibrant.storage.shelves import NO_SPACE
 
 log = logging.getLogger(__name__)
 

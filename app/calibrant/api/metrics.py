@@ -19,8 +19,8 @@ from prometheus_client.registry import Collector
 
 from calibrant.errors import UnavailableError
 from calibrant.services.job_status import Status
+from calibrant.services.service_metrics import vitals
 from calibrant.services.traffic.estimates import latest_estimates
-from calibrant.services.vitals import vitals
 from calibrant.storage.store import Store
 
 disable_created_metrics()  # type: ignore[no-untyped-call]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from calibrant.api.access import default_scope
+from calibrant.api.auth import default_scope
 from calibrant.api.errors import PROBLEM_JSON, InferenceProblem, Problem, is_inference_protocol
 
 ERRORS = {

@@ -22,7 +22,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from calibrant import limits
 from calibrant.errors import InputError, UnsupportedFormatError
 from calibrant.formats.source import Source
-from calibrant.storage.drafts import append
+from calibrant.storage.blob_writer import append
 
 Write: TypeAlias = Callable[[bytes], object]
 

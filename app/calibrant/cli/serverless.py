@@ -12,17 +12,17 @@ from calibrant.client.progress import progress_bar
 from calibrant.client.records import Record
 from calibrant.client.results.versions import fit_tables
 from calibrant.client.tables import Table, text
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Kind
-from calibrant.core.problem import Facts
 from calibrant.core.request import FitRequest
-from calibrant.formats import parts
-from calibrant.formats.classes import read_classes
-from calibrant.formats.costs import read_costs
-from calibrant.formats.datasets import read_dataset
-from calibrant.formats.head import read_head
-from calibrant.formats.hierarchy import read_hierarchy
-from calibrant.formats.labels import LabelsAre
+from calibrant.formats.datasets.dataset import read_dataset
+from calibrant.formats.datasets.labels import LabelsAre
+from calibrant.formats.export import parts
+from calibrant.formats.resources.classes import read_classes
+from calibrant.formats.resources.costs import read_costs
+from calibrant.formats.resources.head import read_head
+from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 from calibrant.local import LocalVersion
 from calibrant.tuning import tune_for_arrays
@@ -33,9 +33,9 @@ class LocalFit(Record):
         return fit_tables("Fitted", self, self.cautions())
 
 
-def read_facts(
+def read_spec(
     classes: Path, hierarchy: Path | None, costs: Path | None, head: Path | None
-) -> Facts:
+) -> ModelSpec:
     names, counts = read_classes(Source.of(classes))
     found: dict[str, Any] = {}
     for role, read, path in (
@@ -48,24 +48,29 @@ def read_facts(
     if head is not None:
         with staged_arrays({"file": head}) as files:
             found["head"] = read_head(Source.of(files["file"]), len(names))
-    return Facts(names, counts, **found)
+    return ModelSpec(names, counts, **found)
 
 
 def read_labelled(
     file: Path,
-    facts: Facts,
+    spec: ModelSpec,
     labels: Path | None = None,
     kind: Kind | None = None,
     labels_are: LabelsAre | None = None,
-) -> Labelled:
+) -> LabelledData:
     with staged_arrays({"file": file, "labels": labels}) as files:
-        dataset = read_dataset(files, facts, kind, labels_are)
+        dataset = read_dataset(files, spec, kind, labels_are)
     _warn(dataset.warnings)
-    return dataset.labelled(facts)
+    return dataset.labelled(spec)
 
 
 def fit(
-    data: Labelled, name: str, facts: Facts, asked: Mapping[str, Any], device: str, out: Path | None
+    data: LabelledData,
+    name: str,
+    spec: ModelSpec,
+    asked: Mapping[str, Any],
+    device: str,
+    out: Path | None,
 ) -> LocalFit:
     """Here the parameter `train` names a file, where on a server it names a dataset."""
     tune_for_arrays()
@@ -73,9 +78,9 @@ def fit(
 
     request, train = FitRequest(**asked), None
     if "train" in request.params:
-        train = read_labelled(Path(str(request.params["train"])), facts)
+        train = read_labelled(Path(str(request.params["train"])), spec)
     with progress_bar(request.method) as progress:
-        outcome = fit_on_device(data, facts, request, device=device, train=train, progress=progress)
+        outcome = fit_on_device(data, spec, request, device=device, train=train, progress=progress)
     record = outcome.record() | {"dataset": name}
     if out is not None:
         if out.suffix.lower() == ".onnx":

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from calibrant.formats.source import Source
-from calibrant.formats.tables import read_table
+from calibrant.formats.tables.table import read_table
 
 
 def read_rows(

@@ -70,7 +70,7 @@ def _array_file(value: Data, stem: Path) -> Path:
         value = _read_torch_file(source)
     import numpy as np
 
-    from calibrant.formats.in_memory import as_array
+    from calibrant.formats.datasets.in_memory import as_array
 
     if hasattr(value, "state_dict"):
         value = value.state_dict()
@@ -113,7 +113,7 @@ def _only_column(labels: Data) -> Data:
 
 def _named_arrays(given: Mapping[str, Data]) -> dict[str, Any]:
     """Without single values, such as a model's `loss` or a checkpoint's `epoch`."""
-    from calibrant.formats.in_memory import as_array
+    from calibrant.formats.datasets.in_memory import as_array
 
     arrays = {}
     for name, value in given.items():

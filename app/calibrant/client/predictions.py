@@ -16,13 +16,13 @@ from calibrant.client.progress import progress_bar
 from calibrant.client.tables import Shown, Table, percent
 from calibrant.client.transport import Transport
 from calibrant.core.arrays import Vector
-from calibrant.core.mix import read_mix
-from calibrant.core.problem import Facts
-from calibrant.core.values import check_same_rows
+from calibrant.core.data.checks import check_same_rows
+from calibrant.core.data.priors import read_prior
+from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
-from calibrant.formats.answers import members
+from calibrant.formats.datasets.in_memory import as_array
 from calibrant.formats.headings import has_headings, keyed
-from calibrant.formats.in_memory import as_array
+from calibrant.formats.wire.answers import members
 
 BATCH_VALUES = 1 << 20
 """About as many numbers as travel in one request, or in its reply."""
@@ -71,7 +71,7 @@ class Predictions(Shown, local.Predictions):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a `.csv`, `.parquet` or `.npz` file, laid out as `Model.score` does."""
-        from calibrant.formats.scores import write_columns
+        from calibrant.formats.wire.scores import write_columns
 
         form = format_of(path, "csv", "parquet", "npz")
         with replacing(path) as partial:
@@ -136,7 +136,7 @@ def predict(
     if asked.ids is not None:
         arrays["ids"] = as_array(asked.ids, "ids")
     if isinstance(prior, Mapping):
-        prior = read_mix(prior, classes)
+        prior = read_prior(prior, classes)
     elif not isinstance(prior, str | None):
         prior = as_array(prior, "prior")
     fixed = {} if prior is None else {"prior": np.asarray(prior)}
@@ -160,12 +160,12 @@ def predict(
 
 def read_outputs(given: Mapping[str, Data], classes: Sequence[str]) -> dict[str, Vector]:
     """Files and data frames, read as an upload is. In the first place, one may hold any kinds."""
-    from calibrant.formats.datasets import read_dataset
+    from calibrant.formats.datasets.dataset import read_dataset
 
     whole = "logits" in given and _needs_reading("logits", given["logits"])
     parts = {"file" if whole and kind == "logits" else kind: v for kind, v in given.items()}
     with staged_arrays(parts) as files:
-        found = read_dataset(files, Facts(tuple(classes)), labels=False).outputs
+        found = read_dataset(files, ModelSpec(tuple(classes)), labels=False).outputs
     return {str(kind): array for kind, array in found.arrays.items()}
 
 

@@ -1,10 +1,10 @@
-"""What a classifier puts out for a batch of inputs."""
+"""What a classifier puts out for a batch of inputs, and the row columns that go with it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
 
-from calibrant.core.arrays import Array
+from calibrant.core.arrays import Array, Vector
 
 Kind: TypeAlias = Literal["logits", "probabilities", "features"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -12,8 +12,49 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 UNLABELLED = -1
 """The label of a row whose class is not known."""
 
+OUT_OF_SCOPE = -2
+"""The label of a row that is known to belong to none of the classes."""
+
 MASKED_BELOW = -1e8
 """A logit this low rules its class out of the row."""
+
+
+@dataclass(frozen=True, slots=True)
+class Categorical:
+    """A column of categories. Each code is an index into `values`, or -1 where it is missing."""
+
+    codes: Vector
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RowColumns:
+    """What is known of each row besides the classifier's outputs. Always numpy, on the host."""
+
+    weights: Vector | None = None
+    """How many rows each one stands for."""
+    groups: Vector | None = None
+    """An integer a row. Rows with the same one share a fold."""
+    amounts: Vector | None = None
+    """What is at stake in each row."""
+    segments: Mapping[str, Categorical] = field(default_factory=dict)
+    """Categories to calibrate and report by."""
+
+    def __getitem__(self, rows: slice | Vector) -> "RowColumns":
+        if self is NO_COLUMNS:
+            return self
+        weights, groups, amounts = (
+            None if column is None else column[rows]
+            for column in (self.weights, self.groups, self.amounts)
+        )
+        segments = {
+            name: Categorical(column.codes[rows], column.values)
+            for name, column in self.segments.items()
+        }
+        return RowColumns(weights, groups, amounts, segments)
+
+
+NO_COLUMNS = RowColumns()
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +67,13 @@ class Outputs:
     logits: Array | None = None
     probabilities: Array | None = None
     features: Array | None = None
+    columns: RowColumns = NO_COLUMNS
+
+    @classmethod
+    def of(cls, arrays: Mapping[Any, Array], columns: RowColumns = NO_COLUMNS) -> "Outputs":
+        """From arrays by name. Names that are not a kind of output are passed over."""
+        get = arrays.get
+        return cls(get("logits"), get("probabilities"), get("features"), columns)
 
     @property
     def arrays(self) -> dict[Kind, Array]:
@@ -42,8 +90,11 @@ class Outputs:
     def __len__(self) -> int:
         return len(getattr(self, self.kind))
 
-    def __getitem__(self, rows: slice | Array) -> "Outputs":
-        return self.map(lambda array: array[rows])
+    def __getitem__(self, rows: slice | Vector) -> "Outputs":
+        arrays = {kind: array[rows] for kind, array in self.arrays.items()}
+        return Outputs.of(arrays, self.columns[rows])
 
     def map(self, function: Callable[[Array], Array]) -> "Outputs":
-        return Outputs(**{kind: function(array) for kind, array in self.arrays.items()})
+        """With `function` applied to each array of outputs, and the row columns as they are."""
+        arrays = {kind: function(array) for kind, array in self.arrays.items()}
+        return Outputs.of(arrays, self.columns)

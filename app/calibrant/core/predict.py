@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster, Scored
 from calibrant.core.arrays import Vector, row_slices
-from calibrant.core.mix import NamedMix, read_mix
+from calibrant.core.data.checks import checked_outputs
+from calibrant.core.data.priors import NamedPrior, read_prior
 from calibrant.core.outputs import Kind, Outputs
-from calibrant.core.parts.adjuster import Adjuster, Scored
-from calibrant.core.values import checked_outputs
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
@@ -30,7 +30,7 @@ _FEW = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Answers:
+class PredictionArrays:
     """Arrays by name, each with one entry a row.
 
     `indices` and `confidences` are always there; `top_k` adds `top_k_indices` and
@@ -58,7 +58,7 @@ class Predictor:
         adjuster: Adjuster,
         top_k: int | None = None,
         include: Iterable[str] = (),
-        prior: NamedMix | None = None,
+        prior: NamedPrior | None = None,
     ) -> "Predictor":
         """`include` holds names, or names joined by commas. `prior` overrides the class mix."""
         if top_k is not None and top_k < 1:
@@ -86,17 +86,17 @@ class Predictor:
         head = self.adjuster.intake.head
         return checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
 
-    def __call__(self, outputs: Outputs) -> Answers:
+    def __call__(self, outputs: Outputs) -> PredictionArrays:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
         rows, arrays = len(outputs), {}
         for run in row_slices(rows, len(self.adjuster.classes)):
             if run.stop - run.start == rows:
-                return Answers(self._answer(outputs), self.adjuster)
+                return PredictionArrays(self._answer(outputs), self.adjuster)
             for name, part in self._answer(outputs[run]).items():
                 if name not in arrays:
                     arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
                 arrays[name][run] = part
-        return Answers(arrays, self.adjuster)
+        return PredictionArrays(arrays, self.adjuster)
 
     def _answer(self, outputs: Outputs) -> dict[str, Vector]:
         scored = self.adjuster.score(outputs.map(lambda array: np.asarray(array, np.float32)))
@@ -113,7 +113,7 @@ class Predictor:
         return arrays
 
 
-def rehearse(adjuster: Adjuster) -> Answers:
+def warm_up(adjuster: Adjuster) -> PredictionArrays:
     """Ask for everything about two made-up rows, so that parts build their tables now."""
     head = adjuster.intake.head if adjuster.intake.retrained else None
     outputs = Outputs(
@@ -136,14 +136,14 @@ def ranked_decisions(scored: Scored, ranks: int) -> Vector:
     return ranked
 
 
-def _under(prior: NamedMix, adjuster: Adjuster) -> Adjuster:
+def _under(prior: NamedPrior, adjuster: Adjuster) -> Adjuster:
     if isinstance(prior, str) and prior != "balanced":
         raise InputError(
             code="bad_prior",
             cause=f"The prior {prior[:40]!r} is not one that a prediction can name.",
             remedy="Give `balanced`, or one share a class; leave it out for the version's own mix.",
         )
-    mix = read_mix(prior, adjuster.classes)
+    mix = read_prior(prior, adjuster.classes)
     if adjuster.prior is None or mix is None:
         raise InputError(
             code="unknown_prior",

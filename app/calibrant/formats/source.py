@@ -4,6 +4,7 @@ import errno
 import gzip
 import io
 import json
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -159,3 +160,12 @@ class _Bounded(io.RawIOBase):
     def _check(self, size: int) -> None:
         remedy = "Send less, or use a binary format such as npz."
         limits.within(size, self._limit, "bytes of text", self._name, remedy)
+
+
+def open_zip(file: IO[bytes], subject: str) -> zipfile.ZipFile:
+    """zipfile unpacks the whole list of members at once, and has no public way to ask its size."""
+    if end := zipfile._EndRecData(file):  # type: ignore[attr-defined]
+        size = end[zipfile._ECD_SIZE]  # type: ignore[attr-defined]
+        place, remedy = f"the zip directory of {subject}", "Save it with fewer arrays or sheets."
+        limits.within(size, limits.ZIP_DIRECTORY_BYTES, "bytes", place, remedy)
+    return zipfile.ZipFile(file)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from calibrant.core.checks import require
-from calibrant.core.longtail.angles import Angles, boundary_angles
+from calibrant.core.methods.base import require
+from calibrant.core.methods.longtail.angles import Angles, boundary_angles
 from calibrant.services import models
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Version
@@ -19,9 +19,9 @@ def compare(store: Store, model: str, given: Mapping[str, float | None]) -> Angl
 
     MLA and 1vs1 share a γ, as in the paper, unless each has its own.
     """
-    facts = models.load_facts(store, model)
-    require("Comparing boundary angles", ("counts", "multiclass"), facts)
-    assert facts.counts is not None
+    spec = models.load_spec(store, model)
+    require("Comparing boundary angles", ("counts", "multiclass"), spec)
+    assert spec.counts is not None
 
     chosen: dict[str, float] = {}
     record = Version.record
@@ -38,4 +38,4 @@ def compare(store: Store, model: str, given: Mapping[str, float | None]) -> Angl
     shared = chosen.get("mla", chosen.get("1vs1", _THEORY["mla"]))
     chosen = _THEORY | {"mla": shared, "1vs1": shared} | chosen
     norm = chosen.pop("logit_norm")
-    return boundary_angles(facts.classes, facts.counts, chosen, norm)
+    return boundary_angles(spec.classes, spec.counts, chosen, norm)

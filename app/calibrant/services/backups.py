@@ -21,9 +21,9 @@ from calibrant.storage.migrate import open_store
 from calibrant.storage.store import Store, used_blobs
 from calibrant.storage.tables.base import all_tables, new_id
 from calibrant.storage.tables.installation import Installation
-from calibrant.storage.tables.jobs import Heartbeat, Job
+from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
 
-NOT_COPIED = (Heartbeat.__tablename__, Installation.__tablename__)
+NOT_COPIED = (WorkerHeartbeat.__tablename__, Installation.__tablename__)
 ROWS_AT_ONCE = 200
 SNAPSHOTS = 20
 

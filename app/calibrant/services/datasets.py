@@ -12,21 +12,21 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import UNLABELLED, Kind, Outputs
-from calibrant.core.problem import Facts
 from calibrant.errors import ConflictError, InputError, NotFoundError
-from calibrant.formats.datasets import Written, convert_dataset, map_dataset, write_dataset
-from calibrant.formats.frames import Contents
-from calibrant.formats.labels import LabelsAre
-from calibrant.formats.lazy import LazyArray
+from calibrant.formats.arrays.lazy import LazyArray
+from calibrant.formats.datasets.dataset import Written, convert_dataset, map_dataset, write_dataset
+from calibrant.formats.datasets.frames import Contents
+from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.formats.source import Source
 from calibrant.services import audit, models
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME, check_name
 from calibrant.services.paging import Page, Paging, paged
+from calibrant.storage.blob_writer import BlobWriter
 from calibrant.storage.blobs import disk_errors
-from calibrant.storage.drafts import Draft
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Dataset, Model
@@ -56,8 +56,8 @@ def upload(
     *,
     replace: bool = False,
 ) -> DatasetRecord:
-    def write(facts: Facts, file: IO[bytes]) -> Written:
-        return convert_dataset(parts, facts, file, kind, labels_are)
+    def write(spec: ModelSpec, file: IO[bytes]) -> Written:
+        return convert_dataset(parts, spec, file, kind, labels_are)
 
     return _store(store, model, name, write, replace)
 
@@ -69,20 +69,20 @@ def add(
     arrays = {kind: LazyArray.of(array) for kind, array in outputs.arrays.items()}
     contents = Contents(arrays, None if labels is None else LazyArray.of(labels))
 
-    def write(facts: Facts, file: IO[bytes]) -> Written:
-        return write_dataset(contents, facts, file, "indices")
+    def write(spec: ModelSpec, file: IO[bytes]) -> Written:
+        return write_dataset(contents, spec, file, "indices")
 
     return _store(store, model, name, write, replace=False)
 
 
-def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = True) -> Labelled:
+def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = True) -> LabelledData:
     """Memory-mapped, with its unlabelled rows left in. Features go through the model's head."""
-    _, facts = _facts(store, model)
+    _, spec = _facts(store, model)
     row = _row(store, model, name)
     with store.blobs.path(row.blob).open("rb") as file:
-        data = map_dataset(file, row.record["floor"]).labelled(facts)
+        data = map_dataset(file, row.record["floor"]).labelled(spec)
     if need_logits and data.outputs.kind == "features":
-        _check_head(facts, model, name, row.record["features"])
+        _check_head(spec, model, name, row.record["features"])
     return data
 
 
@@ -124,19 +124,23 @@ def _row(store: Store, model: str, name: str) -> Dataset:
         return find(db, models.find(db, model), name)
 
 
-def _facts(store: Store, name: str) -> tuple[Model, Facts]:
+def _facts(store: Store, name: str) -> tuple[Model, ModelSpec]:
     model, found = models.load_resources(store, name, "head")
-    return model, Facts(tuple(model.classes), head=found.get("head"))
+    return model, ModelSpec(tuple(model.classes), head=found.get("head"))
 
 
 def _store(
-    store: Store, model: str, name: str, write: Callable[[Facts, IO[bytes]], Written], replace: bool
+    store: Store,
+    model: str,
+    name: str,
+    write: Callable[[ModelSpec, IO[bytes]], Written],
+    replace: bool,
 ) -> DatasetRecord:
     check_name("dataset", name)
-    owner, facts = _facts(store, model)
+    owner, spec = _facts(store, model)
     with disk_errors(), tempfile.TemporaryDirectory(dir=store.scratch) as folder:
-        with Draft(Path(folder, "dataset")) as draft:
-            record = _record(write(facts, cast(IO[bytes], draft))) | {"bytes": draft.size}
+        with BlobWriter(Path(folder, "dataset")) as draft:
+            record = _record(write(spec, cast(IO[bytes], draft))) | {"bytes": draft.size}
         with store.blobs.adding(draft) as blob, models.editing(store, owner) as (db, current):
             new = Dataset(
                 model_id=current.id, name=name, record=record, blob=blob, created_at=now()
@@ -185,17 +189,17 @@ def _describe(row: Dataset) -> DatasetRecord:
     )
 
 
-def _check_head(facts: Facts, model: str, name: str, width: int) -> None:
-    if facts.head is None:
+def _check_head(spec: ModelSpec, model: str, name: str, width: int) -> None:
+    if spec.head is None:
         raise InputError(
             code="missing_head",
             cause=f"The dataset {name!r} has only features, and {model!r} has no head.",
             remedy=f"PUT /v1/models/{model}/head first, or upload logits too.",
         )
-    if facts.head.width != width:
+    if spec.head.width != width:
         raise InputError(
             code="wrong_width",
             cause=f"The dataset {name!r} has {width} features a row, but the head of {model!r} "
-            f"reads {facts.head.width}.",
+            f"reads {spec.head.width}.",
             remedy="Store the head that goes with these features.",
         )

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from calibrant.core.outputs import Kind
 from calibrant.errors import ConflictError, InputError, NotFoundError
-from calibrant.formats import exports, parts
-from calibrant.formats.classes import checked_classes
+from calibrant.formats.export import parts, version_file
+from calibrant.formats.resources.classes import checked_classes
 from calibrant.services import models, registry, versions
 from calibrant.services.names import check_name
 from calibrant.services.versions import VersionRecord
@@ -21,7 +21,7 @@ ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
 def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kind | None) -> bytes:
     adjuster = versions.load_adjuster(store, name, number)
     if format == "onnx":
-        from calibrant.formats.onnx.model import standalone
+        from calibrant.formats.export.onnx_model import standalone
 
         return bytes(standalone(adjuster, kind).SerializeToString())
     record = versions.get(store, name, number).model_dump(mode="json", exclude={"live"})
@@ -31,7 +31,7 @@ def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kin
 def import_version(store: Store, name: str, data: bytes) -> VersionRecord:
     """Add the version in a file to a model, which is made if need be. It does not go live."""
     check_name("model", name)
-    adjuster, metadata = exports.read(data)
+    adjuster, metadata = version_file.read(data)
     record = _record(metadata)
     model = _model_for(store, name, adjuster.classes)
     with (

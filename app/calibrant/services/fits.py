@@ -6,13 +6,12 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from calibrant.core import guard
-from calibrant.core.checks import check_training_set, pose
-from calibrant.core.fitting import Outcome, method_named
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.held_out import HeldOutRows
-from calibrant.core.request import FitRequest
-from calibrant.formats import parts
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.fit import Outcome
+from calibrant.core.request import FitRequest, check_training_set, method_named, validate_request
+from calibrant.core.selection import promotion
+from calibrant.core.selection.promotion import HeldOutRows
+from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.jobs import JobRecord
@@ -29,13 +28,13 @@ def submit(
     idempotency_key: str | None = None,
 ) -> JobRecord:
     """Whatever can be known to fail is refused here, and nothing is stored."""
-    owner, facts = models.get(store, model), models.load_facts(store, model)
+    owner, spec = models.get(store, model), models.load_spec(store, model)
     body = {"dataset": dataset, **asdict(request), "promote": promote}
     if job := jobs.retried(store, owner, "fit", body, idempotency_key):
         return job
     record = datasets.get(store, model, dataset)
     method, has_features = method_named(request.method), record.features is not None
-    pose(method, request, facts, rows=record.labelled_rows, has_features=has_features)
+    validate_request(method, request, spec, rows=record.labelled_rows, has_features=has_features)
     if record.kind == "features":
         datasets.open_dataset(store, model, dataset)  # Refuses a missing or mismatched head.
 
@@ -61,16 +60,16 @@ def keep(
     record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
     if train := outcome.request.params.get("train"):
         record["train_checksum"] = datasets.get(store, model.name, train).checksum
-    rows = guard.held_out_rows_of(outcome.adjuster, outcome.scores)
+    rows = promotion.held_out_rows_of(outcome.adjuster, outcome.scores)
     with (
         store.blobs.adding(parts.dump(outcome.adjuster)) as blob,
         store.blobs.adding(parts.dump(rows)) as held_out,
     ):
         while True:
             rival = models.get(store, model.name).live_version
-            verdict = guard.Verdict(False, "Not promoted: the request did not ask for it.")
+            verdict = promotion.Verdict(False, "Not promoted: the request did not ask for it.")
             if promote:
-                verdict = guard.judge(outcome, _rival(store, model, rival, dataset))
+                verdict = promotion.judge(outcome, _rival(store, model, rival, dataset))
             with models.editing(store, model) as (db, current):
                 if promote and current.live_version != rival:
                     continue  # Another went live meanwhile, and is the one to beat.

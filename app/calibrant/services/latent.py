@@ -7,11 +7,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
-from calibrant.core.clustering import latent_hierarchy
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.hierarchy import Distance
+from calibrant.core.adjuster.hierarchy import Distance
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.latent_hierarchy import latent_hierarchy
 from calibrant.errors import ConflictError, InputError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, models
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Model, Resource
@@ -66,7 +66,7 @@ def build(
         finish(db, {"vectors": vectors, "depth": len(hierarchy.levels) - 1, "warnings": warnings})
 
 
-def _open(store: Store, name: str, request: LatentRequest) -> tuple[Labelled, str]:
+def _open(store: Store, name: str, request: LatentRequest) -> tuple[LabelledData, str]:
     need_logits = request.vectors == "logits"
     data = datasets.open_dataset(store, name, request.dataset, need_logits=need_logits).known()
     has_features = data.outputs.features is not None

@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from calibrant.core.problem import Facts
+from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import audit
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME
@@ -61,11 +61,11 @@ def announce(store: Store, db: Session, model: Model) -> None:
         after_commit(db, partial(watcher, model.name))
 
 
-def load_facts(store: Store, name: str) -> Facts:
+def load_spec(store: Store, name: str) -> ModelSpec:
     model, found = load_resources(store, name, "counts", "hierarchy", "costs", "head")
     if "counts" in found:
         found["counts"] = found["counts"].values
-    return Facts(tuple(model.classes), **found)
+    return ModelSpec(tuple(model.classes), **found)
 
 
 def load_resources(store: Store, name: str, *kinds: str) -> tuple[Model, dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 from calibrant import limits
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
-from calibrant.formats.predict_request import SEND_LESS, Rows, check_ids
+from calibrant.formats.wire.request import SEND_LESS, Rows, check_ids
 
 _WORK_A_VALUE = 32
 _FEW_LABELS = 1_000

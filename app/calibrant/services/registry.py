@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from calibrant.core.arrays import Vector
-from calibrant.core.parts.counts import Counts
+from calibrant.core.data.spec import Counts
 from calibrant.errors import ConflictError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import audit, models
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import check_name

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from calibrant.core.labelled import Labelled
-from calibrant.core.reports.comparison import Comparison, compare
-from calibrant.core.reports.report import DEFAULTS, Options, Report, report
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.metrics.report import DEFAULTS, Comparison, Options, Report, compare, report
 from calibrant.errors import InputError
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
@@ -40,7 +39,7 @@ def of_version(
     version = versions.get(store, model, number)
     record, data = labelled_rows(store, model, dataset)
     adjuster = versions.load_adjuster(store, model, version.version)
-    found = report(adjuster, data, models.load_facts(store, model), options)
+    found = report(adjuster, data, models.load_spec(store, model), options)
     return DatasetReport(**_fields(found), **_context(record, version), version=version.version)
 
 
@@ -50,13 +49,13 @@ def of_two_versions(
     pair = [versions.get(store, model, number), versions.get(store, model, baseline)]
     record, data = labelled_rows(store, model, dataset)
     after, before = (versions.load_adjuster(store, model, version.version) for version in pair)
-    found = compare(after, before, data, models.load_facts(store, model))
+    found = compare(after, before, data, models.load_spec(store, model))
     return DatasetComparison(
         **_fields(found), **_context(record, *pair), version=pair[0].version, baseline=baseline
     )
 
 
-def labelled_rows(store: Store, model: str, dataset: str) -> tuple[DatasetRecord, Labelled]:
+def labelled_rows(store: Store, model: str, dataset: str) -> tuple[DatasetRecord, LabelledData]:
     """A dataset's record, and those of its rows that have labels."""
     record = datasets.get(store, model, dataset)
     if record.labelled_rows == 0:

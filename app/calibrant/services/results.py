@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from calibrant.core.longtail.angles import Angles
+from calibrant.core.methods.longtail.angles import Angles
 from calibrant.services import angles, datasets, registry, reports, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.paging import Paging

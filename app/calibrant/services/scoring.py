@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from calibrant.core.outputs import Outputs
-from calibrant.core.predict import INCLUDES, Answers, Predictor
+from calibrant.core.predict import INCLUDES, PredictionArrays, Predictor
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.formats.scores import ScoresFormat, write_scores
+from calibrant.formats.wire.scores import ScoresFormat, write_scores
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.jobs import JobRecord
 from calibrant.storage.blobs import disk_errors
@@ -73,7 +73,7 @@ def write(
     classes = len(predictor.adjuster.classes)
     step = max(1, min(_RUN_VALUES // predictor.values_a_row, _RUN_LOGITS // classes))
 
-    def runs() -> Iterator[Answers]:
+    def runs() -> Iterator[PredictionArrays]:
         for start in range(0, len(outputs), step):
             progress(start / len(outputs))
             yield predictor(outputs[start : start + step])

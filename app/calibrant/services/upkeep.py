@@ -13,7 +13,7 @@ from calibrant.storage.database import database_errors
 from calibrant.storage.scratch import remove_abandoned
 from calibrant.storage.store import Store, used_blobs
 from calibrant.storage.tables.base import blob_columns
-from calibrant.storage.tables.jobs import Heartbeat, Job
+from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
 from calibrant.storage.tables.models import Model
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _forget_the_departed(store: Store) -> None:
         ~sa.exists().where(Job.id == workflow),
     )
     with store.writing() as db:
-        db.execute(sa.delete(Heartbeat).where(~workers.alive(db)))
+        db.execute(sa.delete(WorkerHeartbeat).where(~workers.alive(db)))
         ids = list(db.scalars(jobless.limit(10_000)))
     if ids:
         with database_errors():

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import sqlalchemy as sa
 
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.predict import rehearse
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.predict import warm_up
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import models, versions
 from calibrant.storage.store import Store
 from calibrant.storage.tables.models import Model, Resource, Version
@@ -171,7 +171,7 @@ class VersionCache:
                 adjuster = versions.load_adjuster(self._store, model, 0)
                 if _read_listing(self._store, model).keys[0] != key:
                     raise ConflictError("changed_meanwhile", "The raw model has just changed.")
-            rehearse(adjuster)
+            warm_up(adjuster)
             size = _footprint(adjuster)
             loaded = Loaded(model, listing.model_id, number, adjuster, size, time.monotonic())
             self._make_room(size)

@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from calibrant.core.fitting import Metrics
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.intake import Intake
-from calibrant.core.problem import Objective
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.inputs import InputTransform
+from calibrant.core.data.spec import Objective
+from calibrant.core.fit import HeldOutMetrics
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import audit, models
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.paging import Page, Paging, paged
@@ -36,7 +36,7 @@ class VersionSummary(BaseModel):
     method: str
     objective: Objective | None = None
     params: dict[str, Any] = Field({}, description="What was pinned or chosen.")
-    metrics: Metrics | None = None
+    metrics: HeldOutMetrics | None = None
     warnings: list[str] = []
     device: str | None = Field(None, description="Where it was fitted.")
     dataset: str | None = Field(None, description="What it was fitted on.")
@@ -117,7 +117,7 @@ def listing(store: Store, name: str, paging: Paging) -> Page[VersionSummary]:
 def load_adjuster(store: Store, name: str, number: int) -> Adjuster:
     if number == 0:
         model, found = models.load_resources(store, name, "head")
-        return Adjuster(tuple(model.classes), Intake(head=found.get("head")))
+        return Adjuster(tuple(model.classes), InputTransform(head=found.get("head")))
     with store.reading() as db:
         blob = find(db, models.find(db, name), number).blob
     return parts.parse(store.blobs.read(blob), Adjuster)

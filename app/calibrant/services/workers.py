@@ -13,7 +13,7 @@ from calibrant.storage import queue
 from calibrant.storage.database import clock, database_errors
 from calibrant.storage.queue import workflows
 from calibrant.storage.store import Store
-from calibrant.storage.tables.jobs import Heartbeat, Job
+from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
 
 
 class WorkerRecord(BaseModel):
@@ -25,13 +25,13 @@ class WorkerRecord(BaseModel):
 
 
 def alive(db: Session) -> sa.ColumnElement[bool]:
-    return Heartbeat.expires > clock(db)
+    return WorkerHeartbeat.expires > clock(db)
 
 
 def beat(store: Store, worker_id: str, device: str) -> None:
     with store.writing() as db:
         db.merge(
-            Heartbeat(
+            WorkerHeartbeat(
                 worker_id=worker_id,
                 host=socket.gethostname(),
                 pid=os.getpid(),
@@ -43,7 +43,7 @@ def beat(store: Store, worker_id: str, device: str) -> None:
 
 def sign_off(store: Store, worker_id: str) -> None:
     with store.writing() as db:
-        db.execute(sa.delete(Heartbeat).where(Heartbeat.worker_id == worker_id))
+        db.execute(sa.delete(WorkerHeartbeat).where(WorkerHeartbeat.worker_id == worker_id))
 
 
 def hand_back(store: Store, worker_id: str) -> None:
@@ -58,20 +58,20 @@ def hand_back(store: Store, worker_id: str) -> None:
 def dead_with_jobs(store: Store) -> list[str]:
     """The workers that DBOS takes to be running a job, but that have stopped beating."""
     with store.reading() as db:
-        living = sa.select(Heartbeat.worker_id).where(alive(db))
+        living = sa.select(WorkerHeartbeat.worker_id).where(alive(db))
         owner = workflows.c.executor_id
         stranded = sa.select(owner).where(workflows.c.status == "PENDING", owner.not_in(living))
         return list(db.scalars(stranded.distinct()))
 
 
 def listing(store: Store, paging: Paging) -> Page[WorkerRecord]:
-    running = select_jobs(sa.func.min(Job.id)).where(held_by(Heartbeat.worker_id))
+    running = select_jobs(sa.func.min(Job.id)).where(held_by(WorkerHeartbeat.worker_id))
     with store.reading() as db:
-        query = sa.select(Heartbeat, running.scalar_subquery()).where(alive(db))
-        return paged(db, query, Heartbeat.worker_id, paging, _describe)
+        query = sa.select(WorkerHeartbeat, running.scalar_subquery()).where(alive(db))
+        return paged(db, query, WorkerHeartbeat.worker_id, paging, _describe)
 
 
-def _describe(worker: Heartbeat, job: str | None) -> WorkerRecord:
+def _describe(worker: WorkerHeartbeat, job: str | None) -> WorkerRecord:
     return WorkerRecord(
         id=worker.worker_id, host=worker.host, pid=worker.pid, device=worker.device, job=job
     )

@@ -11,9 +11,9 @@ from typing import Any, Protocol, cast
 import xxhash
 
 from calibrant.errors import CalibrantError, ConflictError, DamagedError, UnavailableError
+from calibrant.storage.backends import NO_SPACE, BlobBackend
+from calibrant.storage.blob_writer import BlobWriter
 from calibrant.storage.database import disk_full
-from calibrant.storage.drafts import Draft
-from calibrant.storage.shelves import NO_SPACE, Shelf
 from calibrant.storage.tables.base import new_id
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ class Ledger(Protocol):
 
 
 class Blobs:
-    def __init__(self, shelf: Shelf, scratch: Path, ledger: Ledger) -> None:
+    def __init__(self, shelf: BlobBackend, scratch: Path, ledger: Ledger) -> None:
         self.shelf = shelf
         self._scratch = scratch
         self._ledger = ledger
 
     @contextmanager
-    def adding(self, content: bytes | Path | Draft) -> Iterator[str]:
+    def adding(self, content: bytes | Path | BlobWriter) -> Iterator[str]:
         """Store bytes, or move a file in, and give the key. Commit its row inside the block.
 
         If the block fails before that, the blob goes. If the database went away, the commit may
@@ -51,14 +51,14 @@ class Blobs:
                         self.discard(key)
             raise
 
-    def put(self, content: bytes | Path | Draft) -> str:
+    def put(self, content: bytes | Path | BlobWriter) -> str:
         """The key of a new blob. Unless a row soon holds it, the sweeper removes it."""
         source = self._scratch / new_id() if isinstance(content, bytes) else Path(content)
         try:
             with disk_errors():
                 if isinstance(content, bytes):
                     source.write_bytes(content)
-                digest = content.checksum if isinstance(content, Draft) else checksum(source)
+                digest = content.checksum if isinstance(content, BlobWriter) else checksum(source)
                 key = f"{self._ledger.tag}{new_id()}-{digest}"
                 self.shelf.put(source, key)
         finally:

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from calibrant.settings import Settings
+from calibrant.storage.backends import BlobBackend, Bucket, Folder
 from calibrant.storage.blobs import Blobs
 from calibrant.storage.database import connect, database_errors, database_url
 from calibrant.storage.scratch import Scratch, remove_abandoned
-from calibrant.storage.shelves import Bucket, Folder, Shelf
 from calibrant.storage.tables.base import blob_columns
 from calibrant.storage.tables.installation import Installation
 
@@ -86,7 +86,7 @@ def used_blobs(db: Session) -> set[str]:
     return {key for column in blob_columns() for key in db.scalars(sa.select(column)) if key}
 
 
-def _shelf(settings: Settings, scratch: Path) -> Shelf:
+def _shelf(settings: Settings, scratch: Path) -> BlobBackend:
     url = (settings.storage_url or str(settings.data_dir / "blobs")).removeprefix("file://")
     if "://" in url:
         return Bucket(url, settings.data_dir / "cache", settings.blob_cache_bytes, scratch)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
+from calibrant.core.adjuster.costs import Costs, costs_from
+from calibrant.core.adjuster.taxonomy import Document
 from calibrant.core.arrays import Vector
-from calibrant.core.documents import Document, costs_from
-from calibrant.core.parts.costs import Costs
 from calibrant.errors import InputError
 from calibrant.training.tables import class_indices, square_table
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from calibrant import limits
+from calibrant.core.adjuster.inputs import Head
+from calibrant.core.adjuster.steps import anchored
 from calibrant.core.arrays import Vector, beside, host, like
-from calibrant.core.labelled import Labelled
-from calibrant.core.mix import row_weights
-from calibrant.core.parts.affine import anchored
-from calibrant.core.parts.head import Head
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import row_weights
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
@@ -67,7 +67,7 @@ class TrainableHead(nn.Module):
         self.outward = nn.Parameter(weight.new_zeros(len(weight), hidden))
 
     @classmethod
-    def start(cls, data: Labelled, stored: Head | None, hidden: int = 0) -> Self:
+    def start(cls, data: LabelledData, stored: Head | None, hidden: int = 0) -> Self:
         """The stored head, or else the one that best reproduces the logits. It uses no labels."""
         sample = data.sample(_SAMPLE)
         features = _features(sample, np.arange(len(sample)))
@@ -105,7 +105,9 @@ class TrainableHead(nn.Module):
         inner = Head(host(inward), host(-inward @ self.centre))
         return Head(host(outward), host(self.bias.clone()), inner)
 
-    def descend(self, loss: Loss, data: Labelled, mix: Vector | None, steps: int) -> Iterator[int]:
+    def descend(
+        self, loss: Loss, data: LabelledData, mix: Vector | None, steps: int
+    ) -> Iterator[int]:
         """Train in place on batches drawn with the class mix, yielding the count of steps taken."""
         rate = _LOGIT_STEP / (len(self.centre) + len(self.inward))
         weights = [self.weight, self.inward, self.outward] if len(self.inward) else [self.weight]
@@ -128,7 +130,7 @@ def cross_entropy(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(model(inputs), labels)
 
 
-def _features(data: Labelled, rows: Vector) -> Tensor:
+def _features(data: LabelledData, rows: Vector) -> Tensor:
     features = data.outputs.arrays["features"]
     chosen = features[beside(rows if data.index is None else data.index[rows], features)]
     return torch.as_tensor(data.backend.floats(chosen), device=data.backend.device)

@@ -8,9 +8,9 @@ import torch
 from array_api_compat import torch as xp
 
 from calibrant.core.arrays import Backend
-from calibrant.core.fitting import Outcome, fit
-from calibrant.core.labelled import Labelled
-from calibrant.core.problem import Facts
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.fit import Outcome, fit
 from calibrant.core.request import FitRequest
 from calibrant.training.devices import resolve_device
 from calibrant.training.trainers import TRAINERS
@@ -24,17 +24,17 @@ warnings.filterwarnings(
 
 
 def fit_on_device(
-    data: Labelled,
-    facts: Facts,
+    data: LabelledData,
+    spec: ModelSpec,
     request: FitRequest,
     *,
     device: str = "auto",
-    train: Labelled | None = None,
+    train: LabelledData | None = None,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Outcome:
     return fit(
         on_device(data, device),
-        facts,
+        spec,
         request,
         train=train,
         trainers=TRAINERS,
@@ -42,7 +42,7 @@ def fit_on_device(
     )
 
 
-def on_device(data: Labelled, device: str = "auto") -> Labelled:
+def on_device(data: LabelledData, device: str = "auto") -> LabelledData:
     """`data` for torch. It moves to a GPU once if it fits there, and else a chunk at a time."""
     device = resolve_device(device)
     backend = Backend(xp, torch.device(device))

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.inputs import Head
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
-from calibrant.core.intervals import mean_interval
-from calibrant.core.labelled import Labelled
-from calibrant.core.mix import row_weights
-from calibrant.core.observed import observed_mix
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.affine import Affine
-from calibrant.core.parts.head import Head
-from calibrant.core.problem import Fitted, Fold, Problem
-from calibrant.core.scoring import Scores, as_figure
-from calibrant.core.temperature import fit_temperature
-from calibrant.core.validation import held_out_rows
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import observed_prior, row_weights
+from calibrant.core.methods.base import Fitted, Fold, Problem
+from calibrant.core.methods.temperature import fit_temperature
+from calibrant.core.metrics.intervals import mean_interval
+from calibrant.core.metrics.scores import Scores, as_figure
+from calibrant.core.selection.folds import held_out_rows
 
 Params = Mapping[str, Any]
 Run = Callable[[Params], Iterator[tuple[Params, Head]]]
@@ -30,7 +29,7 @@ class Recipe:
     """How a method trains. `control` is the setting that is plain cross-entropy."""
 
     name: str
-    prepare: Callable[[Labelled, Vector | None], Run]
+    prepare: Callable[[LabelledData, Vector | None], Run]
     settings: Sequence[Params]
     control: Params
 
@@ -42,7 +41,7 @@ class _Candidate:
     params: Params
 
 
-def retrain(recipe: Recipe, data: Labelled, problem: Problem) -> Fitted:
+def retrain(recipe: Recipe, data: LabelledData, problem: Problem) -> Fitted:
     """Cross-validate every candidate, and train the best on all the rows, or on `problem.train`.
 
     Each fold is scored under the candidate that the other folds prefer, so that the evidence for
@@ -51,16 +50,16 @@ def retrain(recipe: Recipe, data: Labelled, problem: Problem) -> Fitted:
     folds = held_out_rows(data.labels)
     parts = [data.take(rows) for rows in folds]
     fold_of = np.repeat(np.arange(len(folds)), [len(rows) for rows in folds])
-    weights = row_weights(data.labels[np.concatenate(folds)], problem.mix)
+    weights = row_weights(data.labels[np.concatenate(folds)], problem.prior)
     if problem.train is None:
         rests = (data.take(np.delete(np.arange(len(data)), rows)) for rows in folds)
-        final = recipe.prepare(data, problem.mix)
-        runs = [recipe.prepare(rest if len(rest) else data, problem.mix) for rest in rests]
+        final = recipe.prepare(data, problem.prior)
+        runs = [recipe.prepare(rest if len(rest) else data, problem.prior) for rest in rests]
     else:
         mix = (
-            observed_mix(data.class_sizes, problem.facts.counts)
-            if problem.mix is None
-            else problem.mix
+            observed_prior(data.class_sizes, problem.spec.counts)
+            if problem.prior is None
+            else problem.prior
         )
         final = recipe.prepare(problem.train, mix)
         runs = [final] * len(folds)
@@ -81,7 +80,7 @@ def retrain(recipe: Recipe, data: Labelled, problem: Problem) -> Fitted:
     others = (logs.sum() - logs) / (len(logs) - 1) if len(logs) > 1 else logs
     winner = candidates[best(~is_control, np.ones(len(weights), bool))]
 
-    raw = _losses(Adjuster(problem.facts.classes, data.intake), parts, problem)
+    raw = _losses(Adjuster(problem.spec.classes, data.intake), parts, problem)
     plain = cross_chosen(is_control)[1]
     figures = {"raw": raw, "plain_head": plain, recipe.name: own}
     helps, warnings = _verdict(recipe.name, own, raw, plain, weights, problem)
@@ -104,7 +103,7 @@ def retrain(recipe: Recipe, data: Labelled, problem: Problem) -> Fitted:
 
 
 def _try_all(
-    recipe: Recipe, runs: Sequence[Run], parts: Sequence[Labelled], problem: Problem
+    recipe: Recipe, runs: Sequence[Run], parts: Sequence[LabelledData], problem: Problem
 ) -> tuple[list[_Candidate], Vector]:
     """Every candidate, and its loss on each held-out row."""
     candidates: list[_Candidate] = []
@@ -118,14 +117,14 @@ def _try_all(
             for position, (params, head) in enumerate(run(setting)):
                 if position not in found:
                     candidates.append(_Candidate(setting, position, params))
-                adjuster = Fitted(head=head).adjuster(problem.facts, own[0].intake)
+                adjuster = Fitted(head=head).adjuster(problem.spec, own[0].intake)
                 found.setdefault(position, []).append(_losses(adjuster, own, problem))
         losses += map(np.concatenate, found.values())
     return candidates, np.array(losses)
 
 
-def _losses(adjuster: Adjuster, parts: Sequence[Labelled], problem: Problem) -> Vector:
-    return Scores.of([(adjuster, part) for part in parts]).losses(problem.objective, problem.facts)
+def _losses(adjuster: Adjuster, parts: Sequence[LabelledData], problem: Problem) -> Vector:
+    return Scores.of([(adjuster, part) for part in parts]).losses(problem.objective, problem.spec)
 
 
 def _head(run: Run, candidate: _Candidate) -> Head:
@@ -133,9 +132,9 @@ def _head(run: Run, candidate: _Candidate) -> Head:
     return next(islice(run(candidate.setting), candidate.position, None))[1]
 
 
-def _temperature(head: Head, part: Labelled, problem: Problem) -> float:
+def _temperature(head: Head, part: LabelledData, problem: Problem) -> float:
     through = replace(part, intake=replace(part.intake, head=head, retrained=True))
-    return fit_temperature(through, row_weights(part.labels, problem.mix))
+    return fit_temperature(through, row_weights(part.labels, problem.prior))
 
 
 def _fitted(head: Head, candidate: _Candidate, log_temperature: float) -> Fitted:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
+from calibrant.core.adjuster.base import Penalty
+from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Hierarchy
+from calibrant.core.adjuster.taxonomy import Document, hierarchy_from
 from calibrant.core.arrays import Vector
-from calibrant.core.documents import Document, hierarchy_from
-from calibrant.core.parts.base import Penalty
-from calibrant.core.parts.hierarchy import MOST_TABLED_CLASSES, Hierarchy
 from calibrant.errors import InputError
 from calibrant.training.tables import class_indices, square_table
 

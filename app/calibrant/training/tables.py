@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import Vector
-from calibrant.core.parts.costs import DenseCosts
 from calibrant.errors import InputError
 
 

@@ -9,25 +9,25 @@ from typing import Any
 
 import torch
 
+from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.head import Head
-from calibrant.core.problem import Fit, Fitted, Problem
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fit, Fitted, Problem
 from calibrant.training.csada import CsadaLoss
 from calibrant.training.heads import BATCH, Loss, TrainableHead, cross_entropy
 from calibrant.training.selection import Params, Recipe, Run, retrain
 from calibrant.training.soft_labels import LcaSoftLabelLoss, interpolate
 
 
-def fit_csada(data: Labelled, problem: Problem) -> Fitted:
-    costs, pinned = problem.facts.costs, problem.params
+def fit_csada(data: LabelledData, problem: Problem) -> Fitted:
+    costs, pinned = problem.spec.costs, problem.params
     assert costs is not None
-    start = TrainableHead.start(data, problem.facts.head, pinned.get("hidden", 0))
+    start = TrainableHead.start(data, problem.spec.head, pinned.get("hidden", 0))
     longest = _steps(data, problem)
     stops = {longest} if "steps" in pinned else {longest // part for part in (8, 4, 2, 1)}
     fixed = {"hidden": pinned.get("hidden", 0), "epsilon": pinned.get("epsilon", 0.5)}
 
-    def prepare(rows: Labelled, mix: Vector | None) -> Run:
+    def prepare(rows: LabelledData, mix: Vector | None) -> Run:
         def run(setting: Params) -> Iterator[tuple[Params, Head]]:
             head, generator = deepcopy(start), torch.Generator().manual_seed(0)
             loss = CsadaLoss(
@@ -43,14 +43,14 @@ def fit_csada(data: Labelled, problem: Problem) -> Fitted:
     return retrain(Recipe("csada", prepare, settings, {"lambda": 0.0, "tau": 0.0}), data, problem)
 
 
-def fit_lca_head(data: Labelled, problem: Problem) -> Fitted:
-    hierarchy, pinned = problem.facts.hierarchy, problem.params
+def fit_lca_head(data: LabelledData, problem: Problem) -> Fitted:
+    hierarchy, pinned = problem.spec.hierarchy, problem.params
     assert hierarchy is not None
-    start, steps = TrainableHead.start(data, problem.facts.head), _steps(data, problem)
+    start, steps = TrainableHead.start(data, problem.spec.head), _steps(data, problem)
     shares = [pinned["alpha"]] if "alpha" in pinned else [0.1, 0.25, 0.5, 0.75, 1.0]
     control = {"alpha": 0.0}
 
-    def prepare(rows: Labelled, mix: Vector | None) -> Run:
+    def prepare(rows: LabelledData, mix: Vector | None) -> Run:
         def trained(loss: Loss) -> TrainableHead:
             head = deepcopy(start)
             deque(head.descend(loss, rows, mix, steps), maxlen=0)
@@ -74,7 +74,7 @@ def fit_lca_head(data: Labelled, problem: Problem) -> Fitted:
     return retrain(Recipe("lca-head", prepare, settings, control), data, problem)
 
 
-def _steps(data: Labelled, problem: Problem) -> int:
+def _steps(data: LabelledData, problem: Problem) -> int:
     """About eight passes over the rows, within bounds that keep a job short."""
     rows = len(data if problem.train is None else problem.train)
     return int(problem.params.get("steps", min(max(8 * rows // BATCH, 32), 256)))

@@ -21,7 +21,7 @@ from calibrant.storage import queue
 from calibrant.storage.store import Store
 from calibrant.tuning import tune_for_arrays
 from calibrant.worker import jobs
-from calibrant.worker.pulse import Pulse
+from calibrant.worker.heartbeat import Heartbeat
 from calibrant.worker.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def work(settings: Settings, worker_id: str) -> None:
     """Run jobs until SIGTERM. A process that reuses a dead one's id takes over its job at once."""
     tune_for_arrays()
     store = Store(settings)
-    pulse = Pulse(store, worker_id)
+    pulse = Heartbeat(store, worker_id)
     _repeat(pulse.beat, pulse.interval)
     pulse.device = _device(settings.device)
     kinds = {
@@ -96,7 +96,7 @@ def _give_way() -> None:
         os.nice(max(JOB_NICENESS - os.nice(0), 0))
 
 
-def _drain(store: Store, runner: Runner, pulse: Pulse) -> None:
+def _drain(store: Store, runner: Runner, pulse: Heartbeat) -> None:
     """Let the current job finish if it is quick; otherwise queue it again, with no run used up."""
     log.info("Worker %s is stopping", runner.worker_id)
     DBOS.destroy(workflow_completion_timeout_sec=int(store.settings.drain_seconds))

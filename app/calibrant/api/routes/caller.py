@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep
 from calibrant.services.keys import ANYONE
 

@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.uploads import UploadedFile, upload_body
-from calibrant.core.documents import costs_document
-from calibrant.formats.costs import read_costs
-from calibrant.formats.pricing import LARGEST_COST
+from calibrant.core.adjuster.costs import costs_document
+from calibrant.formats.resources.costs import LARGEST_COST, read_costs
 from calibrant.services import models
 
 router = APIRouter(prefix="/v1/models/{model}/costs", tags=["hierarchies and costs"])

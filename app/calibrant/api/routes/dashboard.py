@@ -7,7 +7,7 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName

@@ -10,7 +10,7 @@ from calibrant.api.dependencies import ModelName, PagingDep, StoreDep
 from calibrant.api.downloads import Download
 from calibrant.api.uploads import UploadedArrays, upload_body
 from calibrant.core.outputs import KINDS, Kind
-from calibrant.formats.labels import LabelsAre
+from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.names import check_name

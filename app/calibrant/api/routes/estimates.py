@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
 from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import IdempotencyKey, ModelName, StoreDep
-from calibrant.core.methods import METHODS
-from calibrant.core.problem import Need, Objective
+from calibrant.core.data.spec import Objective
+from calibrant.core.methods.base import Need
 from calibrant.core.request import FitRequest
+from calibrant.core.selection import METHODS
 from calibrant.services import fits
 from calibrant.services.jobs import JobRecord
 

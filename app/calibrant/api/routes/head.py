@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.uploads import UploadedArrays, upload_body
+from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import row_slices
-from calibrant.core.parts.head import Head
-from calibrant.formats.head import read_head
+from calibrant.formats.resources.head import read_head
 from calibrant.services import models
 
 router = APIRouter(prefix="/v1/models/{model}/head", tags=["models"])

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 
 router = APIRouter(tags=["operations"])
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import IdempotencyKey, ModelName, StoreDep
 from calibrant.api.uploads import UploadedFile, upload_body
-from calibrant.core.documents import hierarchy_document
-from calibrant.core.parts.hierarchy import Distance
-from calibrant.formats.hierarchy import read_hierarchy
+from calibrant.core.adjuster.hierarchy import Distance
+from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.services import latent, models
 from calibrant.services.jobs import JobRecord
 

@@ -7,23 +7,23 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 
 from calibrant import __version__
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName
-from calibrant.api.hot.desk import INFER, INFER_VERSION, Desk
+from calibrant.api.predict.handler import INFER, INFER_VERSION, PredictHandler
 from calibrant.api.routes.predict import BINARY
 from calibrant.api.routes.versions import VersionNumber
 from calibrant.api.uploads import upload_body
-from calibrant.formats import oip
+from calibrant.formats.wire import inference_protocol
 
 router = APIRouter(tags=["open inference protocol"])
 
 
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.state.desk
+async def _desk(request: Request) -> PredictHandler:
+    desk: PredictHandler = request.state.desk
     return desk
 
 
-DeskDep = Annotated[Desk, Depends(_desk)]
+DeskDep = Annotated[PredictHandler, Depends(_desk)]
 
 
 class Live(BaseModel):
@@ -155,10 +155,10 @@ async def infer_with_version(model: ModelName, version: VersionNumber) -> Infere
     raise AssertionError("`api.hot` answers before the router is reached")
 
 
-async def _metadata(desk: Desk, model: str, version: int | None) -> ModelMetadata:
+async def _metadata(desk: PredictHandler, model: str, version: int | None) -> ModelMetadata:
     loaded = await desk.find(model, version)
     numbers = await to_thread.run_sync(desk.versions.numbers, model)
-    inputs, outputs = await to_thread.run_sync(oip.signature, loaded.adjuster)
+    inputs, outputs = await to_thread.run_sync(inference_protocol.signature, loaded.adjuster)
     return ModelMetadata.model_validate(
         {"name": model, "versions": map(str, numbers), "inputs": inputs, "outputs": outputs}
     )

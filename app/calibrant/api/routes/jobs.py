@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, PagingDep, StoreDep
 from calibrant.services import jobs, models
 from calibrant.services.job_status import Status

@@ -3,11 +3,11 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, ModelName, PagingDep, StoreDep
 from calibrant.api.uploads import UploadedFile, upload_body
-from calibrant.core.parts.counts import Counts
-from calibrant.formats.classes import read_classes, read_counts
+from calibrant.core.data.spec import Counts
+from calibrant.formats.resources.classes import read_classes, read_counts
 from calibrant.services import models, registry
 from calibrant.services.paging import Page
 from calibrant.services.registry import ModelRecord, ModelSummary

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.types import ASGIApp
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName
-from calibrant.api.hot.desk import PREDICT, Desk, answering_predictions
+from calibrant.api.predict.handler import PREDICT, PredictHandler, answering_predictions
 from calibrant.core.outputs import Kind
 from calibrant.core.predict import INCLUDES
 from calibrant.services.version_cache import VersionCache
@@ -110,10 +110,10 @@ def middleware(app: ASGIApp, store: Store) -> ASGIApp:
 
 
 @asynccontextmanager
-async def lifespan(store: Store) -> AsyncIterator[dict[str, Desk]]:
+async def lifespan(store: Store) -> AsyncIterator[dict[str, PredictHandler]]:
     tune_for_arrays()
     # A busy thread keeps the interpreter for 5 ms by default: the time of fifty small predictions.
     sys.setswitchinterval(0.0002)
     versions = VersionCache(store, store.settings.version_cache_bytes)
-    with versions.following(), closing(Desk(versions)) as desk:
+    with versions.following(), closing(PredictHandler(versions)) as desk:
         yield {"desk": desk}

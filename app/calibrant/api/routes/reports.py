@@ -8,10 +8,10 @@ from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
-from calibrant.core.longtail.angles import Angles
-from calibrant.core.parts.hierarchy import Distance
-from calibrant.core.reports.report import DEFAULTS, Options
-from calibrant.formats.pricing import LARGEST_COST
+from calibrant.core.adjuster.hierarchy import Distance
+from calibrant.core.methods.longtail.angles import Angles
+from calibrant.core.metrics.report import DEFAULTS, Options
+from calibrant.formats.resources.costs import LARGEST_COST
 from calibrant.services import angles, reports
 from calibrant.services.reports import DatasetComparison, DatasetReport
 

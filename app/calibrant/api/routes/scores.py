@@ -3,13 +3,13 @@
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
-from calibrant.api.access import needs
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
 from calibrant.api.downloads import Download
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.jobs import JobId
 from calibrant.api.routes.predict import BINARY
-from calibrant.formats.scores import MEDIA_TYPES
+from calibrant.formats.wire.scores import MEDIA_TYPES
 from calibrant.services import jobs, scoring
 from calibrant.services.jobs import JobRecord
 from calibrant.services.scoring import ScoresRequest

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 from calibrant.api.dependencies import ModelName, StoreDep
 from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.estimates import ReferenceQuery
-from calibrant.formats.labels import LabelsAre
+from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.traffic import estimates, labels, timeline
 from calibrant.services.traffic.labels import Received

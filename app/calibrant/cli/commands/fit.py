@@ -94,9 +94,9 @@ def fit(
             raise typer.BadParameter("--promote and --no-wait need a server's MODEL and DATASET.")
         from calibrant.cli import serverless
 
-        facts = serverless.read_facts(classes, hierarchy, costs, head)
-        data = serverless.read_labelled(Path(model), facts, labels, input, labels_are)
-        show(serverless.fit(data, Path(model).name, facts, request, device or "auto", out), as_json)
+        spec = serverless.read_spec(classes, hierarchy, costs, head)
+        data = serverless.read_labelled(Path(model), spec, labels, input, labels_are)
+        show(serverless.fit(data, Path(model).name, spec, request, device or "auto", out), as_json)
         return
 
     if dataset is None or any((classes, hierarchy, costs, head, labels, input, labels_are, device)):

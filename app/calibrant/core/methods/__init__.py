@@ -1,12 +1,38 @@
-"""The methods, one a module. A module's `METHOD` enrols it in the API and the common tests."""
+"""The methods that fit steps or a head, one a module. `auto` chooses among them."""
 
-from importlib import import_module
-from pkgutil import iter_modules
+from calibrant.core.methods import (
+    ala,
+    beta,
+    count_aware,
+    csada,
+    features,
+    isotonic,
+    lca_head,
+    matrix,
+    mla,
+    one_vs_one,
+    spline,
+    temperature,
+    vector,
+)
+from calibrant.core.methods.base import Method
 
-from calibrant.core.problem import Method
-
-METHODS: dict[str, Method] = {
-    module.METHOD.name: module.METHOD
-    for module in (import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__))
-    if hasattr(module, "METHOD")
+CALIBRATORS: dict[str, Method] = {
+    method.name: method
+    for method in (
+        temperature.METHOD,
+        ala.METHOD,
+        mla.METHOD,
+        beta.METHOD,
+        spline.METHOD,
+        one_vs_one.METHOD,
+        isotonic.METHOD,
+        count_aware.METHOD,
+        vector.METHOD,
+        matrix.METHOD,
+        features.METHOD,
+        lca_head.METHOD,
+        csada.METHOD,
+    )
 }
+"""Simplest first. A new method is one module and one line here."""

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
-from calibrant.core.longtail.family import Contenders
-from calibrant.core.longtail.search import fit_families, log_counts
-from calibrant.core.params import Flag, Number
-from calibrant.core.parts.affine import Affine
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.temperature import TEMPERATURE
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Flag, Method, Number, Problem
+from calibrant.core.methods.longtail.path import Contenders
+from calibrant.core.methods.longtail.search import fit_families, log_counts
+from calibrant.core.methods.temperature import TEMPERATURE
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +35,7 @@ class Additive:
         return np.subtract(holder.logits, challenger.logits)
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
+def fit(data: LabelledData, problem: Problem) -> Fitted:
     return fit_families([Additive(log_counts(problem))], data, problem)
 
 

@@ -5,18 +5,18 @@ With p the probability of the second class, the new log odds are a·ln p - b·ln
 
 import numpy as np
 
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Array, Vector, like, log_softmax, namespace
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.affine import Affine
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling.terms import fit_terms
-from calibrant.core.scaling.views import tempered, to_mix
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.scaling.terms import fit_terms
+from calibrant.core.methods.scaling.views import tempered, to_prior
 
 _DOUBTS = np.array([[0.7, -0.4, 0.0], [0.7, 0.4, 0.0], [0.0, 0.0, 10.0]])
 """How ln b, ln a and c vary before the rows are seen: a and b mostly together."""
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
+def fit(data: LabelledData, problem: Problem) -> Fitted:
     start = float(tempered(data).scale[0])
 
     def link(point: Vector) -> tuple[Vector, Vector]:
@@ -26,7 +26,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
 
     b, a, c = fit_terms(data, _terms, link, 3).tolist()
     step = Affine.of(np.array([b, a]), np.array([0, c]), "logsumexp")
-    return Fitted((step, *to_mix(data, problem)), {"a": a, "b": b, "c": c})
+    return Fitted((step, *to_prior(data, problem)), {"a": a, "b": b, "c": c})
 
 
 def _terms(logits: Array) -> list[Array]:

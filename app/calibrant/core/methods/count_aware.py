@@ -3,18 +3,20 @@
 It holds ALA, MLA and temperature scaling as special cases.
 """
 
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.affine import Affine
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling import traits
-from calibrant.core.scaling.linear import PENALTIES, fit_linear
-from calibrant.core.scaling.views import tempered
+from calibrant.core.adjuster.steps import Affine
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.scaling import class_covariates
+from calibrant.core.methods.scaling.linear import PENALTIES, fit_linear
+from calibrant.core.methods.scaling.views import tempered
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
-    assert problem.facts.counts is not None
+def fit(data: LabelledData, problem: Problem) -> Fitted:
+    assert problem.spec.counts is not None
     temper = tempered(data)
-    linear = fit_linear(data.through(temper), problem, traits.from_counts(problem.facts.counts))
+    linear = fit_linear(
+        data.through(temper), problem, class_covariates.from_counts(problem.spec.counts)
+    )
     return Fitted((temper, Affine.of(linear.scale, linear.shift)), linear.penalties)
 
 

@@ -1,7 +1,6 @@
 """CSADA on the head. It needs autograd, so the fit itself is in `calibrant.training`."""
 
-from calibrant.core.params import DatasetName, Number
-from calibrant.core.problem import Method
+from calibrant.core.methods.base import DatasetName, Method, Number
 
 METHOD = Method(
     name="csada",

@@ -4,30 +4,35 @@ from dataclasses import replace
 
 import numpy as np
 
+from calibrant.core.adjuster.inputs import Head
+from calibrant.core.adjuster.steps import anchored
 from calibrant.core.arrays import host
-from calibrant.core.labelled import Labelled
-from calibrant.core.outputs import Outputs
-from calibrant.core.params import Number
-from calibrant.core.parts.affine import anchored
-from calibrant.core.parts.head import Head
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling import traits
-from calibrant.core.scaling.directions import Directions, affordable_rank
-from calibrant.core.scaling.linear import PENALTIES, PENALTY, fit_linear
-from calibrant.core.scaling.views import glimpse, tempered
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Number, Problem
+from calibrant.core.methods.scaling import class_covariates
+from calibrant.core.methods.scaling.linear import (
+    PENALTIES,
+    PENALTY,
+    Directions,
+    affordable_rank,
+    fit_linear,
+)
+from calibrant.core.methods.scaling.views import subsample, tempered
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
-    old, counts = _linear_head(data, problem.facts.head), problem.facts.counts
+def fit(data: LabelledData, problem: Problem) -> Fitted:
+    old, counts = _linear_head(data, problem.spec.head), problem.spec.counts
     intake = replace(data.intake, head=old, retrained=True)
-    data = replace(data, outputs=Outputs(features=data.outputs.features), intake=intake)
+    data = replace(
+        data, outputs=replace(data.outputs, logits=None, probabilities=None), intake=intake
+    )
     temper = tempered(data)
     rank = problem.params.get("rank", affordable_rank(data.classes))
-    directions = Directions.of(host(glimpse(data).whole().features), rank)
+    directions = Directions.of(host(subsample(data).whole().features), rank)
     linear = fit_linear(
         data.through(temper),
         problem,
-        known=() if counts is None else traits.from_counts(counts),
+        known=() if counts is None else class_covariates.from_counts(counts),
         inputs=lambda batch: directions.project(batch.features),
     )
 
@@ -40,7 +45,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     return Fitted(params={**linear.penalties, "rank": len(linear.mixing)}, head=head)
 
 
-def _linear_head(data: Labelled, stored: Head | None) -> Head:
+def _linear_head(data: LabelledData, stored: Head | None) -> Head:
     """The stored head, or else the linear one that comes closest to giving the logits."""
     assert data.outputs.features is not None
     width = data.outputs.features.shape[1]

@@ -5,21 +5,21 @@ Joining the centres (Oron and Flournoy, 2017) keeps rows in order where steps wo
 
 import numpy as np
 
+from calibrant.core.adjuster.steps import OddsCurve
 from calibrant.core.arrays import Vector, host
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.curve import OddsCurve
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling.views import lean, to_mix
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.scaling.views import lean, to_prior
 
 _MOST_BINS = 2000
 _PSEUDO_ROWS = 0.5
 """Of the unlikely class, added at each end so that no probability is 0 or 1."""
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
+def fit(data: LabelledData, problem: Problem) -> Fitted:
     odds, labels = _log_odds(lean(data))
     if len(odds) == 0:
-        return Fitted(to_mix(data, problem), {"blocks": 0})
+        return Fitted(to_prior(data, problem), {"blocks": 0})
     edges = np.unique(np.sort(odds)[:: -(-len(odds) // _MOST_BINS)])
     bins = np.searchsorted(edges, odds, side="right") - 1
     rows, hits, sums = (np.bincount(bins, values) for values in (np.ones_like(odds), labels, odds))
@@ -33,7 +33,7 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     )
     knots, heights = sums / rows, np.log(hits / (padded - hits))
     curve = OddsCurve(knots, np.diff(heights) / np.diff(knots), float(np.interp(0, knots, heights)))
-    return Fitted((curve, *to_mix(data, problem)), {"blocks": len(knots)})
+    return Fitted((curve, *to_prior(data, problem)), {"blocks": len(knots)})
 
 
 def pool_adjacent_violators(hits: Vector, rows: Vector) -> list[int]:
@@ -47,7 +47,7 @@ def pool_adjacent_violators(hits: Vector, rows: Vector) -> list[int]:
     return [start for start, _, _ in blocks]
 
 
-def _log_odds(data: Labelled) -> tuple[Vector, Vector]:
+def _log_odds(data: LabelledData) -> tuple[Vector, Vector]:
     """With the labels, for the rows in which neither class is masked."""
     batch = data.whole()
     odds = host(batch.logits[:, 1] - batch.logits[:, 0]).astype(np.float64)

@@ -1,7 +1,6 @@
 """LCA soft labels on the head. It needs autograd, so the fit itself is in `calibrant.training`."""
 
-from calibrant.core.params import Choice, DatasetName, Number
-from calibrant.core.problem import Method
+from calibrant.core.methods.base import Choice, DatasetName, Method, Number
 
 METHOD = Method(
     name="lca-head",

@@ -6,24 +6,28 @@ confusing two classes. Given counts, it is count-aware scaling and a matrix fitt
 
 import numpy as np
 
+from calibrant.core.adjuster.steps import Matrix, both_scales
 from calibrant.core.arrays import Vector, host
-from calibrant.core.labelled import Labelled
-from calibrant.core.params import Number
-from calibrant.core.parts.matrix import Matrix, both_scales
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling import traits
-from calibrant.core.scaling.directions import Directions, affordable_rank
-from calibrant.core.scaling.linear import PENALTIES, PENALTY, fit_linear
-from calibrant.core.scaling.views import glimpse, tempered
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Number, Problem
+from calibrant.core.methods.scaling import class_covariates
+from calibrant.core.methods.scaling.linear import (
+    PENALTIES,
+    PENALTY,
+    Directions,
+    affordable_rank,
+    fit_linear,
+)
+from calibrant.core.methods.scaling.views import subsample, tempered
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
+def fit(data: LabelledData, problem: Problem) -> Fitted:
     temper = tempered(data)
     data = data.through(temper)
     rank = problem.params.get("rank", affordable_rank(data.classes))
-    directions = _directions(host(glimpse(data).whole().logits), rank)
-    counts = problem.facts.counts
-    known = () if counts is None else traits.from_counts(counts)
+    directions = _directions(host(subsample(data).whole().logits), rank)
+    counts = problem.spec.counts
+    known = () if counts is None else class_covariates.from_counts(counts)
     linear = fit_linear(
         data, problem, known, inputs=lambda batch: directions.project(both_scales(batch.logits))
     )

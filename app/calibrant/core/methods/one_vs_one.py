@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.core.adjuster.one_vs_one import OneVsOne, mla_power, simplex_angle
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
-from calibrant.core.longtail.family import Contenders, log_factors
-from calibrant.core.longtail.search import centrings, fit_families, log_counts
-from calibrant.core.means import class_means
+from calibrant.core.data.dataset import LabelledData, class_means
 from calibrant.core.methods import mla
-from calibrant.core.params import DatasetName, Flag
-from calibrant.core.parts.duels import Duels, mla_power, simplex_angle
-from calibrant.core.problem import Fitted, Method, Problem
+from calibrant.core.methods.base import DatasetName, Fitted, Flag, Method, Problem
+from calibrant.core.methods.longtail.path import Contenders, log_factors
+from calibrant.core.methods.longtail.search import centrings, fit_families, log_counts
 
 _NORM_ROWS = 200_000
 
@@ -39,9 +37,9 @@ class Pairwise:
     def typical(self, temperature: float) -> float:
         return 0.2
 
-    def step(self, gamma: float) -> Duels:
+    def step(self, gamma: float) -> OneVsOne:
         norms = 0 if self.log_norms is None else self.log_norms
-        return Duels(log_factors(gamma * self.log_counts + norms), self.center)
+        return OneVsOne(log_factors(gamma * self.log_counts + norms), self.center)
 
     def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
         """Solve z_c·cos θ = z_d·cos(ρ − θ) for θ, the holder's share of the angle between them."""
@@ -53,7 +51,7 @@ class Pairwise:
         return lead
 
 
-def log_feature_norms(data: Labelled) -> Vector:
+def log_feature_norms(data: LabelledData) -> Vector:
     """The log norm of each class's mean feature, less their mean; 0 for a class without rows."""
     norms = np.linalg.norm(class_means(data.sample(_NORM_ROWS), "features"), axis=1)
     logs, seen = np.zeros(data.classes), norms > 0
@@ -62,7 +60,7 @@ def log_feature_norms(data: Labelled) -> Vector:
     return logs
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
+def fit(data: LabelledData, problem: Problem) -> Fitted:
     """Norms are used when asked for or given a training set, and tried when γ is searched."""
     source, params = problem.train or data, problem.params
     choices = [False]

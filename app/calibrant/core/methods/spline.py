@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from calibrant.core.adjuster.steps import GapCurve, segment
 from calibrant.core.arrays import Array, Vector, host, pick, row_max
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.curve import GapCurve, segment
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling.terms import fit_terms
-from calibrant.core.scaling.views import glimpse, lean, starting_rows, to_mix
-from calibrant.core.temperature import fit_temperature
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.scaling.terms import fit_terms
+from calibrant.core.methods.scaling.views import lean, starting_rows, subsample, to_prior
+from calibrant.core.methods.temperature import fit_temperature
 
 _MOST_KNOTS = 5
 _MISTAKES_A_KNOT = 12
@@ -21,8 +21,8 @@ _FIRST_DOUBT, _BEND_DOUBT = 3.0, 0.5
 """Prior standard deviations of the first log slope, and of its change at each knot."""
 
 
-def fit(data: Labelled, problem: Problem) -> Fitted:
-    knots = _knots(glimpse(data))
+def fit(data: LabelledData, problem: Problem) -> Fitted:
+    knots = _knots(subsample(data))
     count = len(knots) - 1
     if count == 1:
         return _fitted(knots, np.array([1 / fit_temperature(lean(data))]), data, problem)
@@ -41,12 +41,12 @@ def fit(data: Labelled, problem: Problem) -> Fitted:
     return _fitted(knots, fit_terms(data, terms, link, count), data, problem)
 
 
-def _fitted(knots: Vector, slopes: Vector, data: Labelled, problem: Problem) -> Fitted:
+def _fitted(knots: Vector, slopes: Vector, data: LabelledData, problem: Problem) -> Fitted:
     params = {"knots": knots[1:].tolist(), "slopes": slopes.tolist()}
-    return Fitted((GapCurve(knots, slopes), *to_mix(data, problem)), params)
+    return Fitted((GapCurve(knots, slopes), *to_prior(data, problem)), params)
 
 
-def _knots(sample: Labelled) -> Vector:
+def _knots(sample: LabelledData) -> Vector:
     """Among the gaps by which true classes lost, more closely spaced in rank towards the widest."""
     batch = sample.whole()
     gaps = host(pick(batch.logits - row_max(batch.logits), batch.labels))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from calibrant.core.labelled import Labelled
-from calibrant.core.problem import Fitted, Method, Problem
-from calibrant.core.scaling.views import from_mix, lean
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods import CALIBRATORS
+from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.scaling.views import from_prior, lean
 from calibrant.errors import InputError
 
 Chain: TypeAlias = tuple[str, ...]
@@ -53,7 +54,7 @@ def chained(methods: Sequence[Method]) -> Method:
 class ChainFits:
     """Fits of chains to one set of rows. Chains that start alike share that work."""
 
-    def __init__(self, data: Labelled, problem: Problem) -> None:
+    def __init__(self, data: LabelledData, problem: Problem) -> None:
         self._data = data
         self._problem = replace(problem, params={}, progress=lambda done: None)
         self._fits: dict[Chain, Fitted] = {(): Fitted()}
@@ -64,14 +65,12 @@ class ChainFits:
         return self._fits[chain]
 
     def _fit(self, chain: Chain) -> Fitted:
-        from calibrant.core.methods import METHODS  # That package imports this module.
-
-        method, problem = METHODS[chain[-1]], self._problem
+        method, problem = CALIBRATORS[chain[-1]], self._problem
         data, fit = lean(self._data) if method.name in LINKS else self._data, method.fit
         if len(chain) == 1:
             return fit(data, problem)
         first = self[chain[:-1]]
-        steps = (*first.steps, *from_mix(data, problem))
+        steps = (*first.steps, *from_prior(data, problem))
         last = fit(data.through(*steps), problem)
         earlier = {chain[0]: first.params} if len(chain) == 2 else first.params
         return Fitted(

@@ -7,10 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.diagnosis import at_chance
-from calibrant.core.intervals import Interval
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.metrics.intervals import Interval
 from calibrant.core.outputs import Outputs
+from calibrant.core.selection.diagnostics import at_chance
 from calibrant.core.shift import prior
 from calibrant.core.shift.census import Census, census_size
 from calibrant.core.shift.clues import Clues, clues
@@ -87,7 +87,7 @@ def assess(reference: Reference, outputs: Outputs, teacher: Teacher = tuple) -> 
     return Assessment(reading, census, accuracy, em, real_share, mix, found)
 
 
-def lesson(reference: Reference, data: Labelled) -> Lesson | None:
+def lesson(reference: Reference, data: LabelledData) -> Lesson | None:
     """What labelled rows show of the headline's error; nothing unless they are shifted and harder.
 
     That rules out the training set, which looks easy and is easier still. Labels that have

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.intake import masked
-from calibrant.core.parts.strangeness import Bank
 from calibrant.core.shift.calibration import Calibration
 from calibrant.core.shift.sample import Sample, positions, sample_size, some_rows
-from calibrant.core.temperature import fit_temperature
+from calibrant.core.uncertainty.ood import NeighborIndex
 
 NEIGHBOUR_ROWS = 2000
 _FIRST_GUESS_NUMBERS = 1 << 20
@@ -24,7 +24,7 @@ _ROWS_A_CLASS_FOR_NEIGHBOURS = 5
 class Neighbours:
     """Reference features, and how each row stands to its nearest other row."""
 
-    bank: Bank
+    bank: NeighborIndex
     labels: Vector
     distances: Vector
     agreements: Vector
@@ -35,7 +35,7 @@ class Neighbours:
         too_few = len(rows) < _ROWS_A_CLASS_FOR_NEIGHBOURS * sample.logits.shape[1]
         if sample.features is None or too_few:
             return None
-        bank = Bank.of(sample.features[rows])
+        bank = NeighborIndex.of(sample.features[rows])
         nearest, distances = bank.nearest()
         return cls(bank, labels[rows], distances, labels[rows][nearest] == sample.decided[rows])
 
@@ -51,10 +51,10 @@ class Baseline:
     neighbours: Neighbours | None
 
     @classmethod
-    def of(cls, data: Labelled, adjuster: Adjuster, floor: float = 0.0) -> "Baseline":
+    def of(cls, data: LabelledData, adjuster: Adjuster, floor: float = 0.0) -> "Baseline":
         classes, drawn = data.classes, data.sample(sample_size(data.outputs, data.classes))
         sample, labels = Sample.read(data.outputs, positions(drawn), adjuster, floor), drawn.labels
-        plain = Labelled(Outputs(masked(sample.logits, sample.mask)), labels, classes)
+        plain = LabelledData(Outputs(masked(sample.logits, sample.mask)), labels, classes)
         scale = 1 / fit_temperature(plain.sample(max(_FIRST_GUESS_NUMBERS // classes, 500)))
         calibration = Calibration.fit(sample.logits, sample.mask, labels, scale)
         probabilities = calibration.probabilities(sample.logits, sample.mask)

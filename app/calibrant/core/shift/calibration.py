@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import Vector, pick, row_slices, softmax
-from calibrant.core.parts.intake import masked
 
 _WEAK_RIDGE = 0.2
 """The least precision of the normal prior on each bias."""

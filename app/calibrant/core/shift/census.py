@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import Vector, row_slices, softmax
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
 from calibrant.core.shift.calibration import Calibration
 from calibrant.core.shift.leading import Leading
 from calibrant.core.shift.sample import centred, chance_right, floats

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.base import Penalty
 from calibrant.core.arrays import Vector, pick, row_slices
-from calibrant.core.parts.base import Penalty
 from calibrant.core.shift.baseline import Baseline
 from calibrant.core.shift.sample import Sample
 

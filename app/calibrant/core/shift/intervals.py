@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from calibrant.core.intervals import Interval
+from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift import LEVEL
 from calibrant.core.shift.normal import probit, unprobit
 

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import Vector
-from calibrant.core.labelled import Labelled
-from calibrant.core.parts.adjuster import Adjuster
-from calibrant.core.parts.strangeness import Strangeness
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.temperature import fit_temperature
+from calibrant.core.selection.folds import held_out_rows
 from calibrant.core.shift.baseline import Baseline
 from calibrant.core.shift.census import Census, census_size
 from calibrant.core.shift.opinions import opinions
 from calibrant.core.shift.published import Published
 from calibrant.core.shift.sample import decisions, positions, some_rows
-from calibrant.core.temperature import fit_temperature
-from calibrant.core.validation import held_out_rows
+from calibrant.core.uncertainty.ood import KnnOodScorer
 from calibrant.errors import InputError
 
 FEWEST_ROWS = 10
@@ -34,12 +34,12 @@ class Reference:
     baseline: Baseline
     opinions: dict[str, float]
     """What each opinion says of the reference itself."""
-    strangeness: Strangeness
+    strangeness: KnnOodScorer
 
     @classmethod
     def of(
         cls,
-        data: Labelled,
+        data: LabelledData,
         adjuster: Adjuster,
         floor: float = 0.0,
         held_out: Vector | None = None,
@@ -75,11 +75,11 @@ class Reference:
             published=Published.of(census, fewer.labels, known.class_sizes / len(known)),
             baseline=baseline,
             opinions=opinions(sample, baseline).accuracies,
-            strangeness=Strangeness.of(sample.logits[some], features),
+            strangeness=KnnOodScorer.of(sample.logits[some], features),
         )
 
 
-def _optimism(known: Labelled, places: Vector, decided: Vector, held_out: Vector) -> float:
+def _optimism(known: LabelledData, places: Vector, decided: Vector, held_out: Vector) -> float:
     """How much more often the version is right on rows because it was fitted on them."""
     rows = np.concatenate(held_out_rows(known.labels))
     _, ours, theirs = np.intersect1d(places, positions(known)[rows], return_indices=True)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.base import lazy
 from calibrant.core.arrays import Vector, log_softmax, pick, row_slices
-from calibrant.core.labelled import Labelled
-from calibrant.core.lazy import lazy
+from calibrant.core.data.dataset import LabelledData
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.adjuster import Adjuster
 
 _MOST_ROWS = 20_000
 _MOST_NUMBERS = 1 << 22
@@ -27,7 +27,7 @@ def some_rows(rows: int, most: int) -> Vector:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def positions(data: Labelled) -> Vector:
+def positions(data: LabelledData) -> Vector:
     """Where each row of a view lies in its outputs."""
     return np.arange(len(data)) if data.index is None else data.index
 

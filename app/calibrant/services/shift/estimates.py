@@ -46,7 +46,7 @@ def of_dataset(
         lessons.update(yardstick.lessons(outputs) if learn else {})
         return list(lessons.values())
 
-    found = estimate(yardstick.reference(), outputs, models.load_facts(store, model), teacher)
+    found = estimate(yardstick.reference(), outputs, models.load_spec(store, model), teacher)
     return DatasetEstimate(
         **{field.name: getattr(found, field.name) for field in fields(found)},
         dataset=dataset,

@@ -9,16 +9,16 @@ from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
+from calibrant.core.adjuster.inputs import DEFAULT_FLOOR
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Outputs
-from calibrant.core.parts.held_out import HeldOutRows
-from calibrant.core.parts.intake import DEFAULT_FLOOR
+from calibrant.core.selection.promotion import HeldOutRows
 from calibrant.core.shift.assessment import lesson
 from calibrant.core.shift.lessons import Lesson
 from calibrant.core.shift.overlap import fingerprints, overlap
 from calibrant.core.shift.reference import Reference
 from calibrant.errors import ConflictError, InputError, NotFoundError
-from calibrant.formats import parts
+from calibrant.formats.export import parts
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.versions import VersionRecord

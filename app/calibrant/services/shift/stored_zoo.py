@@ -55,9 +55,9 @@ def measure(store: Store, members: Sequence[Member]) -> tuple[Zoo, list[str]]:
     numbers: dict[str, int] = {}
     before, after, distances, classes = [], [], [], None
     for member in members:
-        facts = models.load_facts(store, member.model)
-        classes = classes or set(facts.classes)
-        if odd := sorted(classes ^ set(facts.classes)):
+        spec = models.load_spec(store, member.model)
+        classes = classes or set(spec.classes)
+        if odd := sorted(classes ^ set(spec.classes)):
             raise InputError(
                 code="different_classes",
                 cause=f"{members[0].model!r} and {member.model!r} disagree on whether {odd[0]!r} "
@@ -72,11 +72,11 @@ def measure(store: Store, members: Sequence[Member]) -> tuple[Zoo, list[str]]:
                 remedy="Name a labelled in-distribution dataset as `id_dataset`.",
             )
         wrong = clean.known & (clean.decided != clean.labels) & (clean.decided < len(classes))
-        if facts.hierarchy is None or not wrong.any():
+        if spec.hierarchy is None or not wrong.any():
             distances.append(np.nan)
         else:
             distances.append(
-                facts.hierarchy.between(clean.labels[wrong], clean.decided[wrong]).mean()
+                spec.hierarchy.between(clean.labels[wrong], clean.decided[wrong]).mean()
             )
         own = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)
         before.append(clean.renumbered(own))

@@ -6,10 +6,10 @@ from contextlib import suppress
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from calibrant.core.intervals import Interval
+from calibrant.core.data.checks import DatasetValidator
+from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import Drift
-from calibrant.core.survey import Survey
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services.shift.references import Yardstick
 from calibrant.services.traffic.ledger import rows_of
@@ -74,7 +74,7 @@ def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
         return WindowEstimate()
     outputs, _ = as_outputs(rows, len(yardstick.model.classes))
     if (probabilities := outputs.probabilities) is not None:
-        survey = Survey("probabilities", probabilities.shape, probabilities.dtype)
+        survey = DatasetValidator("probabilities", probabilities.shape, probabilities.dtype)
         survey.checked(probabilities)
         yardstick = yardstick.as_coarse_as(survey.floor)
     found = assess(

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from calibrant.core.outputs import UNLABELLED
 from calibrant.errors import ConflictError, InputError
-from calibrant.formats.labels import LabelsAre, RawLabels, resolve_labels
+from calibrant.formats.datasets.labels import LabelsAre, RawLabels, resolve_labels
 from calibrant.limits import MIB
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord

@@ -25,4 +25,4 @@ def as_outputs(rows: Sequence[tuple[str, bytes]], classes: int) -> tuple[Outputs
         payloads = [payload[: 4 * width] for payload in payloads]
     table = np.frombuffer(b"".join(payloads), "<f4").reshape(len(kept), -1)
     beside = {"features": table[:, width:]} if table.shape[1] > width else {}
-    return Outputs(**{kind: table[:, :width]}, **beside), kept
+    return Outputs.of({kind: table[:, :width], **beside}), kept

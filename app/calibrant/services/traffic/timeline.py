@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from calibrant.core.intervals import Interval, wilson
+from calibrant.core.metrics.intervals import Interval, wilson
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services import audit, datasets, models
 from calibrant.services.shift.references import Yardstick

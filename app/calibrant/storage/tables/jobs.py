@@ -35,7 +35,7 @@ class Job(Base):
     finished_at: Mapped[datetime | None]
 
 
-class Heartbeat(Base):
+class WorkerHeartbeat(Base):
     """A worker's last sign of life. DBOS does not notice a dead worker by itself."""
 
     __tablename__ = "heartbeats"

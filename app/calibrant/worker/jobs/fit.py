@@ -16,7 +16,7 @@ def run(job: RunningJob) -> None:
         train = datasets.open_dataset(store, model, request.params["train"], need_logits=False)
     outcome = fit_on_device(
         replace(datasets.open_dataset(store, model, dataset.name), tick=job.tick),
-        models.load_facts(store, model),
+        models.load_spec(store, model),
         request,
         device=job.device,
         train=train,

@@ -1,0 +1,154 @@
+"""Refuse foreign pages and unknown keys before a byte of the body is read."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from fastapi import Request
+from fastapi.routing import RouteContext
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from calibrant.errors import AuthenticationError, ForbiddenError, UnavailableError
+from calibrant.services import audit, keys
+from calibrant.services.keys import Caller
+from calibrant.services.keys import Scope as KeyScope
+from calibrant.settings import Settings, is_loopback
+from calibrant.storage.store import Store
+
+REFRESH_SECONDS = 1.0
+
+
+class Keyring:
+    """The keys, in memory: checking one needs no database, even while that is away."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._is_local = store.settings.is_local
+        self._callers = keys.callers(store)
+        self._read_at = time.monotonic()
+        self._reading = asyncio.Lock()
+
+    def holder(self, secret: bytes) -> keys.Caller | None:
+        if self._is_local and not self._callers:
+            return keys.ANYONE
+        return self._callers.get(keys.digest(secret))
+
+    async def refresh(self) -> None:
+        """Read the keys, unless a reading that began since this call has done so."""
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self._read_at < asked_at:
+                self._read_at = time.monotonic()
+                with suppress(UnavailableError):
+                    self._callers = await asyncio.to_thread(keys.callers, self._store)
+
+
+class AuthMiddleware:
+    """Leaves the caller in `scope["caller"]`: None, on an open route, if there is no valid key."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        keyring: Keyring,
+        open_paths: Sequence[re.Pattern[str]],
+    ) -> None:
+        self.app = app
+        self.settings = settings
+        self.keyring = keyring
+        self.open_paths = open_paths
+        self.check_source = lru_cache(maxsize=64)(self._check_source)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            headers = dict(scope["headers"])
+            self.check_source(headers.get(b"host", b""), headers.get(b"origin"))
+            scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+            secret = secret.strip() if scheme.lower() == b"bearer" else b""
+            caller = self.keyring.holder(secret) or await self._stranger(scope["path"], secret)
+            scope["caller"] = caller
+            audit.actor.set(caller.name if caller else "")
+        await self.app(scope, receive, send)
+
+    async def _stranger(self, path: str, secret: bytes) -> keys.Caller | None:
+        if any(pattern.match(path) for pattern in self.open_paths):
+            return None
+        if secret.startswith(keys.PREFIX.encode()):
+            await self.keyring.refresh()  # It may have been made a moment ago.
+        if caller := self.keyring.holder(secret):
+            return caller
+        raise no_key()
+
+    def _check_source(self, host: bytes, origin: bytes | None) -> None:
+        """A page on another site can reach loopback, directly or by rebinding its own name."""
+        allowed = self.settings.allowed_hosts
+        address = host.decode("latin-1").lower()
+        name = _hostname(f"//{address}")
+        if self.settings.is_local and not (is_loopback(name) or name in allowed):
+            raise _foreign("Host", address)
+        if origin is not None:
+            page = origin.decode("latin-1").lower()
+            if page.partition("://")[2] != address and _hostname(page) not in allowed:
+                raise _foreign("Origin", page)
+
+
+def _hostname(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _foreign(header: str, value: str) -> ForbiddenError:
+    return ForbiddenError(
+        code=f"foreign_{header.lower()}",
+        cause=f"The {header} header is {value[:100]!r}, which is not this server.",
+        remedy="If the name is yours, as behind a proxy, add it to CALIBRANT_ALLOWED_HOSTS.",
+    )
+
+
+def needs(scope: KeyScope | Literal["open", "any"], *, any_model: bool = False) -> dict[str, Any]:
+    """For a route's `openapi_extra`. `open` needs no key, and `any` takes every valid key.
+
+    A key that is limited to some models may only use routes whose `{model}` is one of them. A
+    route that sets `any_model` lets it in, and must itself check each model that it touches.
+    """
+    return {"x-scope": scope} | ({"x-any-model": True} if any_model else {})
+
+
+def default_scope(method: str) -> KeyScope:
+    return "read" if method.upper() in ("GET", "HEAD") else "write"
+
+
+def is_open(route: RouteContext) -> bool:
+    return (getattr(route, "openapi_extra", None) or {}).get("x-scope") == "open"
+
+
+async def authorise(request: Request) -> None:
+    """Runs first for every route. The guard has already turned away callers with no valid key."""
+    declared = request.scope["route"].openapi_extra or {}
+    scope = declared.get("x-scope", default_scope(request.method))
+    if scope == "open":
+        return
+    caller: Caller | None = request.scope["caller"]
+    if caller is None:
+        raise no_key()
+    if scope == "any":
+        return
+    if declared.get("x-any-model"):
+        caller.require_scope(scope)
+    else:
+        caller.require(scope, request.path_params.get("model"))
+
+
+def no_key() -> AuthenticationError:
+    return AuthenticationError(
+        code="bad_key",
+        cause="This server needs a key, and the request's is missing, unknown or revoked.",
+        remedy="Send `Authorization: Bearer KEY`. The client and CLI read CALIBRANT_API_KEY.",
+    )

@@ -1,0 +1,64 @@
+"""The roles that a part can play, and the names that parts are stored under."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+from calibrant.core.arrays import Array, Vector
+
+T = TypeVar("T")
+C = TypeVar("C", bound=type)
+
+STORED: dict[str, type] = {}
+
+
+def stored(name: str) -> Callable[[C], C]:
+    """Let a dataclass be saved. `name` and its field names are then part of the file format.
+
+    Fields hold numpy arrays, JSON scalars, stored dataclasses, and tuples or dicts of those.
+    """
+
+    def register(cls: C) -> C:
+        STORED[name] = cls
+        return cls
+
+    return register
+
+
+class Step(Protocol):
+    """Finite logits in, finite logits out, so steps chain. Rows do not affect each other."""
+
+    def apply(self, logits: Array) -> Array:
+        """New logits; the argument is left as it was."""
+
+
+class Penalty(Protocol):
+    """What each decision loses under each true class: a cost table, or a hierarchy's distances.
+
+    Decisions are numbered as the classes are, followed by the `actions`.
+    """
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """Decisions that are not classes, such as "send to review"."""
+
+    def between(self, true: Vector, decided: Vector) -> Vector:
+        """The loss of each decision. The arguments broadcast."""
+
+    def expected(self, probabilities: Array) -> Array:
+        """The expected loss of every decision: [N, K] to [N, K + actions]."""
+
+    def settles(self, likeliest: Array, probabilities: Array) -> Array:
+        """Flags [N] for rows whose likeliest class surely loses least, found without `expected`."""
+
+
+class lazy(Generic[T]):
+    """Like `functools.cached_property`, whose one lock for all instances (before Python 3.12)
+    would make a small prediction wait for a large report in another thread."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value

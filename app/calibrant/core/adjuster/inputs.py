@@ -1,0 +1,95 @@
+"""How logits, probabilities and features become the logits that steps work on."""
+
+from dataclasses import dataclass
+
+from calibrant.core.adjuster.base import stored
+from calibrant.core.arrays import Array, Vector, like, namespace, row_sum
+from calibrant.core.outputs import MASKED_BELOW, Outputs
+from calibrant.errors import InputError
+
+
+@stored("head")
+@dataclass(frozen=True, slots=True)
+class Head:
+    """`features @ weight.T + bias`, after one ReLU layer if there is a `hidden` one."""
+
+    weight: Vector
+    bias: Vector
+    hidden: "Head | None" = None
+
+    @property
+    def width(self) -> int:
+        """The number of features that it reads."""
+        return int((self.hidden or self).weight.shape[1])
+
+    def apply(self, features: Array) -> Array:
+        if self.hidden is not None:
+            inner = self.hidden.apply(features)
+            features = namespace(inner).maximum(inner, like(0.0, inner))
+        logits = features @ like(self.weight, features).T
+        logits += like(self.bias, features)
+        return logits
+
+
+DEFAULT_FLOOR = 1e-30
+
+
+@stored("intake")
+@dataclass(frozen=True, slots=True)
+class InputTransform:
+    """Probabilities are raised to `floor` before their logarithm; features go through `head`.
+
+    A `retrained` head differs from the classifier's own, so the classifier's logits only mask.
+    """
+
+    floor: float = DEFAULT_FLOOR
+    head: Head | None = None
+    retrained: bool = False
+
+    def read(self, outputs: Outputs) -> tuple[Array, Array | None]:
+        """Finite logits from float32 outputs, and which of them are masked, if any are."""
+        if self.retrained or outputs.kind == "features":
+            return self._through_head(outputs.features), _mask_of(outputs.logits)
+        if (probabilities := outputs.probabilities) is not None:
+            xp = namespace(probabilities)
+            return xp.log(xp.maximum(probabilities, like(self.floor, probabilities))), None
+        return _unmasked(outputs.logits)
+
+    def _through_head(self, features: Array | None) -> Array:
+        if self.head is None:
+            raise InputError(
+                code="missing_head",
+                cause="There are only features, and no head to turn them into logits.",
+                remedy="Send logits, or store the model's head and fit again.",
+            )
+        if features is None:
+            raise InputError(
+                code="missing_features",
+                cause="This version has a retrained head, so it predicts from features.",
+                remedy=f"Send `features`, {self.head.width} a row.",
+            )
+        if (width := features.shape[1]) != self.head.width:
+            raise InputError(
+                code="wrong_width",
+                cause=f"Each row has {width} features, but the head reads {self.head.width}.",
+                remedy="Use a version that was fitted with the head that goes with these features.",
+            )
+        return self.head.apply(features)
+
+
+def _mask_of(logits: Array | None) -> Array | None:
+    return None if logits is None or logits.min() > MASKED_BELOW else logits <= MASKED_BELOW
+
+
+def _unmasked(logits: Array) -> tuple[Array, Array | None]:
+    """Stand the mean of the row's other logits in for masked ones, which leaves centring alone."""
+    if (mask := _mask_of(logits)) is None:
+        return logits, None
+    xp = namespace(logits)
+    mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(xp.astype(~mask, logits.dtype))
+    return xp.where(mask, mean, logits), mask
+
+
+def masked(scores: Array, mask: Array | None, value: float = -float("inf")) -> Array:
+    """`scores` with `value` at the masked classes."""
+    return scores if mask is None else namespace(scores).where(mask, value, scores)

@@ -1,0 +1,159 @@
+"""The steps from logits to logits that the calibration methods produce."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from calibrant.core.adjuster.base import Step, lazy, stored
+from calibrant.core.arrays import (
+    Array,
+    Vector,
+    exp_shifted,
+    like,
+    log_softmax,
+    logsumexp,
+    namespace,
+    row_max,
+    row_sum,
+)
+
+Anchor: TypeAlias = Literal["none", "mean", "logsumexp"]
+
+
+def anchored(logits: Array, anchor: Anchor) -> Array:
+    """The logits as they are, centred, or as log probabilities."""
+    if anchor == "none":
+        return logits
+    if anchor == "mean":
+        return logits - namespace(logits).mean(logits, axis=1, keepdims=True)
+    return logits - logsumexp(logits)
+
+
+@stored("affine")
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """`(logits - anchor) * scale + shift`, where scale and shift are one number or one a class."""
+
+    scale: Vector
+    shift: Vector
+    anchor: Anchor = "none"
+
+    @classmethod
+    def of(
+        cls, scale: Vector | float = 1.0, shift: Vector | float = 0.0, anchor: Anchor = "none"
+    ) -> "Affine":
+        return cls(
+            np.array(scale, np.float32, ndmin=1), np.array(shift, np.float32, ndmin=1), anchor
+        )
+
+    def apply(self, logits: Array) -> Array:
+        if self.anchor == "none":
+            adjusted = logits * like(self.scale, logits)
+        else:
+            adjusted = anchored(logits, self.anchor)
+            adjusted *= like(self.scale, logits)
+        if np.count_nonzero(self.shift):
+            adjusted += like(self.shift, logits)
+        return adjusted
+
+    def then(self, other: "Affine") -> "Affine":
+        """One step that does this one and then `other`, which has no anchor."""
+        return Affine(self.scale * other.scale, self.shift * other.scale + other.shift, self.anchor)
+
+
+def folded(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """The same chain, with neighbouring affine steps made into one."""
+    chain: list[Step] = []
+    for step in steps:
+        last = chain[-1] if chain else None
+        if isinstance(last, Affine) and isinstance(step, Affine) and step.anchor == "none":
+            chain[-1] = last.then(step)
+        else:
+            chain.append(step)
+    return tuple(chain)
+
+
+def both_scales(logits: Array) -> Array:
+    """[N, 2K]: the log probabilities, then the probabilities."""
+    logs = log_softmax(logits)
+    return namespace(logs).concat([logs, exp_shifted(logs)], axis=1)
+
+
+@stored("matrix")
+@dataclass(frozen=True)
+class Matrix:
+    """`logits * scale + shift + both_scales(logits) @ down @ up`: a diagonal, and a mixing."""
+
+    scale: Vector
+    shift: Vector
+    down: Vector
+    """[2K, rank]."""
+    up: Vector
+    """[rank, K]."""
+
+    @lazy
+    def _column_sums(self) -> Vector:
+        sums: Vector = self.down[: len(self.down) // 2].sum(axis=0)
+        return sums
+
+    def apply(self, logits: Array) -> Array:
+        # Rows are normalised after they are brought down to the rank, where that is cheap.
+        classes, down = logits.shape[1], like(self.down, logits)
+        shifted = logits - row_max(logits)
+        odds = exp_shifted(shifted)
+        total = row_sum(odds)
+        mixed = shifted @ down[:classes] + odds @ down[classes:] / total
+        mixed -= namespace(total).log(total) * like(self._column_sums, logits)
+        adjusted = mixed @ like(self.up, logits)
+        adjusted += logits * like(self.scale, logits)
+        adjusted += like(self.shift, logits)
+        return adjusted
+
+
+def segment(values: Array, low: float, high: float) -> Array:
+    """How much of the way from 0 to each value lies between `low` and `high`, with its sign."""
+    xp = namespace(values)
+    part = xp.maximum(values, like(low, values))
+    xp.minimum(part, like(high, values), out=part)
+    part -= min(max(0.0, low), high)
+    return part
+
+
+def broken_line(values: Array, knots: Vector, slopes: Vector) -> Array:
+    """The line through the origin with `slopes[i]` from `knots[i]` to `knots[i + 1]`.
+
+    The knots rise, and the line is flat beyond them.
+    """
+    line = namespace(values).zeros_like(values)
+    for (low, high), slope in zip(pairwise(knots.tolist()), slopes.tolist(), strict=True):
+        line += segment(values, low, high) * slope
+    return line
+
+
+@stored("gap_curve")
+@dataclass(frozen=True, slots=True)
+class GapCurve:
+    """A broken line of each logit less the row's largest. It keeps the order of the classes."""
+
+    knots: Vector
+    slopes: Vector
+
+    def apply(self, logits: Array) -> Array:
+        return broken_line(logits - row_max(logits), self.knots, self.slopes)
+
+
+@stored("odds_curve")
+@dataclass(frozen=True, slots=True)
+class OddsCurve:
+    """For two classes: the new log odds are `intercept` plus a broken line of the old."""
+
+    knots: Vector
+    slopes: Vector
+    intercept: float
+
+    def apply(self, logits: Array) -> Array:
+        odds = broken_line(logits[:, 1:] - logits[:, :1], self.knots, self.slopes) + self.intercept
+        return odds * like([-0.5, 0.5], logits)

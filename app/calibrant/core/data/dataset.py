@@ -1,0 +1,140 @@
+"""Labelled rows, seen through an intake and some steps, and read a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from calibrant.core.adjuster.base import Step
+from calibrant.core.adjuster.inputs import InputTransform
+from calibrant.core.adjuster.steps import folded
+from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, host, pick, row_slices
+from calibrant.core.outputs import Outputs, RowColumns
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Some rows on the backend. Pass scores through `masked(scores, mask)` before a softmax."""
+
+    rows: slice
+    logits: Array
+    mask: Array | None
+    labels: Array
+    features: Array | None
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledData:
+    """A view of a dataset. Taking rows or adding steps copies none of its arrays."""
+
+    outputs: Outputs
+    labels: Vector
+    """The class of each row of the view."""
+    classes: int
+    intake: InputTransform = field(default_factory=InputTransform)
+    backend: Backend = NUMPY
+    steps: tuple[Step, ...] = ()
+    index: Vector | None = None
+    """Where each row of the view lies in `outputs`; None when they are all there, in order."""
+    aside: Vector | None = None
+    """Flags for classes without rows that batches mask."""
+    tick: Callable[[], None] = lambda: None
+    """Called for each chunk. It raises to cancel the work, so long loops call it too."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def columns(self) -> RowColumns:
+        """The row columns of the view's rows."""
+        return self.outputs.columns if self.index is None else self.outputs.columns[self.index]
+
+    @property
+    def class_sizes(self) -> Vector:
+        return np.bincount(self.labels, minlength=self.classes)
+
+    def known(self) -> "LabelledData":
+        """Only the rows whose label is one of the classes."""
+        rows = np.flatnonzero(self.labels >= 0)
+        return self if len(rows) == len(self) else self.take(rows)
+
+    def take(self, rows: Vector) -> "LabelledData":
+        index = rows if self.index is None else self.index[rows]
+        return replace(self, labels=self.labels[rows], index=index)
+
+    def sample(self, most: int) -> "LabelledData":
+        """At most `most` rows, drawn evenly from the classes' rows; the same ones every time."""
+        if len(self) <= most:
+            return self
+        spaced = np.linspace(0, len(self) - 1, most).astype(np.intp)
+        return self.take(np.sort(shuffled_by_class(self.labels)[spaced]))
+
+    def through(self, *steps: Step) -> "LabelledData":
+        return replace(self, steps=folded((*self.steps, *steps)))
+
+    def without(self, absent: Vector) -> "LabelledData":
+        """With the flagged classes masked in batches. None of them may have rows."""
+        return replace(self, aside=absent) if absent.any() else self
+
+    def chunks(self, at_once: int = 1) -> Iterator[tuple[slice, Outputs]]:
+        """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
+        width = max(self.classes, *(array.shape[1] for array in self.outputs.arrays.values()))
+        for rows in row_slices(len(self), width, at_once * self.backend.chunk_size):
+            yield rows, self._outputs(rows)
+
+    def batches(self, at_once: int = 1) -> Iterator[Batch]:
+        for rows, outputs in self.chunks(at_once):
+            yield self._batch(rows, outputs)
+
+    def whole(self) -> Batch:
+        """Every row at once. For a `sample`."""
+        rows = slice(0, len(self))
+        return self._batch(rows, self._outputs(rows))
+
+    def _outputs(self, rows: slice) -> Outputs:
+        self.tick()
+        chosen = rows if self.index is None else self.index[rows]
+        outputs = self.outputs.map(
+            lambda array: self.backend.floats(
+                array[chosen if self.index is None else beside(chosen, array)]
+            )
+        )
+        return replace(outputs, columns=outputs.columns[chosen])
+
+    def _batch(self, rows: slice, outputs: Outputs) -> Batch:
+        logits, mask = self.intake.read(outputs)
+        for step in self.steps:
+            logits = step.apply(logits)
+        labels = self.backend.put(self.labels[rows])
+        if self.aside is not None:
+            aside = self.backend.put(self.aside)
+            if mask is None:
+                mask = self.backend.xp.broadcast_to(aside, logits.shape)
+            else:  # A row whose true class is masked might be left with no class at all.
+                mask = mask | (aside & ~pick(mask, labels)[:, None])
+        return Batch(rows, logits, mask, labels, outputs.features)
+
+
+def shuffled_by_class(labels: Vector) -> Vector:
+    """Row numbers grouped by class, in a fixed random order within each."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    return shuffled[np.argsort(labels[shuffled], kind="stable")]
+
+
+def class_means(data: LabelledData, of: Literal["logits", "features"]) -> Vector:
+    """One row a class, all 0 for a class without rows."""
+    data = data.take(np.argsort(data.labels, kind="stable"))
+    if of == "features":
+        runs = ((rows, outputs.features) for rows, outputs in data.chunks())
+    else:
+        runs = ((batch.rows, batch.logits) for batch in data.batches())
+    classes, sums = [], []
+    for rows, values in runs:
+        present, starts = np.unique(data.labels[rows], return_index=True)
+        classes.append(present)
+        sums.append(np.add.reduceat(host(values), starts))
+    means = np.zeros((data.classes, sums[0].shape[1]), np.float32)
+    for present, run in zip(classes, sums, strict=True):
+        means[present] += run / data.class_sizes[present, None]
+    return means

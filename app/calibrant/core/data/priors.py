@@ -1,0 +1,110 @@
+"""Class priors: the one that a caller names, and the one that some rows were drawn from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.errors import InputError
+
+NamedPrior: TypeAlias = Literal["validation", "balanced"] | Sequence[float] | Mapping[str, float]
+
+
+def balanced(classes: int) -> Vector:
+    return np.full(classes, 1 / classes)
+
+
+def row_weights(
+    labels: Vector, prior: Vector | None, sample_weights: Vector | None = None
+) -> Vector:
+    """Weights that sum to 1, under which the rows have `prior` among the classes that they hold.
+
+    Within a class they are in proportion to `sample_weights`.
+    """
+    weights = np.ones(len(labels)) if sample_weights is None else sample_weights
+    if prior is not None:
+        totals = np.bincount(labels, weights)
+        reweighted = weights * prior[labels] / np.where(totals > 0, totals, 1)[labels]
+        weights = reweighted if reweighted.any() else weights
+    return np.asarray(weights / weights.sum())
+
+
+def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
+    """The mix that a caller named, summing to 1; None for `validation`."""
+    if isinstance(named, str):
+        return None if named == "validation" else balanced(len(classes))
+    if isinstance(named, Mapping):
+        if odd := sorted(set(named) ^ set(classes)):
+            raise InputError(
+                code="bad_prior",
+                cause=f"The prior and the model disagree on whether {odd[0]!r} is a class.",
+                remedy="Give a share for each of the model's classes, and no others.",
+            )
+        named = [named[name] for name in classes]
+    shares = np.asarray(named, np.float64)
+    if len(shares) != len(classes):
+        raise InputError(
+            code="bad_prior",
+            cause=f"The prior has {len(shares)} shares, but the model has {len(classes)} classes.",
+            remedy="Give one share a class, in the order the classes were registered.",
+        )
+    if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.max() > 0):
+        raise InputError(
+            code="bad_prior",
+            cause="The prior's shares are negative, not finite, or all 0.",
+            remedy="Give each class its share or its count of the rows that you expect.",
+        )
+    shares = shares / shares.max()
+    mix: Vector = shares / shares.sum()
+    return mix
+
+
+_POWERS = np.linspace(0, 1.5, 31)
+_NATS_FOR_A_POWER = 3.0
+
+
+def left_out(sizes: Vector) -> Vector:
+    """Flags for classes that have no rows because nobody collected any, not because of chance.
+
+    Chance explains absent classes when others were seen just once or twice: Good and Turing's
+    share of unseen rows is then large, or Chao's number of unseen classes is.
+    """
+    absent, once, twice = (int((sizes == size).sum()) for size in range(3))
+    by_chance = once > 0.02 * sizes.sum() or absent <= 3 * once * (once + 1) / (2 * (twice + 1))
+    flags: Vector = (sizes == 0) & (not by_chance)
+    return flags
+
+
+def bench(sizes: Vector) -> Vector:
+    """Shifts to logits that take the classes that were left out from a softmax."""
+    return np.where(left_out(sizes), -1e4, 0.0)
+
+
+def observed_prior(sizes: Vector, counts: Vector | None = None) -> Vector:
+    """The mix that rows with these class sizes were drawn from. No class gets 0.
+
+    Frequencies are shrunk towards an even mix, or a power of the training counts if they follow
+    one, by as much as sampling noise explains the difference (the Dirichlet-multinomial's method
+    of moments), and wholly if it is within two standard errors. Classes that were left out keep
+    their share of that smooth mix.
+    """
+    sampled = ~left_out(sizes)
+    mix: Vector = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
+    mix /= mix[sampled].sum()
+    rows, seen, smooth = sizes.sum(), sizes[sampled], mix[sampled]
+    freedom = max(len(seen) - 1, 1)
+    spread = ((seen - rows * smooth) ** 2 / (rows * smooth)).sum() / freedom
+    if spread > 1 + 2 * np.sqrt(2 / freedom):
+        strength = max((rows - spread) / (spread - 1), 1.0)
+        mix[sampled] = (seen + strength * smooth) / (rows + strength)
+    mix /= mix.sum()
+    return mix
+
+
+def _power_law(sizes: Vector, counts: Vector, sampled: Vector) -> Vector:
+    """The likeliest power of the counts, or their 0th unless another is clearly likelier."""
+    laws = np.maximum(counts, 1.0) ** _POWERS[:, None]
+    fits = np.log(laws) @ sizes - sizes.sum() * np.log(laws @ sampled)
+    fits[0] += _NATS_FOR_A_POWER
+    return np.array(laws[fits.argmax()])

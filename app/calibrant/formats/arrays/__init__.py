@@ -1,0 +1,1 @@
+"""Array files: npy, npz, safetensors and JSON."""

@@ -1,0 +1,1 @@
+"""A classifier's outputs and labels, from arrays or tables."""

@@ -1,0 +1,171 @@
+"""Any `@stored` part to the bytes of a safetensors file, and back, without pickle.
+
+Arrays become tensors. Everything else is described in JSON, in the file's metadata, under a
+checksum that covers the tensors too. Reading needs nothing but numpy, because `calibrant.load`
+promises so.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+import calibrant.core.selection.promotion  # These two define or import every stored part.
+import calibrant.core.uncertainty  # noqa: F401
+from calibrant.core.adjuster.base import STORED
+from calibrant.core.arrays import Vector
+from calibrant.errors import InputError
+
+T = TypeVar("T")
+
+FORMAT = 1
+"""Raised when a release writes what an earlier one would misread."""
+
+_KEY = "calibrant"
+_DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
+    f"{letter}{8 * size}": f"<{letter.lower()}{size}" for letter in "IU" for size in (1, 2, 4, 8)
+}
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+def dump(part: object, metadata: Mapping[str, Any] | None = None) -> bytes:
+    """The file for `part`, with any JSON `metadata`. Equal parts give equal bytes."""
+    from safetensors.numpy import save
+
+    tensors: dict[str, Vector] = {}
+    content = {"part": _describe(part, "part", tensors), "metadata": dict(metadata or {})}
+    envelope = {"format": FORMAT, "sha256": _checksum(content, tensors), **content}
+    return save(tensors, {_KEY: json.dumps(envelope, allow_nan=False)})
+
+
+@overload
+def parse(data: bytes) -> Any: ...
+@overload
+def parse(data: bytes, expected: type[T]) -> T: ...
+def parse(data: bytes, expected: type[Any] = object) -> Any:
+    """The part in `data`."""
+    return parse_with_metadata(data, expected)[0]
+
+
+def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, Any]]:
+    header, payload = _split(data)
+    try:
+        envelope = json.loads(header.pop("__metadata__")[_KEY])
+        if envelope["format"] > FORMAT:
+            raise _too_new(f"is in format {envelope['format']}, and this release reads {FORMAT}")
+        tensors = {name: _tensor(payload, **entry) for name, entry in header.items()}
+        content = {"part": envelope["part"], "metadata": envelope["metadata"]}
+        if envelope["sha256"] != _checksum(content, tensors):
+            raise ValueError("its checksum does not match")
+        part, metadata = _build(content["part"], tensors), dict(content["metadata"])
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        raise InputError(
+            code="damaged_file",
+            cause=f"The file is damaged or cut short ({error}).",
+            remedy="Export it again, and copy it as binary.",
+        ) from error
+    if not isinstance(part, expected):
+        raise _foreign(f"holds a {type(part).__name__}, where a {expected.__name__} belongs")
+    return part, metadata
+
+
+def contents(part: object) -> Iterator[object]:
+    """`part` and each thing inside it, once: what is stored, and what it has worked out since."""
+    waiting, seen = [part], set()
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen.add(id(value))
+        yield value
+        if isinstance(value, tuple | list):
+            waiting += value
+        elif isinstance(value, Mapping):
+            waiting += value.values()
+        elif is_dataclass(value):
+            waiting += [getattr(value, field.name) for field in fields(value)]
+            waiting += getattr(value, "__dict__", {}).values()
+
+
+def _describe(value: Any, path: str, tensors: dict[str, Vector]) -> Any:
+    """`value` as JSON, with its arrays moved to `tensors`."""
+    if isinstance(value, np.ndarray):
+        tensors[path] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
+        return {"array": path}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, tuple | list):
+        return [_describe(item, f"{path}.{at}", tensors) for at, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        return {"dict": {k: _describe(item, f"{path}.{k}", tensors) for k, item in value.items()}}
+    names = {cls: name for name, cls in STORED.items()}
+    if not is_dataclass(value) or type(value) not in names:
+        raise TypeError(f"{path} is a {type(value).__name__}, which is not @stored")
+    given = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+    return {"type": names[type(value)], "fields": _describe(given, path, tensors)["dict"]}
+
+
+def _build(description: Any, tensors: Mapping[str, Vector]) -> Any:
+    match description:
+        case list():
+            return tuple(_build(item, tensors) for item in description)
+        case {"array": name}:
+            return tensors[name]
+        case {"float": text}:
+            return float(text)
+        case {"dict": items}:
+            return {key: _build(item, tensors) for key, item in items.items()}
+        case {"type": name, "fields": items}:
+            return _stored_type(name)(**_build({"dict": items}, tensors))
+    return description
+
+
+def _stored_type(name: str) -> type:
+    if name not in STORED:
+        raise _too_new(f"holds a part called {name!r}, which this release does not know")
+    return STORED[name]
+
+
+def _split(data: bytes) -> tuple[dict[str, Any], memoryview]:
+    """The header of a safetensors file that we wrote, and the bytes of its tensors."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    try:
+        header = json.loads(data[8:end])
+        header["__metadata__"][_KEY]
+    except _MALFORMED as error:
+        raise _foreign("was not written by Calibrant, or its start is damaged") from error
+    return header, memoryview(bytearray(memoryview(data)[end:]))  # torch warns of read-only arrays.
+
+
+def _tensor(payload: memoryview, dtype: str, shape: list[int], data_offsets: list[int]) -> Vector:
+    start, end = data_offsets
+    return np.frombuffer(payload[start:end], _DTYPES[dtype]).reshape(shape)
+
+
+def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Vector]) -> str:
+    digest = hashlib.sha256(json.dumps(content).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype.str} {tensor.shape}".encode())
+        digest.update(tensor.reshape(-1).data)
+    return digest.hexdigest()
+
+
+def _foreign(fact: str) -> InputError:
+    return InputError(
+        code="foreign_file",
+        cause=f"The file {fact}.",
+        remedy="Give the .safetensors file that `calibrant export` or `calibrant fit --out` wrote.",
+    )
+
+
+def _too_new(fact: str) -> InputError:
+    return InputError(code="newer_file", cause=f"The file {fact}.", remedy="Upgrade Calibrant.")

@@ -1,0 +1,64 @@
+"""Open an exported version. Its checksum shows that it is whole, not that it is sound."""
+
+from typing import Any
+
+import numpy as np
+
+from calibrant import limits
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Latent, Tree
+from calibrant.core.predict import INCLUDES, warm_up
+from calibrant.errors import InputError
+from calibrant.formats.export import parts
+from calibrant.formats.wire.answers import as_document
+
+
+def read(data: bytes) -> tuple[Adjuster, dict[str, Any]]:
+    """The version and its metadata, once it has shown that it can predict."""
+    adjuster, metadata = parts.parse_with_metadata(data, Adjuster)
+    try:
+        with np.errstate(all="ignore"):
+            _try_out(adjuster)
+    except Exception as error:  # Parts that do not fit together can fail in any way.
+        raise InputError(
+            code="damaged_file",
+            cause=f"The version in the file cannot predict ({str(error)[:200]}).",
+            remedy="Export it again, and leave the file as it is.",
+        ) from error
+    return adjuster, metadata
+
+
+def _try_out(adjuster: Adjuster) -> None:
+    classes, names = len(adjuster.classes), adjuster.decisions
+    if classes < 2 or len(set(names)) < len(names) or not all(type(n) is str for n in names):
+        raise ValueError("its classes are not two or more different names")
+    if not set(adjuster.extras) <= set(INCLUDES):
+        raise ValueError("it has an extra that this release does not know")
+    if adjuster.prior is not None and not np.isfinite(adjuster.prior.reshape(classes)).all():
+        raise ValueError("its class mix is not finite")
+    for value in parts.contents(adjuster):
+        _check_bounded(value)
+    answers = warm_up(adjuster)
+    probabilities = answers.arrays["probabilities"]
+    if probabilities.shape != (2, classes) or not np.isfinite(probabilities).all():
+        raise ValueError("it does not give a probability for each class")
+    if (head := adjuster.intake.head) and head.apply(np.ones((1, head.width))).shape != (
+        1,
+        classes,
+    ):
+        raise ValueError("its head does not give a logit for each class")
+    as_document(answers)
+
+
+def _check_bounded(value: object) -> None:
+    """Refuse what could take unbounded time or memory to try out."""
+    if isinstance(value, np.ndarray) and value.ndim > 2:
+        raise ValueError(f"it has an array of shape {value.shape}")
+    if isinstance(value, Latent) and value.clusters.shape[1] > MOST_TABLED_CLASSES:
+        raise ValueError("its latent hierarchy has too many classes")
+    if isinstance(value, Tree):
+        nodes = value.parents
+        for _ in range(limits.HIERARCHY_DEPTH + 1):
+            nodes = value.parents[nodes]
+        if nodes.any():
+            raise ValueError("its hierarchy has a cycle, or is too deep")

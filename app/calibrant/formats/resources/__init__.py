@@ -1,0 +1,1 @@
+"""A model's classes, counts, costs, hierarchy and head."""
