@@ -1,12 +1,9 @@
 """Put the API together: the edge, then the guard, then the routes."""
 
 import asyncio
-import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI
@@ -15,14 +12,56 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from calibrant import __version__, limits
-from calibrant.api import routes
 from calibrant.api.auth import REFRESH_SECONDS, AuthMiddleware, Keyring, authorise, is_open, needs
 from calibrant.api.background import repeating
 from calibrant.api.errors import handle_errors
 from calibrant.api.middleware import RequestMiddleware
 from calibrant.api.openapi import complete
+from calibrant.api.routes import (
+    costs,
+    dashboard,
+    datasets,
+    estimates,
+    exports,
+    fits,
+    head,
+    hierarchy,
+    inference,
+    jobs,
+    models,
+    operations,
+    predict,
+    reports,
+    scores,
+    traffic,
+    versions,
+)
 from calibrant.storage.store import Store
 from calibrant.tuning import release_memory
+
+ROUTERS = (
+    costs.router,
+    dashboard.router,
+    datasets.router,
+    estimates.router,
+    exports.router,
+    fits.router,
+    head.router,
+    hierarchy.router,
+    inference.router,
+    jobs.router,
+    models.router,
+    operations.router,
+    predict.router,
+    reports.router,
+    scores.router,
+    traffic.router,
+    versions.router,
+)
+"""Every route of the API. A new module in `api/routes` needs a line here."""
+
+LIFESPANS = (predict.lifespan, traffic.lifespan)
+"""Each takes the store, spans the life of the process, and yields entries for `request.state`."""
 
 FORM = "application/x-www-form-urlencoded"
 RELEASE_SECONDS = 10.0
@@ -39,15 +78,13 @@ def create_app(store: Store) -> ASGIApp:
             repeating(partial(asyncio.to_thread, release_memory), RELEASE_SECONDS),
             AsyncExitStack() as stack,
         ):
-            for begin in _exported("lifespan"):
+            for begin in LIFESPANS:
                 state.update(await stack.enter_async_context(begin(store)) or {})
             yield state
 
     api = create_api(lifespan)
     api.state.store = store
-    app: ASGIApp = _untyped_bodies_as_json(api)
-    for wrap in _exported("middleware"):
-        app = wrap(app, store)
+    app = predict.middleware(_untyped_bodies_as_json(api), store)
     open_paths = [route.path_regex for route in iter_route_contexts(api.routes) if is_open(route)]
     return RequestMiddleware(
         AuthMiddleware(app, store.settings, keyring, open_paths), store.settings.max_requests
@@ -67,7 +104,7 @@ def create_api(lifespan: Any = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     handle_errors(api)
-    for router in _exported("router"):
+    for router in ROUTERS:
         _limit_parsed_bodies(router)
         api.include_router(router)
 
@@ -76,14 +113,6 @@ def create_api(lifespan: Any = None) -> FastAPI:
         return complete(api.openapi())
 
     return api
-
-
-def _exported(name: str) -> list[Any]:
-    modules: list[ModuleType] = [
-        import_module(module.name)
-        for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
-    ]
-    return [getattr(module, name) for module in modules if hasattr(module, name)]
 
 
 def _limit_parsed_bodies(router: APIRouter) -> None:

@@ -3,14 +3,12 @@
 import gc
 import logging
 import os
-import pkgutil
 import signal
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 
 from dbos import DBOS, DBOSPortableJSONSerializer
 
@@ -20,8 +18,8 @@ from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.store import Store
 from calibrant.tuning import tune_for_arrays
-from calibrant.worker import jobs
 from calibrant.worker.heartbeat import Heartbeat
+from calibrant.worker.jobs import JOBS
 from calibrant.worker.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -34,28 +32,24 @@ def work(settings: Settings, worker_id: str) -> None:
     """Run jobs until SIGTERM. A process that reuses a dead one's id takes over its job at once."""
     tune_for_arrays()
     store = Store(settings)
-    pulse = Heartbeat(store, worker_id)
-    _repeat(pulse.beat, pulse.interval)
-    pulse.device = _device(settings.device)
-    kinds = {
-        module.name: import_module(f"{jobs.__name__}.{module.name}").run
-        for module in pkgutil.iter_modules(jobs.__path__)
-    }
-    runner = Runner(store, worker_id, pulse.device, kinds)
+    heartbeat = Heartbeat(store, worker_id)
+    _repeat(heartbeat.beat, heartbeat.interval)
+    heartbeat.device = _device(settings.device)
+    runner = Runner(store, worker_id, heartbeat.device, JOBS)
 
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    pulse.beat()
+    heartbeat.beat()
     gc.freeze()  # The collection after each job then passes over all that was imported.
     _launch(store, runner)
     _repeat(runner.report, REPORT_SECONDS)
-    _repeat(pulse.rescue, pulse.interval, until=stop)
+    _repeat(heartbeat.rescue, heartbeat.interval, until=stop)
     _repeat(partial(upkeep.sweep, store), settings.orphan_seconds, until=stop)
     log.info(
-        "Worker %s is ready, on %s, for %s", worker_id, pulse.device, store.engine.url.database
+        "Worker %s is ready, on %s, for %s", worker_id, heartbeat.device, store.engine.url.database
     )
     stop.wait()
-    _drain(store, runner, pulse)
+    _drain(store, runner, heartbeat)
 
 
 def _device(asked: str) -> str:
@@ -96,13 +90,13 @@ def _give_way() -> None:
         os.nice(max(JOB_NICENESS - os.nice(0), 0))
 
 
-def _drain(store: Store, runner: Runner, pulse: Heartbeat) -> None:
+def _drain(store: Store, runner: Runner, heartbeat: Heartbeat) -> None:
     """Let the current job finish if it is quick; otherwise queue it again, with no run used up."""
     log.info("Worker %s is stopping", runner.worker_id)
     DBOS.destroy(workflow_completion_timeout_sec=int(store.settings.drain_seconds))
     with suppress(UnavailableError):
         workers.hand_back(store, runner.worker_id)
-        pulse.stop()
+        heartbeat.stop()
     log.info("Worker %s has stopped", runner.worker_id)
     store.close()
     os._exit(0)  # An unfinished job's thread would otherwise keep the process, and its GPU.

@@ -1,20 +1,53 @@
-"""Metrics, workers and the audit trail."""
+"""Health probes, metrics, workers, the caller's rights and the audit trail."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
 
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, PagingDep, StoreDep
 from calibrant.api.metrics import exposition
 from calibrant.services import audit, workers
 from calibrant.services.audit import AuditRecord
+from calibrant.services.keys import ANYONE
 from calibrant.services.paging import Page
 from calibrant.services.workers import WorkerRecord
 
 router = APIRouter(tags=["operations"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/healthz", summary="Is the process alive?", openapi_extra=needs("open"))
+async def alive(request: Request, response: Response) -> Health:
+    """It carries `WWW-Authenticate` if other routes would refuse the request for its key."""
+    if request.scope["caller"] is None:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return Health()
+
+
+@router.get("/readyz", summary="Should it be sent requests?", openapi_extra=needs("open"))
+async def ready() -> Health:
+    """Yes once it has migrated and started. It stays so while the database is away, because it
+    still predicts with the versions that it holds; `calibrant_database_up` tells of that.
+    """
+    return Health()
+
+
+class CallerRecord(BaseModel):
+    key_needed: bool = Field(description="Whether this server asks for a key at all.")
+    name: str = Field(description="As the audit trail has it.")
+    scopes: list[str]
+
+
+@router.get("/v1/caller", summary="See what the key may do", openapi_extra=needs("any"))
+async def get_caller(caller: CallerDep) -> CallerRecord:
+    return CallerRecord(key_needed=caller != ANYONE, name=caller.name, scopes=sorted(caller.scopes))
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)

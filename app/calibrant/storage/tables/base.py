@@ -1,15 +1,11 @@
 """What all tables share: the declarative base and a few column types."""
 
-import importlib
-import pkgutil
 import uuid
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, mapped_column
-
-from calibrant.storage import tables
 
 
 def new_id() -> str:
@@ -61,8 +57,6 @@ CreatedAt = Annotated[datetime, mapped_column(default=now)]
 
 
 def all_tables() -> sa.MetaData:
-    for module in pkgutil.iter_modules(tables.__path__, f"{tables.__name__}."):
-        importlib.import_module(module.name)
     return Base.metadata
 
 
