@@ -11,11 +11,11 @@ from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import observed_prior, row_weights
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.methods.base import Fit, Fitted, Fold, Method, Problem
-from calibrant.core.metrics.intervals import Interval
 from calibrant.core.metrics.scores import Scores
-from calibrant.core.metrics.summary import Metrics, changes, figures
+from calibrant.core.metrics.summary import changes, figures
 from calibrant.core.request import (
     FitRequest,
+    check_fields,
     check_training_set,
     method_named,
     validate_request,
@@ -24,19 +24,7 @@ from calibrant.core.selection.diagnostics import AT_CHANCE, at_chance, cautions,
 from calibrant.core.selection.folds import HeldOut, fit_fold, held_out_rows
 from calibrant.core.uncertainty import BUILDERS
 from calibrant.core.uncertainty.base import Evidence
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HeldOutMetrics(Metrics):
-    """Figures on `rows` rows, each scored by a fit that never saw it, under the version's mix.
-
-    `raw` is the unadjusted model on the same rows. `change` is from raw, with paired 95% intervals.
-    """
-
-    rows: int
-    raw: Metrics
-    change: dict[str, Interval]
-    out_of_fold: bool = True
+from calibrant.core.version import HeldOutMetrics, Version, VersionMetadata
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +43,14 @@ class Outcome:
     scores: Scores
     """The held-out rows' scores."""
 
-    def record(self) -> dict[str, Any]:
-        """What a version says of itself, as JSON."""
+    @property
+    def metadata(self) -> VersionMetadata:
+        """What the version says of itself."""
         request, details = self.request, dict(self.fitted.details)
         prior = request.prior or ("validation" if self.problem.prior is None else "balanced")
-        return {
+        document = {
             "method": request.method,
-            "objective": self.problem.objective,
+            "objective": "f1" if request.objective == "f1" else self.problem.objective,
             "params": dict(self.fitted.params),
             "metrics": asdict(self.metrics),
             "warnings": list(self.warnings),
@@ -72,7 +61,17 @@ class Outcome:
             "curve": details.pop("curve", None),
             "leaderboard": details.pop("leaderboard", None),
             "details": details,
+            "coverage_by": request.coverage_by,
+            "target": request.target,
+            "confidence": request.confidence_level,
+            "tags": request.tags,
+            "description": request.description,
         }
+        return VersionMetadata.of(self.adjuster, document)
+
+    def record(self) -> dict[str, Any]:
+        """`metadata`, as JSON."""
+        return self.metadata.as_json()
 
 
 def fit(
@@ -80,11 +79,14 @@ def fit(
     spec: ModelSpec,
     request: FitRequest,
     *,
+    live: Version | None = None,
     train: LabelledData | None = None,
     trainers: Mapping[str, Fit] | None = None,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Outcome:
     """Fit `request` on the labelled rows of `data`, on the backend that `data` names."""
+    check_fields(request)
+    request = replace(request, coverage_by=request.coverage_by or "marginal")
     data, method = data.known(), method_named(request.method)
     has_features = data.outputs.features is not None
     problem = replace(

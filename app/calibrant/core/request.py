@@ -1,9 +1,11 @@
 """A fit as the caller asks for it, and the checks that it passes before any work is queued."""
 
+import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -19,31 +21,181 @@ from calibrant.core.methods.base import (
 )
 from calibrant.core.selection import METHODS
 from calibrant.core.selection.chains import LONGEST, chained
+from calibrant.core.version import CoverageBy, VersionObjective
 from calibrant.errors import InputError
+
+FEWEST_ROWS = 2
+DEFAULT_CONFIDENCE = 0.9
+MOST_TAGS, LONGEST_TAG, LONGEST_DESCRIPTION = 100, 1000, 10_000
+
+TargetMetric: TypeAlias = Literal["recall", "precision", "rate", "threshold", "f1"]
+
+_TARGET_METRICS: tuple[TargetMetric, ...] = ("recall", "precision", "rate", "threshold")
+_OBJECTIVE_NEEDS: dict[Objective, tuple[Need, ...]] = {"cost": ("costs",), "lca": ("hierarchy",)}
+_SHARE = {"gt": 0, "lt": 1}
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """What to fit. The REST body, the job queue and `calibrant.fit` all use these fields.
+
+    Values are plain JSON, and a field that is None takes the live version's value or its default.
+    For example: `FitRequest(coverage=0.9, target={"class": "fraud", "recall": 0.8})`.
+    """
+
+    method: str = "auto"
+    """A method, or a chain of them joined by `+`."""
+    objective: VersionObjective | None = None
+    """What to optimise. By default, the live version's objective or else the method's own."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """Pins parameters that would otherwise be fitted."""
+    prior: NamedPrior | None = None
+    """The class prior in deployment: a name, or each class's share or count."""
+    coverage: float | None = field(default=None, metadata=_SHARE)
+    """Fits conformal prediction sets that hold the true class this often."""
+    coverage_by: CoverageBy | None = None
+    """Where the coverage holds: on average over rows, in each class, or in each segment."""
+    target_accuracy: float | None = field(default=None, metadata=_SHARE)
+    """Abstains on the least certain rows, so that the rest are this accurate."""
+    target: Mapping[str, Any] | None = None
+    """An operating point: a `class`, and one of `recall`, `precision`, `rate` and `threshold`."""
+    confidence: float | None = field(default=None, metadata=_SHARE)
+    """How surely `target` and `target_accuracy` hold. By default 0.9."""
+    inherit: bool = True
+    """Whether the fields that are left out take the live version's values."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """Your own keys and values, such as a checkpoint or an MLflow run."""
+    description: str | None = None
+    """Your own note on the version."""
+
+    @property
+    def confidence_level(self) -> float:
+        """`confidence`, or its default."""
+        return DEFAULT_CONFIDENCE if self.confidence is None else self.confidence
 
 
 @dataclass(frozen=True, slots=True)
-class FitRequest:
-    """Plain JSON values, so that a request can wait in a queue."""
+class Target:
+    """A request's operating point, checked against the model."""
 
-    method: str = "auto"
-    objective: Objective | None = None
-    params: Mapping[str, Any] = field(default_factory=dict)
-    prior: NamedPrior | None = None
-    coverage: float | None = None
-    coverage_by: Literal["marginal", "class"] = "marginal"
-    target_accuracy: float | None = None
+    column: int | None
+    """The class's index. None stands for every class: each tag, or macro F1."""
+    metric: TargetMetric
+    value: float | None
+    """None for `f1`, which is maximised."""
 
 
-FEWEST_ROWS = 2
-_OBJECTIVE_NEEDS: dict[Objective, tuple[Need, ...]] = {"cost": ("costs",), "lca": ("hierarchy",)}
+def read_target(request: FitRequest, spec: ModelSpec) -> Target | None:
+    """The operating point that `target` or the objective `f1` asks for, if either does.
+
+    The class of a binary model is its second one, unless another is named.
+    """
+    if request.target is None and request.objective != "f1":
+        return None
+    given = dict(request.target or {})
+    column = _target_column(given.pop("class", None), spec)
+    if request.objective == "f1" and not given:
+        return Target(column, "f1", None)
+    if request.objective not in (None, "log_loss"):
+        raise _bad_target(
+            f"`target` and the objective {request.objective!r} would each set the decisions.",
+            "Leave one of them out.",
+        )
+    metric = next((name for name in _TARGET_METRICS if name in given), None)
+    if metric is None or len(given) > 1:
+        raise _bad_target(
+            f"`target` has {reprlib.repr(list(given)) if given else 'no figure'}.",
+            "Give exactly one of `recall`, `precision`, `rate` and `threshold`, beside `class`.",
+        )
+    if not _is_share(given[metric]):
+        raise _bad_target(f"`target.{metric}` is {reprlib.repr(given[metric])}.", _GIVE_A_SHARE)
+    if column is None and spec.task != "multilabel":
+        raise _bad_target(
+            f"`target` names no class, and the model has {len(spec.classes)}.",
+            f'Add one, such as "class": "{spec.classes[-1]}".',
+        )
+    return Target(column, metric, float(given[metric]))
+
+
+def _target_column(name: object, spec: ModelSpec) -> int | None:
+    if name is None:
+        return 1 if len(spec.classes) == 2 and spec.task != "multilabel" else None
+    if str(name) not in spec.classes:
+        raise _bad_target(
+            f"`target.class` is {reprlib.repr(name)}, which is not one of the model's classes.",
+            suggestion(str(name)[:80], spec.classes[:50]),
+        )
+    return spec.classes.index(str(name))
+
+
+def _bad_target(cause: str, remedy: str) -> InputError:
+    return InputError("bad_target", cause, remedy)
+
+
+_GIVE_A_SHARE = "Give a number between 0 and 1, such as 0.9."
+
+
+def check_fields(request: FitRequest) -> None:
+    """Refuse a field of the wrong type or range, whatever the model and the rows."""
+    for name in ("coverage", "target_accuracy", "confidence"):
+        if (value := getattr(request, name)) is not None and not _is_share(value):
+            raise _invalid(name, value, _GIVE_A_SHARE)
+    choices = {"objective": get_args(VersionObjective), "coverage_by": get_args(CoverageBy)}
+    if isinstance(request.prior, str):
+        choices["prior"] = ("validation", "balanced")
+    for name, known in choices.items():
+        if (value := getattr(request, name)) is not None and value not in known:
+            raise _invalid(name, value, suggestion(str(value)[:80], known))
+    for name, kind, wanted in (
+        ("method", str, "a method's name"),
+        ("params", Mapping, "an object of names and values"),
+        ("target", Mapping | None, 'an object, such as {"class": "fraud", "recall": 0.8}'),
+        ("inherit", bool, "true or false"),
+    ):
+        if not isinstance(value := getattr(request, name), kind):
+            raise _invalid(name, value, f"Give {wanted}.")
+    check_annotations(request.tags, request.description)
+
+
+def check_annotations(tags: Mapping[str, str], description: str | None) -> None:
+    """Refuse tags or a description that are not text, or are too long."""
+    remedy = f"Give up to {MOST_TAGS} keys and values, as text of up to {LONGEST_TAG:,} characters."
+    if not isinstance(tags, Mapping) or len(tags) > MOST_TAGS:
+        raise _invalid("tags", tags, remedy)
+    for key, value in tags.items():
+        if not (key and _is_text(key, LONGEST_TAG) and _is_text(value, LONGEST_TAG)):
+            raise _invalid("tags", {key: value}, remedy)
+    if description is not None and not _is_text(description, LONGEST_DESCRIPTION):
+        remedy = f"Give text of up to {LONGEST_DESCRIPTION:,} characters."
+        raise _invalid("description", description, remedy)
+
+
+def _is_text(value: object, longest: int) -> bool:
+    """PostgreSQL cannot hold a NUL, and no JSON can hold half a surrogate pair."""
+    return isinstance(value, str) and len(value) <= longest and not _UNSTORABLE.search(value)
+
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def _is_share(value: object) -> bool:
+    return isinstance(value, int | float | np.floating) and 0 < value < 1
+
+
+def _invalid(name: str, value: object, remedy: str) -> InputError:
+    return InputError("invalid_request", f"`{name}` is {reprlib.repr(value)}.", remedy)
 
 
 def validate_request(
     method: Method, request: FitRequest, spec: ModelSpec, *, rows: int, has_features: bool
 ) -> Problem:
-    """The problem that `request` poses on `rows` labelled rows, or an error that says why not."""
-    objective = request.objective or method.objective
+    """The problem that `request` poses on `rows` labelled rows, or an error that says why not.
+
+    Under the objective `f1` the method calibrates for log loss, and a threshold then decides.
+    """
+    check_fields(request)
+    read_target(request, spec)
+    objective = "log_loss" if request.objective == "f1" else request.objective or method.objective
     if objective == "balanced_accuracy" and request.prior not in (None, "balanced"):
         if request.objective is not None:
             raise InputError(

@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from calibrant.core.outputs import Kind
+from calibrant.core.request import check_annotations
+from calibrant.core.version import VersionMetadata
 from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts, version_file
 from calibrant.formats.resources.classes import checked_classes
@@ -12,7 +14,6 @@ from calibrant.services import models, registry, versions
 from calibrant.services.names import check_name
 from calibrant.services.versions import VersionRecord
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Model
 
 ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
@@ -24,8 +25,9 @@ def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kin
         from calibrant.formats.export.onnx_model import standalone
 
         return bytes(standalone(adjuster, kind).SerializeToString())
-    record = versions.get(store, name, number).model_dump(mode="json", exclude={"live"})
-    return parts.dump(adjuster, {"model": name, **record})
+    record = versions.get(store, name, number)
+    exported = TypeAdapter(VersionRecord).dump_python(record, mode="json", exclude={"live"})
+    return parts.dump(adjuster, {"model": name, **exported})
 
 
 def import_version(store: Store, name: str, data: bytes) -> VersionRecord:
@@ -43,17 +45,18 @@ def import_version(store: Store, name: str, data: bytes) -> VersionRecord:
 
 
 def _record(metadata: dict[str, Any]) -> dict[str, Any]:
-    ours = {"version": 0, "live": False, "created_at": now()}
+    shape = TypeAdapter(VersionMetadata)
     try:
-        record = VersionRecord.model_validate({"method": "imported", **metadata, **ours})
-        record.model_dump_json()
+        record = shape.validate_python({"method": "imported", **metadata})
+        shape.dump_json(record)
+        check_annotations(record.tags, record.description)
     except (ValidationError, ValueError) as error:
         raise InputError(
             code="damaged_file",
             cause="The file's description of its version cannot be read.",
             remedy="Export it again, and leave the file as it is.",
         ) from error
-    return record.model_dump(mode="json", exclude=set(ours))
+    return record.as_json()
 
 
 def _model_for(store: Store, name: str, classes: tuple[str, ...]) -> Model:

@@ -8,9 +8,15 @@ from sqlalchemy.orm import Session
 
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.fit import Outcome
-from calibrant.core.request import FitRequest, check_training_set, method_named, validate_request
+from calibrant.core.request import (
+    FitRequest,
+    check_fields,
+    check_training_set,
+    method_named,
+    validate_request,
+)
 from calibrant.core.selection import promotion
-from calibrant.core.selection.promotion import HeldOutRows
+from calibrant.core.selection.promotion import HeldOutRows, PromotionConditions
 from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.datasets import DatasetRecord
@@ -26,10 +32,14 @@ def submit(
     request: FitRequest,
     promote: bool = False,
     idempotency_key: str | None = None,
+    conditions: PromotionConditions | None = None,
 ) -> JobRecord:
     """Whatever can be known to fail is refused here, and nothing is stored."""
     owner, spec = models.get(store, model), models.load_spec(store, model)
+    check_fields(request)
     body = {"dataset": dataset, **asdict(request), "promote": promote}
+    if conditions is not None:
+        body["conditions"] = asdict(conditions)
     if job := jobs.retried(store, owner, "fit", body, idempotency_key):
         return job
     record = datasets.get(store, model, dataset)

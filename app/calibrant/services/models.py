@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from calibrant.core.data.spec import ModelSpec
+from calibrant.core.data.spec import ModelSpec, Task
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.export import parts
 from calibrant.services import audit
@@ -65,7 +65,11 @@ def load_spec(store: Store, name: str) -> ModelSpec:
     model, found = load_resources(store, name, "counts", "hierarchy", "costs", "head")
     if "counts" in found:
         found["counts"] = found["counts"].values
-    return ModelSpec(tuple(model.classes), **found)
+    return ModelSpec(tuple(model.classes), task=task_of(model), **found)
+
+
+def task_of(model: Model) -> Task:
+    return cast(Task, model.task)
 
 
 def load_resources(store: Store, name: str, *kinds: str) -> tuple[Model, dict[str, Any]]:

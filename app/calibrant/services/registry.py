@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from calibrant.core.arrays import Vector
-from calibrant.core.data.spec import Counts
+from calibrant.core.data.spec import Counts, Task
 from calibrant.errors import ConflictError
 from calibrant.formats.export import parts
 from calibrant.services import audit, models
@@ -25,6 +25,7 @@ from calibrant.storage.tables.traffic import TrafficLabel
 
 class ModelSummary(BaseModel):
     name: str
+    task: Task = Field(description="Whether a row has exactly one class, or any number of them.")
     class_count: int
     live_version: int = Field(description="The version that answers; 0 is the raw model.")
     resources: list[str] = Field(description="Which of counts, hierarchy, costs and head it has.")
@@ -39,16 +40,23 @@ class ModelRecord(ModelSummary):
 
 
 def register(
-    store: Store, name: str, classes: Sequence[str], counts: Vector | None = None
+    store: Store,
+    name: str,
+    classes: Sequence[str],
+    counts: Vector | None = None,
+    task: Task | None = None,
 ) -> Model:
-    """Create a model, or confirm it. Its classes may change only while nothing rests on them."""
+    """Create a model, or confirm it. Its classes and task may change only while nothing uses them.
+
+    Without `task`, a model with the same classes keeps its own, and a new one is multiclass.
+    """
     check_name("model", name)
     adding = nullcontext() if counts is None else store.blobs.adding(parts.dump(Counts(counts)))
     with adding as blob:
         try:
-            return _register(store, name, list(classes), blob)
+            return _register(store, name, list(classes), blob, task)
         except sa.exc.IntegrityError:  # Another request created it first.
-            return _register(store, name, list(classes), blob)
+            return _register(store, name, list(classes), blob, task)
 
 
 def describe(store: Store, name: str) -> ModelRecord:
@@ -83,15 +91,17 @@ def difference(old: Sequence[str], new: Sequence[str]) -> str:
     return f"class {at} is {old[at]!r}, not {new[at]!r}"
 
 
-def _register(store: Store, name: str, classes: list[str], counts: str | None) -> Model:
+def _register(
+    store: Store, name: str, classes: list[str], counts: str | None, task: Task | None
+) -> Model:
     with store.writing() as db:
         model = db.scalar(sa.select(Model).where(Model.name == name).with_for_update())
-        if model is None or model.classes != classes:
+        if model is None or model.classes != classes or task not in (None, model.task):
             audit.record(db, "model.replace" if model else "model.create", name)
             if model is not None:
                 _refuse_if_built_on(db, model, classes)
                 _remove(store, db, model)
-            db.add(model := Model(name=name, classes=classes))
+            db.add(model := Model(name=name, classes=classes, task=task or "multiclass"))
             db.flush()
         if counts is not None:
             models.set_resource(db, model, "counts", counts)
@@ -107,6 +117,12 @@ def _refuse_if_built_on(db: Session, row: Model, new: list[str]) -> None:
         held.append("labelled traffic")
     if not held:
         return
+    if old == new:
+        raise ConflictError(
+            code="task_in_use",
+            cause=f"The model {model.name!r} is {model.task}, and has {', '.join(held)}.",
+            remedy="Register the other task under another name, or delete the model first.",
+        )
     raise ConflictError(
         code="classes_in_use",
         cause=f"The model {model.name!r} exists with other classes ({difference(old, new)}), "
@@ -131,6 +147,7 @@ def _summary(db: Session, model: Model) -> ModelSummary:
 
     return ModelSummary(
         name=model.name,
+        task=models.task_of(model),
         class_count=len(model.classes),
         live_version=model.live_version,
         resources=sorted(db.scalars(sa.select(Resource.kind).where(Resource.model_id == model.id))),

@@ -1,17 +1,17 @@
 """Store, describe, load and delete a model's versions. Version 0 is the raw model."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
+from pydantic import ConfigDict
 from sqlalchemy.orm import Session
 
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.inputs import InputTransform
-from calibrant.core.data.spec import Objective
-from calibrant.core.fit import HeldOutMetrics
+from calibrant.core.version import MetadataSummary, VersionMetadata, from_json
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.export import parts
 from calibrant.services import audit, models
@@ -22,41 +22,23 @@ from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Model, Version
 
 
-class Curve(BaseModel):
-    """The objective against γ, on the rows that were searched."""
+@dataclass(frozen=True, kw_only=True)
+class _Numbered:
+    __pydantic_config__ = ConfigDict(use_attribute_docstrings=True)
 
-    objective: Objective
-    gamma: list[float]
-    value: list[float]
-
-
-class VersionSummary(BaseModel):
     version: int
     live: bool
-    method: str
-    objective: Objective | None = None
-    params: dict[str, Any] = Field({}, description="What was pinned or chosen.")
-    metrics: HeldOutMetrics | None = None
-    warnings: list[str] = []
-    device: str | None = Field(None, description="Where it was fitted.")
-    dataset: str | None = Field(None, description="What it was fitted on.")
-    dataset_checksum: str | None = None
-    train_checksum: str | None = Field(None, description="Of the dataset in `params.train`.")
-    prior: Literal["validation", "balanced", "explicit"] | None = Field(
-        None, description="The class mix that its confidences are calibrated for."
-    )
-    coverage: float | None = None
-    target_accuracy: float | None = None
-    includes: list[str] = Field([], description="What it adds to `include`'s usual choices.")
-    needs_features: bool = Field(False, description="Whether it predicts from features only.")
     created_at: datetime
 
 
-class VersionRecord(VersionSummary):
-    prior_shares: list[float] | None = Field(None, description="The mix, in class order.")
-    curve: Curve | None = None
-    leaderboard: list[dict[str, Any]] | None = Field(None, description="What `auto` compared.")
-    details: dict[str, Any] = Field({}, description="Whatever else the method keeps.")
+@dataclass(frozen=True, kw_only=True)
+class VersionSummary(MetadataSummary, _Numbered):
+    """A version in a list, without its curve, leaderboard and details."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionRecord(VersionMetadata, _Numbered):
+    """A version's metadata, its number, and whether it is live."""
 
 
 def add_version(
@@ -71,16 +53,10 @@ def add_version(
 ) -> int:
     """Give the adjuster stored as `blob` the model's next number. Call it in `models.editing`."""
     model.last_version += 1
-    record = {
-        **record,
-        "includes": sorted(adjuster.extras),
-        "needs_features": adjuster.intake.retrained,
-        "prior_shares": None if adjuster.prior is None else adjuster.prior.tolist(),
-    }
     row = Version(
         model_id=model.id,
         number=model.last_version,
-        record=record,
+        record=VersionMetadata.of(adjuster, record).as_json(),
         blob=blob,
         held_out=held_out,
         job_id=job_id,
@@ -99,7 +75,7 @@ def get(store: Store, name: str, number: int | None = None) -> VersionRecord:
         if number == 0:
             live = model.live_version == 0
             return VersionRecord(version=0, live=live, method="raw", created_at=model.created_at)
-        return VersionRecord(**_fields(model, find(db, model, number)))
+        return from_json(VersionRecord, _fields(model, find(db, model, number)))
 
 
 def listing(store: Store, name: str, paging: Paging) -> Page[VersionSummary]:
@@ -109,7 +85,7 @@ def listing(store: Store, name: str, paging: Paging) -> Page[VersionSummary]:
         query = sa.select(Version).where(Version.model_id == model.id)
 
         def describe(row: Version) -> VersionSummary:
-            return VersionSummary(**_fields(model, row))
+            return from_json(VersionSummary, _fields(model, row))
 
         return paged(db, query, Version.number, paging, describe, descending=True)
 

@@ -1,9 +1,10 @@
 """Fits, and the methods that they can use."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, fields
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import IdempotencyKey, ModelName, StoreDep
@@ -16,29 +17,22 @@ from calibrant.services.jobs import JobRecord
 
 router = APIRouter(prefix="/v1", tags=["fits"])
 
-Share = Annotated[float, Field(gt=0, lt=1)]
+
+@dataclass(frozen=True, kw_only=True)
+class FitBody(FitRequest):
+    __pydantic_config__ = ConfigDict(
+        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    dataset: str
+    """A labelled dataset that the model was not trained on."""
+    promote: bool = False
+    """Go live, if the promotion guard allows it."""
 
 
-class FitBody(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    dataset: str = Field(description="A labelled dataset that the model was not trained on.")
-    method: str = Field(
-        "auto", description="A method, or a chain of them joined by `+`.", examples=[*METHODS]
-    )
-    objective: Objective | None = Field(None, description="By default, what the method is for.")
-    params: dict[str, Any] | None = Field(None, description="Pins what would else be fitted.")
-    prior: Literal["validation", "balanced"] | list[float] | dict[str, float] | None = Field(
-        None, description="The class mix of deployment: a name, or each class's share or count."
-    )
-    coverage: Share | None = Field(None, description="Fits prediction sets with this coverage.")
-    coverage_by: Literal["marginal", "class"] = Field(
-        "marginal", description="Cover rows on average, or each class, with rare classes pooled."
-    )
-    target_accuracy: Share | None = Field(
-        None, description="Flags rows to hand to a person, so that the rest are this accurate."
-    )
-    promote: bool = Field(False, description="Go live, if it is no worse than the live version.")
+def _without_nulls(body: object) -> object:
+    """A field that is null is one that is left out."""
+    return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
 
 
 class MethodRecord(BaseModel):
@@ -53,12 +47,16 @@ class MethodRecord(BaseModel):
 def post_fit(
     store: StoreDep,
     model: ModelName,
-    body: Annotated[FitBody, Body(examples=[{"dataset": "val", "method": "mla"}])],
+    body: Annotated[
+        FitBody,
+        BeforeValidator(_without_nulls),
+        Body(examples=[{"dataset": "val", "method": "mla"}]),
+    ],
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> JobRecord:
     """The job's `result` has the new `version`, whether it was `promoted`, and the `reason`."""
-    request = FitRequest(**body.model_dump(exclude={"dataset", "promote"}, exclude_none=True))
+    request = FitRequest(**{each.name: getattr(body, each.name) for each in fields(FitRequest)})
     job = fits.submit(store, model, body.dataset, request, body.promote, idempotency_key)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job

@@ -1,12 +1,14 @@
 """Models and their training counts."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, ModelName, PagingDep, StoreDep
 from calibrant.api.uploads import UploadedFile, upload_body
-from calibrant.core.data.spec import Counts
+from calibrant.core.data.spec import Counts, Task
 from calibrant.formats.resources.classes import read_classes, read_counts
 from calibrant.services import models, registry
 from calibrant.services.paging import Page
@@ -18,6 +20,9 @@ router = APIRouter(prefix="/v1/models", tags=["models"])
 class ModelBody(BaseModel):
     classes: list[str] = Field(min_length=2, description="In the order of the model's outputs.")
     counts: list[int] | None = Field(None, description="Training examples of each class.")
+    task: Task = Field(
+        "multiclass", description="`multilabel` lets a row have any number of classes."
+    )
 
 
 class CountsBody(BaseModel):
@@ -41,11 +46,16 @@ def list_models(store: StoreDep, caller: CallerDep, paging: PagingDep) -> Page[M
         ModelBody, {"classes": ["cat", "dog", "bird"], "counts": [900, 90, 10]}
     ),
 )
-def put_model(store: StoreDep, model: ModelName, source: UploadedFile) -> ModelRecord:
+def put_model(
+    store: StoreDep,
+    model: ModelName,
+    source: UploadedFile,
+    task: Annotated[Task | None, Query(description="For a file that does not say.")] = None,
+) -> ModelRecord:
     """Sent again with the same classes it keeps everything, and replaces the counts if it has any.
     Other classes are refused once the model holds more than counts.
     """
-    registry.register(store, model, *read_classes(source))
+    registry.register(store, model, *read_classes(source), task)
     return registry.describe(store, model)
 
 

@@ -10,7 +10,9 @@ from calibrant.core.adjuster.adjuster import Adjuster, Scored
 from calibrant.core.adjuster.base import Penalty
 from calibrant.core.arrays import Array, Vector, host, namespace
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import row_weights
 from calibrant.core.data.spec import ModelSpec, Objective
+from calibrant.core.outputs import NO_COLUMNS, Categorical, RowColumns
 
 Measure: TypeAlias = Callable[[Scored, Array], Array]
 """From a scored chunk and its labels, an array that is joined to the other chunks' on axis 0."""
@@ -61,6 +63,8 @@ class Scores:
     more: Mapping[str, Vector]
     rule: Penalty | None = None
     """What the decisions were made by, which names any actions among them."""
+    columns: RowColumns = NO_COLUMNS
+    """The rows' sample weights, groups, amounts and segments."""
 
     @classmethod
     def of(
@@ -77,7 +81,12 @@ class Scores:
             brier=np.clip(found.pop("brier").astype(np.float64), 0, 2),
             more=found,
             rule=parts[0][0].rule,
+            columns=_joined([data.columns for _, data in parts]),
         )
+
+    def weights(self, prior: Vector | None = None) -> Vector:
+        """Row weights that sum to 1: the sample weights, moved to the class `prior` if given."""
+        return row_weights(self.labels, prior, self.columns.weights)
 
     @property
     def correct(self) -> Vector:
@@ -90,6 +99,22 @@ class Scores:
         if objective == "cost" and spec.costs is not None:
             return spec.costs.charged(self.labels, self.decided, self.rule)
         return decision_losses(self.labels, self.decided, objective, spec)
+
+
+def _joined(parts: Sequence[RowColumns]) -> RowColumns:
+    """The columns of several runs of rows from one dataset, one after another."""
+    first = parts[0]
+    if len(parts) == 1 or first is NO_COLUMNS:
+        return first
+    weights, groups, amounts = (
+        None if getattr(first, name) is None else np.concatenate([getattr(p, name) for p in parts])
+        for name in ("weights", "groups", "amounts")
+    )
+    segments = {
+        name: Categorical(np.concatenate([p.segments[name].codes for p in parts]), column.values)
+        for name, column in first.segments.items()
+    }
+    return RowColumns(weights, groups, amounts, segments)
 
 
 def decision_losses(

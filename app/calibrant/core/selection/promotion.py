@@ -1,30 +1,28 @@
 """Whether a new version may replace the live one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.base import stored
-from calibrant.core.arrays import Vector
 from calibrant.core.data.priors import row_weights
 from calibrant.core.fit import Outcome
 from calibrant.core.metrics.scores import Scores, as_figure, decision_losses
+from calibrant.core.version import HeldOutRows as HeldOutRows
 from calibrant.errors import InputError
 
-
-@stored("held_out_rows")
-@dataclass(frozen=True, slots=True)
-class HeldOutRows:
-    """One entry a row, fold after fold."""
-
-    decided: Vector
-    log_loss: Vector
-    actions: tuple[str, ...]
-    """What the decisions past the last class stand for."""
-
-
 _ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class PromotionConditions:
+    """What a caller adds to the guard's own conditions."""
+
+    refusal: str | None = None
+    """A sentence that says why the version must not be promoted, whatever its metrics."""
+    priors: Sequence[Sequence[float]] = ()
+    """Further class priors. The version must pass the guard with the rows weighted to each."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ class Model(Base):
     """Never reused: a name that is given other classes gets another id."""
     name: Mapped[str] = mapped_column(unique=True)
     classes: Mapped[list[str]]
+    task: Mapped[str] = mapped_column(default="multiclass", server_default="multiclass")
     live_version: Mapped[int] = mapped_column(default=0)
     previous_version: Mapped[int | None]
     """What a rollback returns to."""

@@ -11,6 +11,7 @@ from calibrant.worker.running import RunningJob
 def run(job: RunningJob) -> None:
     store, model, asked = job.store, job.model.name, dict(job.request)
     dataset, promote = datasets.get(store, model, asked.pop("dataset")), asked.pop("promote")
+    asked.pop("conditions", None)
     request, train = FitRequest(**asked), None
     if "train" in request.params:
         train = datasets.open_dataset(store, model, request.params["train"], need_logits=False)
