@@ -85,7 +85,7 @@ def test_expected_losses_and_decisions_match_the_dense_product(kind, convert):
     for penalty, classes, logits in cases(PENALTIES[kind]):
         naive = softmax(logits).astype(float) @ table(penalty, classes)
         scored = Adjuster(names(classes), rule=penalty).score(Outputs(convert(logits)))
-        np.testing.assert_allclose(np.asarray(scored.risks), naive, rtol=1e-5, atol=2e-5)
+        np.testing.assert_allclose(-np.asarray(scored.merits), naive, rtol=1e-5, atol=2e-5)
         chosen = naive[np.arange(len(naive)), np.asarray(scored.decided)]
         np.testing.assert_allclose(chosen, naive.min(axis=1), rtol=1e-5, atol=2e-5)
 

@@ -1,15 +1,15 @@
 """Outputs and an adjuster in, answers out. Every way of predicting comes through here."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster, Scored
+from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, Scored
 from calibrant.core.arrays import Vector, row_slices
 from calibrant.core.data.checks import checked_outputs
 from calibrant.core.data.priors import NamedPrior, read_prior
-from calibrant.core.outputs import Kind, Outputs
+from calibrant.core.outputs import NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
@@ -81,10 +81,21 @@ class Predictor:
         wide = sum(name in BY_CLASS for name in self.include)
         return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
 
-    def checked(self, arrays: Mapping[str, Vector] | Mapping[Kind, Vector]) -> Outputs:
-        """A caller's arrays as outputs, or a refusal that names what is wrong with them."""
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What a request must carry: "features", "amounts" or "segments.NAME"."""
+        return self.adjuster.needs_for(self.include) if self.include else self.adjuster.needs
+
+    def checked(
+        self, arrays: Mapping[str, Vector] | Mapping[Kind, Vector], columns: RowColumns = NO_COLUMNS
+    ) -> Outputs:
+        """A caller's arrays and checked row columns as outputs, or a refusal that says why not."""
         head = self.adjuster.intake.head
-        return checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
+        outputs = checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
+        if columns is not NO_COLUMNS:
+            outputs = replace(outputs, columns=columns)
+        require_columns(self.needs, columns)
+        return outputs
 
     def __call__(self, outputs: Outputs) -> PredictionArrays:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
@@ -113,19 +124,43 @@ class Predictor:
         return arrays
 
 
+def require_columns(needs: Iterable[str], columns: RowColumns) -> None:
+    """Refuse rows that lack one of the row columns among `needs`, by its name."""
+    for need in needs:
+        name = need.removeprefix("segments.")
+        if need == "amounts" and columns.amounts is None:
+            raise InputError(
+                code="missing_amounts",
+                cause="This version's costs depend on the row, and the rows have no `amounts`.",
+                remedy="Send `amounts`, one number a row.",
+            )
+        if name != need and name not in columns.segments:
+            raise InputError(
+                code="missing_segments",
+                cause=f"This version reads the segment column {name!r}, and the rows lack it.",
+                remedy=f"Send {name!r} under `segments` (`segment_{name}` in an npz), one value a "
+                "row. A missing or unseen value falls back to all rows.",
+            )
+
+
 def warm_up(adjuster: Adjuster) -> PredictionArrays:
     """Ask for everything about two made-up rows, so that parts build their tables now."""
-    head = adjuster.intake.head if adjuster.intake.retrained else None
+    kept = adjuster.rule.adjuster if isinstance(adjuster.rule, KeptDecisions) else adjuster
+    head = next((each.intake.head for each in (adjuster, kept) if each.intake.retrained), None)
+    unknown = Categorical(np.full(2, -1, np.int32), ())
+    needs = adjuster.needs_for(adjuster.extras)
+    segments = {need.partition(".")[2]: unknown for need in needs if "." in need}
     outputs = Outputs(
         logits=np.eye(2, len(adjuster.classes), dtype=np.float32),
         features=np.eye(2, head.width, dtype=np.float32) if head else None,
+        columns=RowColumns(amounts=np.ones(2), segments=segments),
     )
     return Predictor.asking(adjuster, 1, (*ALWAYS_OFFERED, *adjuster.extras))(outputs)
 
 
 def ranked_decisions(scored: Scored, ranks: int) -> Vector:
     """Each row's best decisions under the version's rule. Ties go to the earlier column."""
-    merits = scored.logits if scored.adjuster.rule is None else -scored.risks
+    merits = scored.merits
     if ranks > _FEW:
         return np.argsort(-merits, axis=1, kind="stable")[:, :ranks].copy()
     left = np.maximum(merits, np.finfo(merits.dtype).min)  # Masked classes outrank taken ones.

@@ -1,8 +1,8 @@
 """A fitted version: an intake, a chain of steps, a decision rule and optional extras."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from calibrant.core.adjuster.steps import Affine, folded
 from calibrant.core.arrays import (
     Array,
     Vector,
+    beside,
     best_columns,
     exp_shifted,
+    like,
     namespace,
     pick,
     row_sum,
 )
-from calibrant.core.outputs import Outputs
+from calibrant.core.outputs import Kind, Outputs
 
 
 class Extra(Protocol):
@@ -27,36 +29,156 @@ class Extra(Protocol):
     def answer(self, scored: "Scored") -> Vector:
         """Numbers or flags [N], or which classes belong to each row's set, as flags [N, K].
 
-        A part that answers with names has a `names` tuple, and gives indices into it.
+        A part that answers with names has a `names` tuple, and gives indices into it. One that
+        reads row columns lists them in `needs`.
         """
 
 
-@stored("adjuster")
+@stored("threshold")
 @dataclass(frozen=True, slots=True)
+class Threshold:
+    """Decide the class at `index` when its probability is at least `threshold`.
+
+    Other rows get the likeliest of the other classes.
+    """
+
+    index: int
+    threshold: float
+
+    def decide(self, scored: "Scored") -> Array:
+        xp, index = namespace(scored.logits), self.index
+        flagged = scored.probability_of(index) >= self.threshold
+        if scored.mask is not None:  # Never decide a masked class, whatever the threshold.
+            is_alone = row_sum(~scored.mask)[:, 0] == 1
+            flagged = (flagged | is_alone) & ~scored.mask[:, index]
+        if scored.logits.shape[1] == 2:
+            return (flagged if index else ~flagged) * 1
+        is_target = beside(np.arange(scored.logits.shape[1]) == index, flagged)
+        return xp.where(flagged, index, best_columns(masked(scored.logits, is_target)))
+
+
+@stored("macro_f1")
+@dataclass(frozen=True, slots=True)
+class MacroF1:
+    """Decide the class with the largest `probability * scale - shift`: its gain in macro F1."""
+
+    scale: Vector
+    shift: Vector
+
+
+@stored("kept_decisions")
+@dataclass(frozen=True, slots=True)
+class KeptDecisions:
+    """Decide exactly as `adjuster` does. Make one with `Adjuster.keeping`."""
+
+    adjuster: "Adjuster"
+    version: int | None = None
+    """The number of the version that first decided this way, if it has one."""
+
+
+Rule: TypeAlias = Penalty | Threshold | MacroF1 | KeptDecisions
+
+
+@stored("adjuster")
+@dataclass(frozen=True)
 class Adjuster:
     """Everything needed to answer for a model. With only `classes`, it is the raw model.
 
-    `rule` decides by least expected penalty; without one the likeliest class is chosen.
-    `prior` is the class mix that the probabilities are calibrated for.
+    Args:
+        classes: The class names, in column order.
+        intake: How outputs become logits.
+        steps: The transformations of the logits, in order.
+        rule: How a row's decision is made. Without one, the likeliest class is chosen.
+        prior: The class prior that the probabilities are calibrated for.
+        extras: The optional outputs, by their name in `include`.
+
+    Example:
+        adjuster = Adjuster(("no", "yes"), steps=(Affine.of(0.5),), rule=Threshold(1, 0.2))
+        adjuster.score(Outputs(logits)).decided
     """
 
     classes: tuple[str, ...]
     intake: InputTransform = field(default_factory=InputTransform)
     steps: tuple[Step, ...] = ()
-    rule: Penalty | None = None
+    rule: Rule | None = None
     prior: Vector | None = None
     extras: Mapping[str, Extra] = field(default_factory=dict)
 
     @property
+    def input(self) -> Kind:
+        """The kind of outputs that an unnamed array is taken for."""
+        return "features" if "features" in self.needs else self.intake.kind or "logits"
+
+    @lazy
+    def needs(self) -> tuple[str, ...]:
+        """What every prediction must carry: "features", "amounts" or "segments.NAME"."""
+        decider = self.rule.adjuster if isinstance(self.rule, KeptDecisions) else self.rule
+        return needs_of(self.intake, *self.steps, decider)
+
+    def needs_for(self, include: Iterable[str]) -> tuple[str, ...]:
+        """`needs`, and what the optional outputs named in `include` need besides."""
+        return needs_of(self, *map(self.extras.get, include))
+
+    @property
+    def penalty(self) -> Penalty | None:
+        """The costs or the hierarchy that the decisions minimise, if there are any."""
+        if isinstance(self.rule, KeptDecisions):
+            return self.rule.adjuster.penalty
+        return self.rule if isinstance(self.rule, Penalty) else None
+
+    @lazy
     def decisions(self) -> tuple[str, ...]:
         """The name of each index that it can predict: the classes, then any extra actions."""
-        return self.classes + (self.rule.actions if self.rule else ())
+        return self.classes + (self.penalty.actions if self.penalty else ())
+
+    @property
+    def decision(self) -> dict[str, Any]:
+        """How it decides, as JSON: the `rule`, its settings, and a `summary` in one sentence."""
+        settings: dict[str, Any] = {}
+        match self.rule:
+            case None:
+                rule, how = "argmax", "the likeliest class"
+            case Threshold(index, threshold):
+                name, two = self.classes[index], len(self.classes) == 2
+                other = repr(self.classes[1 - index]) if two else "the likeliest other class"
+                settings = {"class": name, "threshold": threshold}
+                rule = "threshold"
+                how = f"{name!r} when its probability is at least {threshold:.4g}, else {other}"
+            case MacroF1():
+                rule, how = "macro_f1", "the class that adds most to the expected macro F1"
+            case KeptDecisions(adjuster, version):
+                source = "the previous version" if version is None else f"version {version}"
+                if not (adjuster.steps or adjuster.rule or adjuster.intake.retrained):
+                    source = "the raw model"
+                settings = {"version": version, "kept": adjuster.decision}
+                rule, how = "kept", f"what {source} predicts, with recalibrated probabilities"
+            case penalty:
+                loss = "cost" if penalty.objective == "cost" else "LCA distance"
+                rule, how = f"min_{penalty.objective}", f"the decision of least expected {loss}"
+                how += ", given each row's amount" if penalty.needs else ""
+        return {"rule": rule, **settings, "summary": f"Predicts {how}."}
+
+    def keeping(self, other: "Adjuster", version: int | None = None) -> "Adjuster":
+        """This adjuster's probabilities, with the decisions of `other`, whose number is `version`.
+
+        If `other` itself keeps older decisions, those are kept, so refits never nest.
+        """
+        if isinstance(other.rule, KeptDecisions):
+            return replace(self, rule=other.rule)
+        return replace(self, rule=KeptDecisions(replace(other, extras={}), version))
 
     def for_prior(self, prior: Vector) -> "Adjuster":
-        """This adjuster under another class mix, by Bayes' rule. Needs `self.prior`."""
+        """This adjuster under another class prior, by Bayes' rule. Needs `self.prior`.
+
+        Kept decisions become those that their own version gives under `prior`. The raw model
+        knows no prior, so its decisions stay as they are.
+        """
         assert self.prior is not None
+        rule = self.rule
+        if isinstance(rule, KeptDecisions) and rule.adjuster.prior is not None:
+            rule = replace(rule, adjuster=rule.adjuster.for_prior(prior))
         steps = folded((*self.steps, prior_shift(self.prior, prior)))
-        return replace(self, steps=steps, prior=prior)
+        return replace(self, steps=steps, rule=rule, prior=prior)
 
     def score(self, outputs: Outputs) -> "Scored":
         """Run float32 outputs through the chain. Callers cut large inputs into chunks."""
@@ -65,6 +187,11 @@ class Adjuster:
         for step in self.steps:
             logits = step.apply(logits)
         return Scored(self, outputs, raw, masked(logits, mask), mask)
+
+
+def needs_of(*parts: object) -> tuple[str, ...]:
+    """Everything that the parts list in their `needs`. A part without one needs nothing."""
+    return tuple(dict.fromkeys(need for part in parts for need in getattr(part, "needs", ())))
 
 
 def prior_shift(source: Vector, target: Vector) -> Affine:
@@ -108,28 +235,44 @@ class Scored:
     def probabilities(self) -> Array:
         return self.odds / self.total
 
+    def probability_of(self, index: int) -> Array:
+        """One column of `probabilities`."""
+        return self.odds[:, index] / self.total[:, 0]
+
     @lazy
-    def risks(self) -> Array:
-        """The expected penalty of each decision under the adjuster's rule; inf where masked."""
-        assert self.adjuster.rule is not None
-        risks = self.adjuster.rule.expected(self.probabilities)
+    def merits(self) -> Array:
+        """[N, K + actions]: the rule's score for each decision, best highest; -inf if masked."""
+        match rule := self.adjuster.rule:
+            case None:
+                return self.logits
+            case KeptDecisions():
+                return rule.adjuster.score(self.outputs).merits
+            case Threshold():
+                columns = beside(np.arange(self.logits.shape[1]), self.logits)
+                return masked(self.logits, columns == self.decided[:, None], np.inf)
+            case MacroF1():
+                merits = self.probabilities * like(rule.scale, self.logits)
+                merits -= like(rule.shift, merits)
+            case _:
+                merits = -rule.at(self.outputs.columns.amounts).expected(self.probabilities)
         if self.mask is not None:
-            risks[:, : self.mask.shape[1]][self.mask] = float("inf")
-        return risks
+            merits[:, : self.mask.shape[1]][self.mask] = -np.inf
+        return merits
 
     @lazy
     def decided(self) -> Array:
         """The index of each row's decision."""
-        rule = self.adjuster.rule
-        if rule is None:
-            return self.likeliest
-        if self.mask is not None:
-            return best_columns(-self.risks)
-        decided = namespace(self.logits).asarray(self.likeliest, copy=True)
-        open_rows = ~rule.settles(decided, self.probabilities)
-        if open_rows.any():
-            decided[open_rows] = best_columns(-rule.expected(self.probabilities[open_rows]))
-        return decided
+        match rule := self.adjuster.rule:
+            case None:
+                return self.likeliest
+            case KeptDecisions():
+                return rule.adjuster.score(self.outputs).decided
+            case Threshold():
+                return rule.decide(self)
+            case Penalty() if self.mask is None:
+                penalty = rule.at(self.outputs.columns.amounts)
+                return penalty.least(self.likeliest, self.probabilities)
+        return best_columns(self.merits)
 
     @lazy
     def confidence(self) -> Array:

@@ -1,9 +1,10 @@
 """The roles that a part can play, and the names that parts are stored under."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from calibrant.core.arrays import Array, Vector
+from calibrant.core.arrays import Array, Vector, best_columns
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -31,24 +32,42 @@ class Step(Protocol):
         """New logits; the argument is left as it was."""
 
 
-class Penalty(Protocol):
+class Penalty(ABC):
     """What each decision loses under each true class: a cost table, or a hierarchy's distances.
 
-    Decisions are numbered as the classes are, followed by the `actions`.
+    Decisions are numbered as the classes are, followed by the `actions`. As an adjuster's rule,
+    a penalty decides by the least expected loss.
     """
 
-    @property
-    def actions(self) -> tuple[str, ...]:
-        """Decisions that are not classes, such as "send to review"."""
+    objective: ClassVar[Literal["cost", "lca"]]
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The row columns that its losses depend on."""
+    actions: tuple[str, ...]
+    """Decisions that are not classes, such as "send to review"."""
 
+    def at(self, amounts: Vector | float | None) -> "Penalty":
+        """The penalty for rows with these amounts, or for rows that all have one amount."""
+        return self
+
+    @abstractmethod
     def between(self, true: Vector, decided: Vector) -> Vector:
         """The loss of each decision. The arguments broadcast."""
 
+    @abstractmethod
     def expected(self, probabilities: Array) -> Array:
         """The expected loss of every decision: [N, K] to [N, K + actions]."""
 
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
         """Flags [N] for rows whose likeliest class surely loses least, found without `expected`."""
+        return likeliest < 0
+
+    def least(self, likeliest: Array, probabilities: Array) -> Array:
+        """Each row's decision of least expected loss."""
+        decided = likeliest + 0  # A copy, on any backend.
+        open_rows = ~self.settles(likeliest, probabilities)
+        if open_rows.any():
+            decided[open_rows] = best_columns(-self.expected(probabilities[open_rows]))
+        return decided
 
 
 class lazy(Generic[T]):
@@ -60,5 +79,7 @@ class lazy(Generic[T]):
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]  # As `help` and `inspect` expect.
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value

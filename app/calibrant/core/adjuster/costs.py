@@ -1,19 +1,31 @@
 """What each decision costs under each true class, as a full table or as exceptions to a default."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from calibrant.core.adjuster.base import Penalty, lazy, stored
-from calibrant.core.arrays import Array, Sparse, Vector, like, namespace, pick, transposed
+from calibrant.core.arrays import (
+    Array,
+    Sparse,
+    Vector,
+    best_columns,
+    like,
+    namespace,
+    pick,
+    transposed,
+)
+from calibrant.errors import InputError
 
 
 @dataclass(frozen=True)
-class Costs(ABC):
+class Costs(Penalty):
     """Finite costs, none negative. Decisions are the classes, then the `actions`."""
+
+    objective = "cost"
 
     actions: tuple[str, ...]
 
@@ -22,38 +34,29 @@ class Costs(ABC):
     def shape(self) -> tuple[int, int]:
         """The numbers of classes and of decisions."""
 
-    @abstractmethod
-    def between(self, true: Vector, decided: Vector) -> Vector:
-        """The cost of each decision. The arguments broadcast."""
+    def at(self, amounts: Vector | float | None) -> "Costs":
+        return self
 
-    @abstractmethod
-    def expected(self, probabilities: Array) -> Array:
-        """[N, K + actions]: the expected cost of each decision."""
-
-    def charged(self, true: Vector, decided: Vector, rule: Penalty | None) -> Vector:
-        """`between`, for the decisions of a version whose `rule` may date from other costs.
+    def charged(
+        self, true: Vector, decided: Vector, rule: Penalty | None, amounts: Vector | None = None
+    ) -> Vector:
+        """What each row's decision costs, for a version whose `rule` may date from other costs.
 
         Actions are matched by name. One that these costs lack costs what the rule says.
         """
-        classes = self.shape[0]
-        charges = self.between(true, decided * (decided < classes))
+        classes, costs = self.shape[0], self.at(amounts)
+        charges = costs.between(true, decided * (decided < classes))
         for index, action in enumerate(rule.actions if rule else (), classes):
-            rows = decided == index
             if action in self.actions:
-                charges[rows] = self.between(
-                    true[rows], np.array(classes + self.actions.index(action))
-                )
+                charge = costs.between(true, np.array(classes + self.actions.index(action)))
             elif rule:
-                charges[rows] = rule.between(true[rows], decided[rows])
+                charge = rule.at(amounts).between(true, np.array(index))
+            charges = np.where(decided == index, charge, charges)
         return charges
 
     def expected_of(self, decided: Array, probabilities: Array) -> Array:
         """[N]: the expected cost of one decision a row."""
         return pick(self.expected(probabilities), decided)
-
-    @abstractmethod
-    def settles(self, likeliest: Array, probabilities: Array) -> Array:
-        """[N]: true only where no decision can cost less than the likeliest class."""
 
     @abstractmethod
     def mistakes(self) -> tuple[Vector, Vector]:
@@ -179,10 +182,69 @@ class SparseCosts(Costs):
         return values, np.bincount(which, pairs)
 
 
+@stored("amount_costs")
+@dataclass(frozen=True)
+class AmountCosts(Costs):
+    """Costs that depend on the row: `matrix + amount * per_amount`. Use them through `at`.
+
+    For example, a review costs 3,000 and a missed default half the balance:
+
+        costs = AmountCosts((), np.array([[0, 3000], [0, 3000]]), np.array([[0, 0], [0.5, 0]]))
+        costs.at(balances).between(labels, decisions)
+    """
+
+    needs = ("amounts",)
+
+    matrix: Vector
+    per_amount: Vector
+    amounts: Vector | None = None
+    """Those of the rows at hand, set by `at`. Stored costs have none."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    def at(self, amounts: Vector | float | None) -> Costs:
+        if isinstance(amounts, int | float):
+            return DenseCosts(self.actions, self.matrix + amounts * self.per_amount)
+        return self if amounts is None else replace(self, amounts=amounts)
+
+    @property
+    def _amounts(self) -> Vector:
+        if self.amounts is None:
+            raise InputError(
+                code="missing_amounts",
+                cause="The costs have a `per_amount` part, but the rows have no `amounts`.",
+                remedy="Send each row's amount as `amounts`.",
+            )
+        return self.amounts
+
+    def between(self, true: Vector, decided: Vector) -> Vector:
+        return np.asarray(
+            self.matrix[true, decided] + self._amounts * self.per_amount[true, decided]
+        )
+
+    def expected(self, probabilities: Array) -> Array:
+        risks = probabilities @ like(self.per_amount, probabilities)
+        risks *= like(self._amounts, risks)[:, None]
+        risks += probabilities @ like(self.matrix, probabilities)
+        return risks
+
+    def least(self, likeliest: Array, probabilities: Array) -> Array:
+        return best_columns(-self.expected(probabilities))
+
+    def mistakes(self) -> tuple[Vector, Vector]:
+        """At the rows' mean amount."""
+        return self.at(float(self._amounts.mean())).mistakes()
+
+
 def costs_document(costs: Costs, classes: Sequence[str]) -> Mapping[str, Any]:
     about = {"classes": classes, "actions": costs.actions}
     if isinstance(costs, DenseCosts):
         return {"kind": "matrix", **about, "matrix": costs.matrix.tolist()}
+    if isinstance(costs, AmountCosts):
+        tables = {"matrix": costs.matrix.tolist(), "per_amount": costs.per_amount.tolist()}
+        return {"kind": "matrix", **about, **tables}
     assert isinstance(costs, SparseCosts)
     names = (*classes, *costs.actions)
     values, counts = np.unique(costs.defaults[: len(classes)], return_counts=True)
@@ -208,7 +270,10 @@ def costs_document(costs: Costs, classes: Sequence[str]) -> Mapping[str, Any]:
 def costs_from(document: Mapping[str, Any]) -> Costs:
     actions = tuple(document["actions"])
     if document["kind"] == "matrix":
-        return DenseCosts(actions, np.array(document["matrix"], np.float64))
+        matrix, per_amount = np.array(document["matrix"], np.float64), document.get("per_amount")
+        if per_amount is None:
+            return DenseCosts(actions, matrix)
+        return AmountCosts(actions, matrix, np.array(per_amount, np.float64))
     place = {name: index for index, name in enumerate((*document["classes"], *actions))}
     entries = document["entries"]
     return SparseCosts.of(

@@ -1,13 +1,13 @@
 """How closely classes are related: the LCA distance of Shi et al. (2024), arXiv 2407.16067."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from calibrant.core.adjuster.base import lazy, stored
+from calibrant.core.adjuster.base import Penalty, lazy, stored
 from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import Array, Sparse, Vector, beside, like, namespace, pick, transposed
 
@@ -21,12 +21,15 @@ MOST_TABLED_CLASSES = 2048
 
 
 @dataclass(frozen=True)
-class Hierarchy(ABC):
+class Hierarchy(Penalty):
     """Groups of classes at several levels. Nodes are the groups, root first, then the classes.
 
     Deciding `j` for a true `k` loses f(k) - f(the deepest node that holds both), where f is a
     node's information, -log2 of its share of the classes, or its depth.
     """
+
+    objective = "lca"
+    actions = ()
 
     names: tuple[str, ...]
     """One for each node."""
@@ -47,20 +50,8 @@ class Hierarchy(ABC):
         """[nodes, N]: the probability of each node."""
 
     @abstractmethod
-    def expected(self, probabilities: Array) -> Array:
-        """[N, K]: the expected distance of each decision."""
-
-    @abstractmethod
-    def settles(self, likeliest: Array, probabilities: Array) -> Array:
-        """[N]: true only where no decision can be nearer, on average, than the likeliest class."""
-
-    @abstractmethod
     def expected_from(self, true: Array, probabilities: Array) -> Array:
         """[N]: the distance from the true class, averaged over each row's probabilities."""
-
-    @property
-    def actions(self) -> tuple[str, ...]:
-        return ()
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from calibrant.core.adjuster.base import stored
 from calibrant.core.arrays import Array, Vector, like, namespace, row_sum
-from calibrant.core.outputs import MASKED_BELOW, Outputs
+from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs
 from calibrant.errors import InputError
 
 
@@ -45,6 +45,12 @@ class InputTransform:
     floor: float = DEFAULT_FLOOR
     head: Head | None = None
     retrained: bool = False
+    kind: Kind | None = None
+    """The kind of outputs that the version was fitted on. Files from 0.1.0 do not record it."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("features",) if self.retrained else ()
 
     def read(self, outputs: Outputs) -> tuple[Array, Array | None]:
         """Finite logits from float32 outputs, and which of them are masked, if any are."""

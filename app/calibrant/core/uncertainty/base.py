@@ -28,6 +28,8 @@ class Evidence:
     """The held-out rows' weights under the problem's mix."""
     warn: Callable[[str], None] = lambda warning: None
     """Adds a warning to the version."""
+    out_of_scope: LabelledData | None = None
+    """The dataset's rows of no class. No fit has seen them."""
 
 
 Builder: TypeAlias = Callable[[Evidence], Extra | None]

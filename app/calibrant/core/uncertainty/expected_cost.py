@@ -18,8 +18,13 @@ class ExpectedCost:
 
     costs: Costs
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.costs.needs
+
     def answer(self, scored: Scored) -> Vector:
-        return np.asarray(self.costs.expected_of(scored.decided, scored.probabilities).clip(0))
+        costs = self.costs.at(scored.outputs.columns.amounts)
+        return np.asarray(costs.expected_of(scored.decided, scored.probabilities).clip(0))
 
 
 def fit_expected_cost(evidence: Evidence) -> ExpectedCost | None:
