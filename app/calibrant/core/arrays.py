@@ -2,6 +2,9 @@
 
 Work that grows with rows times classes runs in the backend of its input. Work that grows with
 rows alone (labels, weights, losses) is done on the host, in numpy.
+
+Everything here works on numpy 1.26, whose arrays have no `device`. Elsewhere, write
+`xp.concatenate` for `xp.concat` and `xp.asarray(array, dtype=...)` for `xp.astype`.
 """
 
 from collections.abc import Iterator
@@ -20,6 +23,10 @@ Vector: TypeAlias = NDArray[Any]
 _NUMPY_TYPES = (np.ndarray, np.generic)
 _CACHE_SIZED = 1 << 18
 _DEVICE_SIZED = 1 << 26
+_NARROW = 20
+"""Up to this many columns, a softmax measured faster on columns than on rows, the copy included."""
+_FEW_ROWS = 256
+"""Below this many rows, one slow numpy call measured faster than several fast ones."""
 _LOWEST_EXPONENT = -70.0
 _LOG2_E = float(np.log2(np.e))
 
@@ -47,14 +54,30 @@ class Backend:
 
     def put(self, array: Array) -> Array:
         """`array` on this backend; shared, not copied, where that is possible."""
-        return self.xp.asarray(array, device=self.device)
+        return np.asarray(array) if self.xp is np else self.xp.asarray(array, device=self.device)
 
     def floats(self, array: Array) -> Array:
-        """`array` on this backend, in single precision."""
+        """`array` on this backend, in single precision and in the layout that is fastest.
+
+        numpy is up to 30 times slower along a short last axis, so a tall, narrow matrix is
+        stored column by column. Arithmetic keeps that layout.
+        """
+        if self.xp is np:
+            array = np.asarray(array)
+            return np.asarray(array, np.float32, order="F" if _is_narrow(array) else "K")
         return self.xp.astype(self.put(array), self.xp.float32, copy=False)
 
 
 NUMPY = Backend()
+
+
+def _is_narrow(array: Array) -> bool:
+    is_matrix = isinstance(array, np.ndarray) and array.ndim == 2
+    return is_matrix and array.shape[1] <= _NARROW and len(array) >= _FEW_ROWS
+
+
+def _by_column(matrix: Array) -> Array:
+    return np.asfortranarray(matrix) if _is_narrow(matrix) else matrix
 
 
 def host(array: Array) -> Vector:
@@ -65,12 +88,21 @@ def host(array: Array) -> Vector:
 
 def like(values: Array, other: Array) -> Array:
     """`values` with the backend, device and dtype of `other`."""
+    if isinstance(other, _NUMPY_TYPES):
+        return np.asarray(values, other.dtype)
     return namespace(other).asarray(values, dtype=other.dtype, device=other.device)
 
 
 def beside(values: Array, other: Array) -> Array:
     """`values` with the backend and device of `other`, keeping their dtype."""
+    if isinstance(other, _NUMPY_TYPES):
+        return np.asarray(values)
     return namespace(other).asarray(values, device=other.device)
+
+
+def copied(array: Array) -> Array:
+    """A copy that may be written to."""
+    return array.copy(order="K") if isinstance(array, np.ndarray) else array.clone()
 
 
 def row_slices(rows: int, width: int, size: int = _CACHE_SIZED) -> Iterator[slice]:
@@ -81,22 +113,35 @@ def row_slices(rows: int, width: int, size: int = _CACHE_SIZED) -> Iterator[slic
 
 def row_numbers(matrix: Array) -> Array:
     """0, 1, 2, ... for the rows of `matrix`, on its device."""
+    if isinstance(matrix, np.ndarray):
+        return np.arange(len(matrix))
     return namespace(matrix).arange(matrix.shape[0], device=matrix.device)
 
 
 def pick(matrix: Array, columns: Array) -> Array:
     """One entry from each row."""
+    if _is_narrow(matrix) and matrix.flags.f_contiguous:
+        places = np.multiply(columns, len(matrix), dtype=np.intp)
+        places += row_numbers(matrix)
+        return matrix.ravel("F").take(places)
     return matrix[row_numbers(matrix), columns]
 
 
 def row_max(matrix: Array) -> Array:
     """The largest entry of each row, as a column."""
+    if isinstance(matrix, np.ndarray):
+        return np.maximum.reduce(_by_column(matrix), axis=1, keepdims=True)
     return namespace(matrix).max(matrix, axis=1, keepdims=True)
 
 
 def row_sum(matrix: Array) -> Array:
     """The sum of each row, as a column."""
-    return matrix.sum(axis=1, keepdims=True)
+    return _by_column(matrix).sum(axis=1, keepdims=True)
+
+
+def row_mean(matrix: Array) -> Array:
+    """The mean of each row, as a column."""
+    return row_sum(matrix) / matrix.shape[1]
 
 
 def running_max(matrix: Array) -> Array:
@@ -108,6 +153,12 @@ def running_max(matrix: Array) -> Array:
 
 def best_columns(matrix: Array) -> Array:
     """The first largest column of each row."""
+    if _is_narrow(matrix) and matrix.shape[1] == 2:
+        return (matrix[:, 1] > matrix[:, 0]).astype(np.intp)
+    if _is_narrow(matrix) and matrix.flags.f_contiguous:
+        width = matrix.shape[1]
+        countdown = (matrix == row_max(matrix)) * np.arange(width, 0, -1, dtype=np.uint8)
+        return (width - countdown.max(axis=1, initial=1)).astype(np.intp)
     if isinstance(matrix, np.ndarray):
         return matrix.argmax(axis=1)
     if str(matrix.device) == "cpu":  # numpy's argmax is vectorised; torch's is ten times slower.

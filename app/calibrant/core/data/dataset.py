@@ -1,4 +1,4 @@
-"""Labelled rows, seen through an intake and some steps, and read a chunk at a time."""
+"""Labelled rows, seen through an input transform and some steps, and read a chunk at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -37,8 +37,10 @@ class LabelledData:
     steps: tuple[Step, ...] = ()
     index: Vector | None = None
     """Where each row of the view lies in `outputs`; None when they are all there, in order."""
-    aside: Vector | None = None
+    masked_classes: Vector | None = None
     """Flags for classes without rows that batches mask."""
+    weight_unit: float = 1.0
+    """The weight that is worth one independent row. `deduplicated` sets it."""
     tick: Callable[[], None] = lambda: None
     """Called for each chunk. It raises to cancel the work, so long loops call it too."""
 
@@ -52,7 +54,20 @@ class LabelledData:
 
     @property
     def class_sizes(self) -> Vector:
+        """The number of rows of each class."""
         return np.bincount(self.labels, minlength=self.classes)
+
+    @property
+    def weights(self) -> Vector | None:
+        """What each row counts for in a fit, in independent rows; None if each counts for 1."""
+        if (weights := self.outputs.columns.weights) is None:
+            return None
+        return (weights if self.index is None else weights[self.index]) / self.weight_unit
+
+    @property
+    def class_totals(self) -> Vector:
+        """The sum of each class's `weights`."""
+        return np.bincount(self.labels, self.weights, self.classes)
 
     def known(self) -> "LabelledData":
         """Only the rows whose label is one of the classes."""
@@ -75,7 +90,7 @@ class LabelledData:
 
     def without(self, absent: Vector) -> "LabelledData":
         """With the flagged classes masked in batches. None of them may have rows."""
-        return replace(self, aside=absent) if absent.any() else self
+        return replace(self, masked_classes=absent) if absent.any() else self
 
     def chunks(self, at_once: int = 1) -> Iterator[tuple[slice, Outputs]]:
         """The classifier's outputs as float32 on the backend, a cache-sized run at a time."""
@@ -107,19 +122,20 @@ class LabelledData:
         for step in self.steps:
             logits = step.apply(logits)
         labels = self.backend.put(self.labels[rows])
-        if self.aside is not None:
-            aside = self.backend.put(self.aside)
+        if self.masked_classes is not None:
+            absent = self.backend.put(self.masked_classes)
             if mask is None:
-                mask = self.backend.xp.broadcast_to(aside, logits.shape)
+                mask = self.backend.xp.broadcast_to(absent, logits.shape)
             else:  # A row whose true class is masked might be left with no class at all.
-                mask = mask | (aside & ~pick(mask, labels)[:, None])
+                mask = mask | (absent & ~pick(mask, labels)[:, None])
         return Batch(rows, logits, mask, labels, outputs.features)
 
 
 def shuffled_by_class(labels: Vector) -> Vector:
     """Row numbers grouped by class, in a fixed random order within each."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
-    return shuffled[np.argsort(labels[shuffled], kind="stable")]
+    narrow = labels.astype(np.int16) if labels.max(initial=0) < 1 << 15 else labels  # Radix sort.
+    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
 
 
 def class_means(data: LabelledData, of: Literal["logits", "features"]) -> Vector:

@@ -1,6 +1,7 @@
 """Class priors: the one that a caller names, and the one that some rows were drawn from."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -35,20 +36,22 @@ def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
     if isinstance(named, str):
         return None if named == "validation" else balanced(len(classes))
     if isinstance(named, Mapping):
-        if odd := sorted(set(named) ^ set(classes)):
+        known = set(classes)
+        odd = chain((n for n in named if n not in known), (n for n in classes if n not in named))
+        if (name := next(odd, None)) is not None:
             raise InputError(
                 code="bad_prior",
-                cause=f"The prior and the model disagree on whether {odd[0]!r} is a class.",
+                cause=f"The prior and the model disagree on whether {name!r:.80} is a class.",
                 remedy="Give a share for each of the model's classes, and no others.",
             )
         named = [named[name] for name in classes]
-    shares = np.asarray(named, np.float64)
-    if len(shares) != len(classes):
+    if len(named) != len(classes):
         raise InputError(
             code="bad_prior",
-            cause=f"The prior has {len(shares)} shares, but the model has {len(classes)} classes.",
+            cause=f"The prior has {len(named)} shares, but the model has {len(classes)} classes.",
             remedy="Give one share a class, in the order the classes were registered.",
         )
+    shares = np.asarray(named, np.float64)
     if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.max() > 0):
         raise InputError(
             code="bad_prior",
@@ -70,7 +73,8 @@ def left_out(sizes: Vector) -> Vector:
     Chance explains absent classes when others were seen just once or twice: Good and Turing's
     share of unseen rows is then large, or Chao's number of unseen classes is.
     """
-    absent, once, twice = (int((sizes == size).sum()) for size in range(3))
+    sizes = np.ceil(sizes)
+    absent, once, twice = (np.count_nonzero(sizes == size) for size in range(3))
     by_chance = once > 0.02 * sizes.sum() or absent <= 3 * once * (once + 1) / (2 * (twice + 1))
     flags: Vector = (sizes == 0) & (not by_chance)
     return flags

@@ -131,6 +131,8 @@ class Method:
     fit: Fit
     needs: tuple[Need, ...] = ()
     params: Mapping[str, Param] = field(default_factory=dict)
+    trains: bool = False
+    """Whether it needs autograd, and so one of the problem's `trainers`."""
 
 
 _LACKS: dict[Need, tuple[str, str, str]] = {

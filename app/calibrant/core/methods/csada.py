@@ -8,6 +8,7 @@ METHOD = Method(
     objective="cost",
     fit=lambda data, problem: problem.trainers["csada"](data, problem),
     needs=("costs", "features"),
+    trains=True,
     params={
         "lambda": Number(0, 1000),
         "tau": Number(0, 100),

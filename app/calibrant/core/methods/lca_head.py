@@ -8,6 +8,7 @@ METHOD = Method(
     objective="lca",
     fit=lambda data, problem: problem.trainers["lca-head"](data, problem),
     needs=("hierarchy", "features"),
+    trains=True,
     params={
         "form": Choice(("ce", "bce")),
         "lambda": Number(0, 1000),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +11,45 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData, shuffled_by_class
 from calibrant.core.methods.base import Fit, Fold, Problem
 from calibrant.core.metrics.scores import Measure, Scores
+from calibrant.errors import InputError
 
 FOLDS = 5
 ENOUGH_ROWS = 10_000
 """Folds stop once this many rows are held out: more would barely narrow an interval."""
 
 
-def held_out_rows(labels: Vector) -> list[Vector]:
-    """The rows of each fold. They depend on the labels alone, so all fits on a dataset pair up."""
-    order = shuffled_by_class(labels)
-    folds = min(FOLDS, len(labels))
-    wanted = -(-ENOUGH_ROWS * folds // len(labels))
-    return [np.sort(order[fold::folds]) for fold in range(min(folds, wanted))]
+def held_out_rows(labels: Vector, groups: Vector | None = None, folds: int = FOLDS) -> list[Vector]:
+    """The rows of each stratified fold. Rows of one group share a fold.
+
+    They depend on the labels and groups alone, so all fits on a dataset pair up. Merge copies of
+    a row first, with `deduplicated`.
+    """
+    if groups is None:
+        members, order = slice(None), shuffled_by_class(labels)
+    else:
+        members, order = _groups_by_rarest_class(labels, groups)
+    fold_of = np.empty(len(order), np.int8)
+    for fold in range(folds):
+        fold_of[order[fold::folds]] = fold
+    fold_of, found = fold_of[members], list[Vector]()
+    while len(found) < min(folds, len(order)) and sum(map(len, found)) < ENOUGH_ROWS:
+        found.append(np.flatnonzero(fold_of == len(found)))
+    return found
+
+
+def _groups_by_rarest_class(labels: Vector, groups: Vector) -> tuple[Any, Vector]:
+    """Each row's group, numbered from 0, and the groups in the order to deal them to folds."""
+    names, members = np.unique(groups, return_inverse=True)
+    if len(names) < 2:
+        raise InputError(
+            code="one_group",
+            cause="Every labelled row is in the same group, so none can be held out.",
+            remedy="Send rows of several groups, or leave `groups` out.",
+        )
+    rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    rarest = np.full(len(names), len(rarity))
+    np.minimum.at(rarest, members, rarity[labels])
+    return members, shuffled_by_class(rarest)
 
 
 def fit_fold(fit: Fit, data: LabelledData, problem: Problem, rows: Vector) -> Fold:
