@@ -8,28 +8,29 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.client import Job, results
-from calibrant.client.records import Record, nested_kinds
+from calibrant.client import Job
 from calibrant.errors import ConflictError
+from calibrant.results import records
+from calibrant.results.display import Record, nested_kinds
 
 DATASET = "/v1/models/{model}/datasets/{dataset}"
 REPLIES = {
-    results.ModelInfo: ("get", "/v1/models/{model}"),
-    results.Counts: ("get", "/v1/models/{model}/counts"),
-    results.Hierarchy: ("get", "/v1/models/{model}/hierarchy"),
-    results.Costs: ("get", "/v1/models/{model}/costs"),
-    results.Head: ("get", "/v1/models/{model}/head"),
-    results.AuditEntry: ("get", "/v1/audit"),
-    results.Dataset: ("get", DATASET),
-    results.Version: ("get", "/v1/models/{model}/versions/{version}"),
-    results.Live: ("get", "/v1/models/{model}/live"),
-    results.Method: ("get", "/v1/methods"),
-    results.Report: ("get", f"{DATASET}/report"),
-    results.Comparison: ("get", f"{DATASET}/compare"),
-    results.Angles: ("get", "/v1/models/{model}/boundary-angles"),
-    results.Estimate: ("get", f"{DATASET}/ood-estimate"),
-    results.Line: ("post", "/v1/ood-estimates/line"),
-    results.Timeline: ("get", "/v1/models/{model}/traffic"),
+    records.ModelInfo: ("get", "/v1/models/{model}"),
+    records.Counts: ("get", "/v1/models/{model}/counts"),
+    records.Hierarchy: ("get", "/v1/models/{model}/hierarchy"),
+    records.Costs: ("get", "/v1/models/{model}/costs"),
+    records.Head: ("get", "/v1/models/{model}/head"),
+    records.AuditEntry: ("get", "/v1/audit"),
+    records.Dataset: ("get", DATASET),
+    records.Version: ("get", "/v1/models/{model}/versions/{version}"),
+    records.Live: ("get", "/v1/models/{model}/live"),
+    records.Method: ("get", "/v1/methods"),
+    records.Report: ("get", f"{DATASET}/report"),
+    records.Comparison: ("get", f"{DATASET}/compare"),
+    records.Angles: ("get", "/v1/models/{model}/boundary-angles"),
+    records.Estimate: ("get", f"{DATASET}/ood-estimate"),
+    records.Line: ("post", "/v1/ood-estimates/line"),
+    records.Timeline: ("get", "/v1/models/{model}/traffic"),
     Job: ("get", "/v1/jobs/{job}"),
 }
 JSON_TYPES = {
@@ -82,7 +83,9 @@ def test_declared_fields_are_the_apis(openapi, kind):
 
 def test_the_client_names_every_route(openapi):
     """A new route must be given a method, or be added to those for other kinds of caller."""
-    source = "".join(path.read_text() for path in Path(results.__file__).parents[1].glob("*.py"))
+    source = "".join(
+        path.read_text() for path in (Path(records.__file__).parents[1] / "client").glob("*.py")
+    )
     routes = [path for path in openapi["paths"] if path.startswith("/v1/")]
     steps = {step for path in routes for step in path.split("/") if step and "{" not in step}
     assert {step for step in steps if f"/{step}" not in source} == {"caller"}
@@ -90,7 +93,7 @@ def test_the_client_names_every_route(openapi):
 
 def test_records_are_objects_mappings_and_frames(fashion):
     report = fashion.report("val")
-    assert isinstance(fashion.version().metrics.raw, results.Figures)
+    assert isinstance(fashion.version().metrics.raw, records.Figures)
     assert report.groups.tail.accuracy == report["groups"]["tail"]["accuracy"]
     assert pd.DataFrame(report.per_class)["recall"].mean() == pytest.approx(
         report.balanced_accuracy

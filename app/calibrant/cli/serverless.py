@@ -6,12 +6,6 @@ from typing import Any
 
 import typer
 
-from calibrant.client.files import replacing
-from calibrant.client.inputs import staged_arrays
-from calibrant.client.progress import progress_bar
-from calibrant.client.records import Record
-from calibrant.client.results.versions import fit_tables
-from calibrant.client.tables import Table, text
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Kind
@@ -19,12 +13,15 @@ from calibrant.core.request import FitRequest
 from calibrant.formats.datasets.dataset import read_dataset
 from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.formats.export import parts
+from calibrant.formats.python_values import replacing, staged_arrays
 from calibrant.formats.resources.classes import read_classes
 from calibrant.formats.resources.costs import read_costs
 from calibrant.formats.resources.head import read_head
 from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 from calibrant.local import LocalVersion
+from calibrant.results.display import Record, Table, progress_bar, text
+from calibrant.results.records import fit_tables
 from calibrant.tuning import tune_for_arrays
 
 

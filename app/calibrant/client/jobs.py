@@ -6,11 +6,9 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from calibrant.client.progress import progress_bar
-from calibrant.client.records import Record, when
-from calibrant.client.tables import Table
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import CalibrantError, UnavailableError
+from calibrant.results.display import Record, Table, progress_bar, when
 
 log = logging.getLogger("calibrant")
 

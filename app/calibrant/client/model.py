@@ -6,18 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from calibrant.client import resources, results
-from calibrant.client.files import format_of
-from calibrant.client.inputs import Data, staged_arrays
+from calibrant.client import resources
 from calibrant.client.jobs import Job
-from calibrant.client.progress import progress_bar
-from calibrant.client.records import Records
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import ConflictError
-from calibrant.formats.headings import keyed
+from calibrant.formats.python_values import Data, format_of, keyed, staged_arrays
+from calibrant.results import records
+from calibrant.results.display import Records, progress_bar
 
 if TYPE_CHECKING:
-    from calibrant.client.predictions import Predictions
+    from calibrant.results.predictions import Predictions
 
 log = logging.getLogger("calibrant")
 
@@ -40,17 +38,17 @@ class Model:
     def __init__(self, transport: Transport, name: str) -> None:
         self.name, self.path = name, f"/v1/models/{segment(name)}"
         self._transport = transport
-        self.counts = resources.Resource(transport, f"{self.path}/counts", results.Counts)
-        self.costs = resources.Resource(transport, f"{self.path}/costs", results.Costs)
-        self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy", results.Hierarchy)
-        self.head = resources.Head(transport, f"{self.path}/head", results.Head)
+        self.counts = resources.Resource(transport, f"{self.path}/counts", records.Counts)
+        self.costs = resources.Resource(transport, f"{self.path}/costs", records.Costs)
+        self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy", records.Hierarchy)
+        self.head = resources.Head(transport, f"{self.path}/head", records.Head)
         self.traffic = resources.Traffic(transport, f"{self.path}/traffic")
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
-    def info(self) -> results.ModelInfo:
-        return results.ModelInfo(self._get(""))
+    def info(self) -> records.ModelInfo:
+        return records.ModelInfo(self._get(""))
 
     def delete(self) -> None:
         """With its datasets and versions."""
@@ -68,7 +66,7 @@ class Model:
         input: str | None = None,
         labels_are: str | None = None,
         replace: bool = False,
-    ) -> results.Dataset:
+    ) -> records.Dataset:
         """Store a dataset: a file, data frame or mapping as `data`, or arrays under their names.
 
         `input` is the kind of any outputs in `data` that do not name theirs; by default logits.
@@ -81,13 +79,13 @@ class Model:
         ):
             path = self.path + _dataset(name)
             stored = self._transport.upload("PUT", path, parts, query=query, progress=progress)
-        return results.Dataset(stored)
+        return records.Dataset(stored)
 
-    def datasets(self) -> Records[results.Dataset]:
-        return Records(map(results.Dataset, self._transport.listing(f"{self.path}/datasets")))
+    def datasets(self) -> Records[records.Dataset]:
+        return Records(map(records.Dataset, self._transport.listing(f"{self.path}/datasets")))
 
-    def dataset(self, name: str) -> results.Dataset:
-        return results.Dataset(self._get(_dataset(name)))
+    def dataset(self, name: str) -> records.Dataset:
+        return records.Dataset(self._get(_dataset(name)))
 
     def download_dataset(self, name: str, path: str | os.PathLike[str]) -> Path:
         format_of(path, "safetensors")
@@ -102,16 +100,16 @@ class Model:
         fields = {"dataset": dataset, "method": method, **options, "prior": prior}
         return Job.start(self._transport, f"{self.path}/fits", fields)
 
-    def fit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> results.Fit:
+    def fit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> records.Fit:
         """Fit a version and wait for it. `promote=True` makes it live, if it is no worse."""
         return _announced(self.fitted(self.submit(dataset, method, **options)))
 
-    def fitted(self, job: Job) -> results.Fit:
+    def fitted(self, job: Job) -> records.Fit:
         """Wait for a fit that was submitted. Ctrl-C cancels it."""
         result = job.finish()["result"]
         reason = result["reason"] if job["request"].get("promote") else None
         version = self.version(result["version"])
-        return results.Fit({**version, "promoted": result["promoted"], "reason": reason})
+        return records.Fit({**version, "promoted": result["promoted"], "reason": reason})
 
     def adapt(
         self,
@@ -121,31 +119,31 @@ class Model:
         version: int | None = None,
         method: str = "auto",
         promote: bool = False,
-    ) -> results.Fit:
+    ) -> records.Fit:
         """Fit a version for the class mix that is estimated on `dataset`, which needs no labels."""
         path = f"{self.path}{_dataset(dataset)}/ood-estimate/adapt"
         fields = {"reference": reference, "version": version, "method": method, "promote": promote}
         return _announced(self.fitted(Job.start(self._transport, path, fields)))
 
-    def versions(self) -> Records[results.Version]:
+    def versions(self) -> Records[records.Version]:
         """The newest first, without their curves and leaderboards."""
-        return Records(map(results.Version, self._transport.listing(f"{self.path}/versions")))
+        return Records(map(records.Version, self._transport.listing(f"{self.path}/versions")))
 
-    def version(self, version: int | None = None) -> results.Version:
-        return results.Version(self._get(self._version(version)))
+    def version(self, version: int | None = None) -> records.Version:
+        return records.Version(self._get(self._version(version)))
 
     def delete_version(self, version: int) -> None:
         self._transport.send("DELETE", self.path + self._version(version))
 
-    def live(self) -> results.Live:
-        return results.Live(self._get("/live"))
+    def live(self) -> records.Live:
+        return records.Live(self._get("/live"))
 
-    def promote(self, version: int) -> results.Live:
+    def promote(self, version: int) -> records.Live:
         """Make it live, whatever its figures."""
         path, fields = f"{self.path}/live", {"version": version}
-        return results.Live(self._transport.send_json("PUT", path, fields, repeatable=True))
+        return records.Live(self._transport.send_json("PUT", path, fields, repeatable=True))
 
-    def rollback(self) -> results.Live:
+    def rollback(self) -> records.Live:
         """Go back to the version that was live before this one."""
         if (previous := self.live().previous) is None:
             cause = f"{self.name!r} has no earlier live version to go back to."
@@ -161,11 +159,11 @@ class Model:
             f"{self.path}{self._version(version)}/export", path, **query
         )
 
-    def import_version(self, path: str | os.PathLike[str]) -> results.Version:
+    def import_version(self, path: str | os.PathLike[str]) -> records.Version:
         """Add an exported version, and register the model if it is new. It does not go live."""
         with staged_arrays({"file": path}) as parts:
             added = self._transport.upload("POST", f"{self.path}/versions/import", parts)
-        return results.Version(added)
+        return records.Version(added)
 
     def predict(
         self,
@@ -204,9 +202,9 @@ class Model:
         job.delete()
         return saved
 
-    def report(self, dataset: str, version: int | None = None, **options: Any) -> results.Report:
+    def report(self, dataset: str, version: int | None = None, **options: Any) -> records.Report:
         """Figures on a labelled dataset. `options` are the route's other query parameters."""
-        return results.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
+        return records.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
 
     def save_report(
         self,
@@ -222,9 +220,9 @@ class Model:
 
     def compare(
         self, dataset: str, version: int | None = None, baseline: int = 0
-    ) -> results.Comparison:
+    ) -> records.Comparison:
         path = f"{_dataset(dataset)}/compare"
-        return results.Comparison(self._get(path, version=version, baseline=baseline))
+        return records.Comparison(self._get(path, version=version, baseline=baseline))
 
     def estimate(
         self,
@@ -233,14 +231,14 @@ class Model:
         reference: str | None = None,
         *,
         learn: bool = True,
-    ) -> results.Estimate:
+    ) -> records.Estimate:
         """Accuracy on a dataset, without its labels. It `learn`s from other labelled datasets."""
         path = f"{_dataset(dataset)}/ood-estimate"
-        return results.Estimate(self._get(path, version=version, reference=reference, learn=learn))
+        return records.Estimate(self._get(path, version=version, reference=reference, learn=learn))
 
-    def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> results.Angles:
+    def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> records.Angles:
         """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another."""
-        return results.Angles(self._get("/boundary-angles", **(gammas or {})))
+        return records.Angles(self._get("/boundary-angles", **(gammas or {})))
 
     def _get(self, path: str, **query: Any) -> Any:
         return self._transport.json("GET", self.path + path, query=query)
@@ -249,7 +247,7 @@ class Model:
         return f"/versions/{self.live().version if version is None else int(version)}"
 
 
-def _announced(fit: results.Fit) -> results.Fit:
+def _announced(fit: records.Fit) -> records.Fit:
     """A script that goes on to predict would otherwise not learn that its version is not live."""
     if fit.reason and not fit.promoted:
         log.warning("%s", fit.reason)

@@ -1,110 +1,36 @@
 """Predictions over the wire: npz both ways, in batches that keep the server responsive."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from calibrant import local
-from calibrant.client.files import format_of, replacing
-from calibrant.client.inputs import Data, is_path, nothing_given, plain, staged_arrays
-from calibrant.client.progress import progress_bar
-from calibrant.client.tables import Shown, Table, percent
 from calibrant.client.transport import Transport
 from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import check_same_rows
 from calibrant.core.data.priors import read_prior
 from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
-from calibrant.formats.datasets.in_memory import as_array
-from calibrant.formats.headings import has_headings, keyed
-from calibrant.formats.wire.answers import members
+from calibrant.formats.python_values import (
+    Data,
+    as_array,
+    has_headings,
+    is_path,
+    keyed,
+    nothing_given,
+    plain,
+    staged_arrays,
+)
+from calibrant.results.display import progress_bar
+from calibrant.results.predictions import Predictions
 
 BATCH_VALUES = 1 << 20
 """About as many numbers as travel in one request, or in its reply."""
 
 _NPZ = {"Content-Type": "application/x-npz", "Accept": "application/x-npz"}
 _WIDE = ("probabilities", "logits", "sets")
-_ROWS_SHOWN = 10
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Predictions(Shown, local.Predictions):
-    """One entry a row. What was not asked for is None."""
-
-    version: int
-    classes: Sequence[str]
-    """What the columns of `probabilities` and `logits` stand for, if either was asked for."""
-    arrays: Mapping[str, Vector]
-    """The reply as it came, with sets as flags that have a column a class."""
-
-    @classmethod
-    def of(
-        cls, version: int, arrays: Mapping[str, Vector], classes: Sequence[str]
-    ) -> "Predictions":
-        found: dict[str, Any] = {
-            name: array.tolist() if array.dtype.kind in "UO" else array
-            for name, array in arrays.items()
-        }
-        if "sets" in found:
-            found["sets"] = members(classes, found["sets"])
-        if "top_k_labels" in found:
-            ranked = (found.pop(f"top_k_{name}") for name in ("labels", "indices", "confidences"))
-            found["top_k"] = local.Ranking(*ranked)
-        return cls(version=version, classes=classes, arrays=arrays, **found)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __repr__(self) -> str:
-        return f"Predictions(version={self.version}, rows={len(self)})"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields of the JSON reply."""
-        found = {each.name: getattr(self, each.name) for each in fields(local.Predictions)}
-        found["top_k"] = self.top_k and asdict(self.top_k)
-        return {"version": self.version} | {k: v for k, v in found.items() if v is not None}
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a `.csv`, `.parquet` or `.npz` file, laid out as `Model.score` does."""
-        from calibrant.formats.wire.scores import write_columns
-
-        form = format_of(path, "csv", "parquet", "npz")
-        with replacing(path) as partial:
-            if form == "npz":
-                arrays: dict[str, Any] = {**self.arrays, "classes": np.array(self.classes, str)}
-                with partial.open("wb") as file:
-                    np.savez(file, **arrays)
-            else:
-                write_columns(
-                    [self.arrays], self.classes, partial, "csv" if form == "csv" else "parquet"
-                )
-        return Path(path)
-
-    def tables(self) -> Iterator[Table]:
-        shown = min(len(self), _ROWS_SHOWN)
-        columns: dict[str, Any] = {
-            "row": range(shown),
-            "label": self.labels,
-            "confidence": map(percent, self.confidences),
-            "runners-up": self.top_k and [labels[1:] for labels in self.top_k.labels[:shown]],
-            "set": self.sets,
-            "ancestor": self.ancestors,
-        }
-        for name in ("abstain", "expected_cost", "ood_scores"):
-            if name in self.arrays:
-                columns[name.replace("_", " ").removesuffix("s")] = self.arrays[name][
-                    :shown
-                ].tolist()
-        columns = {name: column for name, column in columns.items() if column is not None}
-        more = [f"… and {len(self) - shown:,} more rows."] * (len(self) > shown)
-        if wide := [name for name in ("probabilities", "logits") if name in self.arrays]:
-            more.append(f"Too wide to show, but saved and in JSON: {' and '.join(wide)}.")
-        yield Table(list(columns), list(zip(*columns.values(), strict=False)), notes=more)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +81,7 @@ def predict(
             progress(len(replies) / len(batches))
     joined = {name: np.concatenate([each[name] for each in replies]) for name in replies[0]}
     assert isinstance(query["version"], int)
-    return Predictions.of(query["version"], joined, () if names is None else names.tolist())
+    return Predictions(joined, () if names is None else names.tolist(), version=query["version"])
 
 
 def read_outputs(given: Mapping[str, Data], classes: Sequence[str]) -> dict[str, Vector]:

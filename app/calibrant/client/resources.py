@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic
 
-from calibrant.client import results
-from calibrant.client.inputs import Data, plain, staged_arrays, staged_table
 from calibrant.client.jobs import Job
-from calibrant.client.records import R, Record
 from calibrant.client.transport import Transport
 from calibrant.errors import InputError
+from calibrant.formats.python_values import Data, plain, staged_arrays, staged_table
+from calibrant.results import records
+from calibrant.results.display import R, Record
 
 _LABELS_A_REQUEST = 10_000
 
@@ -31,14 +31,14 @@ class Resource(Generic[R]):
         self._transport.send("DELETE", self._path)
 
 
-class Head(Resource[results.Head]):
-    def put(self, table: Data, **options: Any) -> results.Head:
+class Head(Resource[records.Head]):
+    def put(self, table: Data, **options: Any) -> records.Head:
         """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those."""
         with staged_arrays({"file": table}) as parts:
             return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
 
 
-class Hierarchy(Resource[results.Hierarchy]):
+class Hierarchy(Resource[records.Hierarchy]):
     def build(
         self,
         dataset: str,
@@ -46,7 +46,7 @@ class Hierarchy(Resource[results.Hierarchy]):
         vectors: str | None = None,
         by: str | None = None,
         replace: bool = False,
-    ) -> results.Hierarchy:
+    ) -> records.Hierarchy:
         """Cluster the classes by their mean features or logits, and store that hierarchy."""
         fields = {"dataset": dataset, "vectors": vectors, "by": by, "replace": replace}
         Job.start(self._transport, f"{self._path}/latent", fields).finish()
@@ -67,10 +67,10 @@ class Traffic:
         since: datetime | None = None,
         until: datetime | None = None,
         limit: int | None = None,
-    ) -> results.Timeline:
+    ) -> records.Timeline:
         """Estimated accuracy, class mix and drift, a time window at a time."""
         query = {"version": version, "reference": reference, "limit": limit, **_span(since, until)}
-        return results.Timeline(self._transport.json("GET", self._path, query=query))
+        return records.Timeline(self._transport.json("GET", self._path, query=query))
 
     def label(self, ids: Data, labels: Data, *, labels_are: str | None = None) -> Record:
         """Give the true classes of rows that were sent with `ids`."""
@@ -96,11 +96,11 @@ class Traffic:
         since: datetime | None = None,
         until: datetime | None = None,
         labelled_only: bool = True,
-    ) -> results.Dataset:
+    ) -> records.Dataset:
         """Keep the sampled rows as a dataset, to refit on."""
         fields = {"name": name, "version": version, "labelled_only": labelled_only}
         fields |= _span(since, until)
-        return results.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
+        return records.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
 
     def delete(self) -> None:
         self._transport.send("DELETE", self._path)

@@ -6,13 +6,12 @@ from typing import Any, Self
 
 import httpx
 
-from calibrant.client import results
-from calibrant.client.inputs import Data, as_arrow, is_path, staged_table
 from calibrant.client.jobs import Job
 from calibrant.client.model import Model
-from calibrant.client.records import Record, Records
 from calibrant.client.transport import Transport
-from calibrant.formats.headings import is_frame, keyed
+from calibrant.formats.python_values import Data, as_arrow, is_frame, is_path, keyed, staged_table
+from calibrant.results import records
+from calibrant.results.display import Record, Records
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -66,11 +65,11 @@ class Client:
             model.counts.put(counts)
         return model
 
-    def models(self) -> Records[results.ModelSummary]:
-        return Records(map(results.ModelSummary, self._transport.listing("/v1/models")))
+    def models(self) -> Records[records.ModelSummary]:
+        return Records(map(records.ModelSummary, self._transport.listing("/v1/models")))
 
-    def methods(self) -> Records[results.Method]:
-        return Records(map(results.Method, self._transport.json("GET", "/v1/methods")))
+    def methods(self) -> Records[records.Method]:
+        return Records(map(records.Method, self._transport.json("GET", "/v1/methods")))
 
     def job(self, job_id: str) -> Job:
         return Job.fetch(self._transport, job_id)
@@ -89,7 +88,7 @@ class Client:
         agreements: Iterable[Mapping[str, Any]] | None = None,
         id_dataset: str | None = None,
         ood_dataset: str | None = None,
-    ) -> results.Line:
+    ) -> records.Line:
         """Shifted accuracy across models: from their figures, or from stored models' datasets."""
         fields = {
             "models": [{"name": each} if isinstance(each, str) else each for each in _rows(models)],
@@ -98,14 +97,14 @@ class Client:
             "ood_dataset": ood_dataset,
         }
         path = "/v1/ood-estimates/line"
-        return results.Line(self._transport.send_json("POST", path, fields, repeatable=True))
+        return records.Line(self._transport.send_json("POST", path, fields, repeatable=True))
 
     def audit(
         self, model: str | None = None, limit: int | None = 100
-    ) -> Records[results.AuditEntry]:
+    ) -> Records[records.AuditEntry]:
         """Who promoted, replaced or deleted what, the newest first."""
         return Records(
-            map(results.AuditEntry, self._transport.listing("/v1/audit", limit, model=model))
+            map(records.AuditEntry, self._transport.listing("/v1/audit", limit, model=model))
         )
 
     def workers(self) -> Records[Record]:

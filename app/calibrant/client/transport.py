@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -14,11 +14,8 @@ import httpx
 import orjson
 
 from calibrant import __version__, errors
-from calibrant.client.files import replacing
-from calibrant.client.inputs import as_json
-
-OnProgress = Callable[[float], None]
-"""Told the share of the work that is done."""
+from calibrant.formats.python_values import as_json, replacing
+from calibrant.results.display import OnProgress
 
 _ERRORS: dict[int, type[errors.CalibrantError]] = {
     400: errors.InputError,

@@ -9,10 +9,10 @@ import numpy as np
 from rich.console import Console
 
 from calibrant.client import Client, Model
-from calibrant.client.results import Fit, Report
-from calibrant.client.tables import Table, figure, percent
 from calibrant.demo.files import DATA
 from calibrant.local import load
+from calibrant.results.display import Table, figure, percent
+from calibrant.results.records import Fit, Report
 
 WINDOW_SECONDS = 1
 """So short that a few seconds of traffic draw a timeline."""

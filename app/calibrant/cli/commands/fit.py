@@ -75,7 +75,7 @@ def fit(
     On a server: calibrant fit MODEL DATASET --promote
     Without one: calibrant fit FILE --classes classes.csv --out adjuster.safetensors
     """
-    from calibrant.client.files import format_of
+    from calibrant.formats.python_values import format_of
 
     request: dict[str, Any] = {
         "method": method,

@@ -36,7 +36,7 @@ def predict(
     out: Annotated[Path | None, typer.Option(help="Save every row: .csv, .parquet, .npz.")] = None,
 ) -> object:
     """Adjust the outputs in a file."""
-    from calibrant.client.files import format_of
+    from calibrant.formats.python_values import format_of
 
     if out is not None:
         format_of(out, "csv", "parquet", "npz")

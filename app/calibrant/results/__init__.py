@@ -1,0 +1,1 @@
+"""What the client and the library return: records, predictions, and how they are shown."""

@@ -1,0 +1,541 @@
+"""The results that the client and the library return, and the tables that each shows as."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from calibrant.results.display import (
+    Figure,
+    Record,
+    Records,
+    Table,
+    figure,
+    label,
+    percent,
+    text,
+    when,
+)
+
+TITLES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "ece": "ECE",
+    "cost": "mean cost",
+    "lca": "LCA distance",
+}
+
+
+class Interval(Record):
+    estimate: float
+    low: float
+    high: float
+
+
+class Figures(Record):
+    accuracy: float
+    balanced_accuracy: float
+    log_loss: float
+    brier: float
+    ece: float
+    cost: float | None
+    lca: float | None
+
+
+def written(name: str, value: float | None) -> Figure | None:
+    return percent(value) if _is_share(name) else figure(value)
+
+
+def span(name: str, interval: Mapping[str, float] | None) -> Figure | None:
+    if interval is None:
+        return None
+    return Figure(f"{written(name, interval['low'])} to {written(name, interval['high'])}")
+
+
+def before_and_after(
+    before: Mapping[str, Any],
+    after: Mapping[str, Any],
+    changes: Mapping[str, Mapping[str, float]],
+    header: Sequence[str],
+    title: str,
+    notes: Sequence[str] = (),
+) -> Table:
+    """A row a figure. A change is called better or worse only if its interval leaves out 0."""
+    rows = []
+    for name, heading in TITLES.items():
+        if before.get(name) is None:
+            continue
+        bounds, verdict = None, ""
+        if change := changes.get(name):
+            bounds = Figure(f"{_signed(name, change['low'])} to {_signed(name, change['high'])}")
+            if change["low"] > 0 or change["high"] < 0:
+                verdict = "better" if (change["low"] > 0) == _is_share(name) else "worse"
+        pair = written(name, before[name]), written(name, after[name])
+        rows.append((heading, *pair, _signed(name, after[name] - before[name]), bounds, verdict))
+    return Table(("", *header, "change", "95% interval", ""), rows, title, notes)
+
+
+def version_name(number: int) -> str:
+    return f"version {number}" if number else "raw"
+
+
+def _title(record: Record, subject: str) -> str:
+    """A server's results say which dataset and version they are about."""
+    if "dataset" not in record:
+        return subject
+    return f"{record['dataset']}, {version_name(record['version'])}: {subject}"
+
+
+def _is_share(name: str) -> bool:
+    return name.endswith("accuracy")
+
+
+def _signed(name: str, change: float) -> Figure:
+    """Shares change by points."""
+    return Figure(f"{100 * change:+z.1f}" if _is_share(name) else f"{change:+z.3f}")
+
+
+_LEADERS_SHOWN = 5
+
+
+class Metrics(Figures):
+    """Out of fold. `change` holds a paired interval for each figure's change from `raw`."""
+
+    rows: int
+    raw: Figures
+    change: Record
+
+
+class Version(Record):
+    version: int
+    live: bool
+    method: str
+    objective: str | None
+    params: Record
+    metrics: Metrics | None
+    warnings: list[str]
+    device: str | None
+    dataset: str | None
+    prior: str | None
+    includes: list[str]
+    needs_features: bool
+    curve: Record | None
+    leaderboard: Records[Record] | None
+
+    def row(self) -> dict[str, Any]:
+        metrics = self["metrics"] or {}
+        return {
+            "version": self.version,
+            "live": "live" if self.live else "",
+            "method": self.method,
+            "dataset": self.dataset,
+            "accuracy": written("accuracy", metrics.get("accuracy")),
+            "balanced": written("accuracy", metrics.get("balanced_accuracy")),
+            "log loss": written("log_loss", metrics.get("log_loss")),
+            "ECE": written("ece", metrics.get("ece")),
+        }
+
+    def tables(self) -> Iterator[Table]:
+        name = f"Version {self.version}{' (live)' * self.live}"
+        yield from fit_tables(name, self, self.cautions())
+
+
+class Fit(Version):
+    """A new version. `reason` says why it was promoted or not, if promotion was asked for."""
+
+    promoted: bool
+    reason: str | None
+
+    def cautions(self) -> list[str]:
+        return super().cautions() + ([self.reason] if self.reason else [])
+
+
+def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
+    if (metrics := version["metrics"]) is None:
+        yield Table(title=f"{name}: {version['method']}", notes=notes)
+        return
+    aim = f"{version['method']} for {TITLES[version['objective']]}"
+    source = f", on {version['dataset']}" if version.get("dataset") else ""
+    chosen = {k: v for k, v in version["params"].items() if not isinstance(v, dict | list)}
+    yield Table(title=f"{name}: {aim}{source}", notes=[text(chosen)] * bool(chosen))
+    if version.get("leaderboard"):
+        yield _leaders(version["leaderboard"], version["objective"])
+    title = f"Out of fold, on {metrics['rows']:,} rows"
+    header = ("raw", "adjusted")
+    yield before_and_after(metrics["raw"], metrics, metrics["change"], header, title, notes)
+
+
+def _leaders(leaderboard: list[dict[str, Any]], objective: str) -> Table:
+    """Candidates that were dropped early are left out, because their figures are on fewer rows."""
+    rows = [
+        (
+            entry["name"],
+            written(objective, entry["figure"]["estimate"]),
+            span(objective, entry["figure"]),
+            "chosen" * entry["chosen"],
+        )
+        for rank, entry in enumerate(leaderboard)
+        if (rank < _LEADERS_SHOWN and not entry["dropped"]) or entry["chosen"]
+    ]
+    title = f"The finalists among {len(leaderboard)} candidates"
+    return Table(("", TITLES[objective], "95% interval", ""), rows, title)
+
+
+_CLASSES_SHOWN = 10
+_PAIRS_SHOWN = 5
+
+
+class ClassFigures(Record):
+    name: str
+    count: float | None
+    group: str | None
+    rows: int
+    recall: float | None
+    precision: float | None
+    f1: float | None
+    log_loss: float | None
+
+
+class Report(Record):
+    dataset: str
+    version: int
+    rows: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    log_loss: float
+    brier: float
+    ece: float
+    cost: float | None
+    lca: Record | None
+    intervals: Record
+    groups: Record
+    per_class: Records[ClassFigures]
+    most_confused: Records[Record]
+    reliability: Records[Record]
+    in_sample: bool
+    warnings: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        figures = {**self, "lca": (self.get("lca") or {}).get("all")}
+        rows = [
+            (title, written(name, figures[name]), span(name, self["intervals"].get(name)))
+            for name, title in TITLES.items()
+            if figures.get(name) is not None
+        ]
+        title = _title(self, f"{self.rows:,} rows")
+        yield Table(("", "value", "95% interval"), rows, title, self.cautions())
+
+        if groups := [
+            (name, each["classes"], each["rows"], percent(each["accuracy"]), figure(each["ece"]))
+            for name, each in self["groups"].items()
+            if each
+        ]:
+            yield Table(("", "classes", "rows", "accuracy", "ECE"), groups, "By training count")
+
+        seen = [each for each in self.per_class if each.recall is not None]
+        weakest = [
+            (
+                each.name,
+                figure(each.count, ",.0f"),
+                each.rows,
+                percent(each.recall),
+                percent(each.precision),
+            )
+            for each in sorted(seen, key=lambda each: each["recall"])[:_CLASSES_SHOWN]
+        ]
+        yield Table(("", "trained on", "rows", "recall", "precision"), weakest, "Weakest classes")
+
+        if confused := [
+            (pair.true, pair.predicted, pair.rows, percent(pair.share))
+            for pair in self.most_confused[:_PAIRS_SHOWN]
+        ]:
+            yield Table(("true", "predicted", "rows", "of the class"), confused, "Most confused")
+
+
+class Comparison(Record):
+    dataset: str
+    version: int
+    baseline: int
+    rows: int
+    before: Figures
+    after: Figures
+    change: Record
+    groups_before: Record
+    groups_after: Record
+    fixed: int
+    broken: int
+    in_sample: bool
+    warnings: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        header: Sequence[str] = ("before", "after")
+        if "version" in self:
+            header = version_name(self.baseline), version_name(self.version)
+        title = _title(self, f"{self.rows:,} rows, {self.fixed:,} fixed, {self.broken:,} broken")
+        notes = self.cautions()
+        yield before_and_after(self.before, self.after, self["change"], header, title, notes)
+        if groups := [
+            (name, old["classes"], percent(old["accuracy"]), percent(new["accuracy"]))
+            for name, old in self["groups_before"].items()
+            if (new := self["groups_after"][name])
+        ]:
+            yield Table(("", "classes", *header), groups, "Accuracy by training count")
+
+
+class Angles(Record):
+    gammas: Record
+    ala_gap: float | None
+    mla_gap: float
+    pairs: Records[Record]
+
+    def tables(self) -> Iterator[Table]:
+        fields = ("count_ratio", "ala", "mla", "one_vs_one")
+        rows = [
+            (pair.common, pair.rare, *(figure(pair[name], ",.1f") for name in fields))
+            for pair in self.pairs[:: -(-len(self.pairs) // _CLASSES_SHOWN) or 1]
+        ]
+        gaps = f"MLA {self.mla_gap:.1f}°, ALA {figure(self.ala_gap, '.1f') or '–'}°"
+        header = ("common", "rare", "count ratio", "ALA", "MLA", "1vs1")
+        yield Table(header, rows, "Boundary angles, in degrees", [f"Mean gap to 1vs1: {gaps}."])
+
+
+_DRIFT = {"none": "none found", "class_mix": "the class mix", "other": "the inputs"}
+
+
+class Estimate(Record):
+    version: int
+    reference: str
+    rows: int
+    level: float
+    accuracy: Interval
+    reference_accuracy: float
+    balanced_accuracy: float
+    by_method: Record
+    class_prior: list[float]
+    drift: Record
+    warnings: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        interval = f"{self.level:.0%} interval {span('accuracy', self.accuracy)}"
+        rows = [
+            ("estimated accuracy", f"{self.accuracy.estimate:.1%} ({interval})"),
+            (
+                f"accuracy on {self.get('reference', 'the reference')}",
+                percent(self.reference_accuracy),
+            ),
+            ("drift", _drift(self.drift)),
+        ]
+        title = _title(self, f"{self.rows:,} rows, without their labels")
+        yield Table(rows=rows, title=title, notes=self.cautions())
+        methods = [(label(name), percent(value)) for name, value in self["by_method"].items()]
+        yield Table(("published method", "estimate"), methods)
+
+
+class Line(Record):
+    lines: Record
+    best_line: str | None
+    estimates: Records[Record]
+    ranking: list[str]
+    ranking_only: bool
+    warnings: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        if lines := [
+            (name, figure(each["r2"]), figure(each["rank_correlation"]), figure(each["loo_mae"]))
+            for name, each in self["lines"].items()
+            if each
+        ]:
+            yield Table(("line", "R²", "rank correlation", "leave-one-out error"), lines)
+        if estimates := [
+            (
+                each.name,
+                percent(each.estimate),
+                span("accuracy", each),
+                each.line,
+                each.extrapolated,
+            )
+            for each in self.estimates
+        ]:
+            yield Table(
+                ("model", "shifted accuracy", "interval", "line", "extrapolated"), estimates
+            )
+        yield Table(rows=[("best first", self.ranking)], notes=self.cautions())
+
+
+class Timeline(Record):
+    enabled: bool
+    window_seconds: int
+    classes: list[str]
+    windows: Records[Record]
+    warnings: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        rows = [
+            (
+                *(when(each.start), each.version, each.rows),
+                *(_estimate(each.accuracy), _estimate(each.realised_accuracy), _drift(each.drift)),
+            )
+            for each in self.windows
+        ]
+        notes = self.cautions() or ["No predictions have been recorded yet."] * (not rows)
+        yield Table(("from", "version", "rows", "estimated", "realised", "drift"), rows, "", notes)
+
+
+def _estimate(interval: Mapping[str, float] | None) -> str | None:
+    return None if interval is None else percent(interval["estimate"])
+
+
+def _drift(drift: Mapping[str, Any] | None) -> str | None:
+    return None if drift is None else _DRIFT[drift["kind"]]
+
+
+class ModelSummary(Record):
+    name: str
+    class_count: int
+    live_version: int
+    resources: list[str]
+    dataset_count: int
+    version_count: int
+
+    def row(self) -> dict[str, object]:
+        return {
+            "model": self.name,
+            "classes": self.class_count,
+            "datasets": self.dataset_count,
+            "versions": self.version_count,
+            "live": version_name(self.live_version),
+            "has": self.resources or None,
+        }
+
+
+class ModelInfo(ModelSummary):
+    classes: list[str]
+    counts: list[int] | None
+
+    def tables(self) -> Iterator[Table]:
+        yield Table(rows=list({**self.row(), "classes": self.classes}.items()))
+
+
+class Dataset(Record):
+    name: str
+    rows: int
+    labelled_rows: int
+    classes_seen: int
+    kind: str
+    features: int | None
+    bytes: int
+    warnings: list[str]
+
+    columns = ("name", "kind", "rows", "labelled_rows", "features", "created_at")
+
+    def tables(self) -> Iterator[Table]:
+        features = f" with {self.features:,} features" if self.features else ""
+        holds = f"{self.features:,} features" if self.kind == "features" else self.kind + features
+        labels = f"{self.labelled_rows:,} labelled" if self.labelled_rows else "unlabelled"
+        title = f"{self.name}: {self.rows:,} rows of {holds}, {labels}."
+        yield Table(title=title, notes=self.cautions())
+
+
+class Live(Record):
+    version: int
+    previous: int | None
+
+    def tables(self) -> Iterator[Table]:
+        before = "" if self.previous is None else f" Before it: {version_name(self.previous)}."
+        yield Table(title=f"Live: {version_name(self.version)}.{before}")
+
+
+class AuditEntry(Record):
+    at: str
+    actor: str
+    action: str
+    model: str | None
+    detail: Record
+
+    columns = ("at", "actor", "action", "model", "detail")
+
+
+class Method(Record):
+    name: str
+    summary: str
+    objective: str
+    needs: list[str]
+    params: Record
+
+    columns = ("name", "summary", "needs")
+
+
+_ROWS_SHOWN = 20
+_COLUMNS_SHOWN = 10
+
+
+class Counts(Record):
+    classes: list[str]
+    counts: list[int]
+
+    def tables(self) -> Iterator[Table]:
+        yield _first_rows(
+            self, ("class", "count"), list(zip(self.classes, self.counts, strict=True))
+        )
+
+
+class Hierarchy(Record):
+    """A `tree` has `edges`; a latent hierarchy has `clusters`."""
+
+    kind: str
+    by: str
+    classes: list[str]
+    depth: int
+
+    def tables(self) -> Iterator[Table]:
+        groups: dict[Any, list[str]] = defaultdict(list)
+        for edge in self.get("edges", ()):
+            groups[edge["parent"]].append(edge["child"])
+        for level, clusters in enumerate(self.get("clusters", ())):
+            for name, cluster in zip(self.classes, clusters, strict=True):
+                groups[f"level {level}, cluster {cluster}"].append(name)
+        title = f"A hierarchy of depth {self.depth}, with distance by {self.by}"
+        yield _first_rows(self, ("group", "holds"), list(groups.items()), title)
+
+
+class Costs(Record):
+    """A `matrix`, or sparse `entries` with a `default`."""
+
+    kind: str
+    classes: list[str]
+    actions: list[str]
+
+    def tables(self) -> Iterator[Table]:
+        if "matrix" not in self:
+            entries = [tuple(entry.values()) for entry in self["entries"]]
+            title = f"Mistakes cost {self.default:g} unless listed"
+            yield _first_rows(self, ("true", "predicted", "cost"), entries, title)
+            return
+        decisions = self.classes + self.actions
+        rows = [
+            (name, *row[:_COLUMNS_SHOWN])
+            for name, row in zip(self.classes, self.matrix, strict=True)
+        ]
+        title = "The cost of each prediction"
+        if len(decisions) > _COLUMNS_SHOWN:
+            title += f": the first {_COLUMNS_SHOWN} of {len(decisions):,} columns"
+        yield _first_rows(self, ("true", *decisions[:_COLUMNS_SHOWN]), rows, title)
+
+
+class Head(Record):
+    """`get` also gives `weight` and `bias`."""
+
+    classes: int
+    features: int
+
+    def tables(self) -> Iterator[Table]:
+        yield Table(title=f"A head from {self.features:,} features to {self.classes:,} classes.")
+
+
+def _first_rows(
+    record: Record, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = ""
+) -> Table:
+    more = [f"… and {len(rows) - _ROWS_SHOWN:,} more rows."] * (len(rows) > _ROWS_SHOWN)
+    return Table(header, rows[:_ROWS_SHOWN], title, more + record.cautions())
