@@ -20,8 +20,8 @@ from calibrant.core.adjuster.costs import Costs
 from calibrant.core.adjuster.hierarchy import Hierarchy
 from calibrant.core.data.columns import checked_columns
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.spec import ModelSpec, Task
-from calibrant.core.outputs import KINDS, Kind
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.core.predict import Predictor
 from calibrant.core.version import VersionMetadata
 from calibrant.errors import InputError

@@ -9,6 +9,9 @@ from calibrant.core.arrays import Array, Vector
 Kind: TypeAlias = Literal["logits", "probabilities", "features"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+Task: TypeAlias = Literal["multiclass", "multilabel"]
+"""Whether a row has exactly one class, or any number of them, which are then called tags."""
+
 UNLABELLED = -1
 """The label of a row whose class is not known."""
 

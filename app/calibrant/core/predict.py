@@ -1,6 +1,6 @@
 """Outputs and an adjuster in, answers out. Every way of predicting comes through here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,7 +34,8 @@ class PredictionArrays:
     """Arrays by name, each with one entry a row.
 
     `indices` and `confidences` are always there; `top_k` adds `top_k_indices` and
-    `top_k_confidences`; `include` adds its names.
+    `top_k_confidences`; `include` adds its names. For a multi-label model, `indices` is a flag for
+    each tag and `confidences` is each tag's probability.
     """
 
     arrays: Mapping[str, Vector]
@@ -64,6 +65,9 @@ class Predictor:
         if top_k is not None and top_k < 1:
             raise InputError("bad_top_k", f"`top_k` is {top_k}.", "Ask for 1 or more.")
         names = [name for entry in include for name in entry.replace(",", " ").split()]
+        if adjuster.intake.task == "multilabel":
+            unoffered = [name for name in names if name in _HOW_TO_GET]
+            refuse_for_tags([*unoffered, *["prior"] * (prior is not None)])
         for name in names:
             if name not in ALWAYS_OFFERED and name not in adjuster.extras:
                 raise _not_offered(name, adjuster)
@@ -79,6 +83,7 @@ class Predictor:
     def values_a_row(self) -> int:
         """The most numbers and names that the answer for one row can hold."""
         wide = sum(name in BY_CLASS for name in self.include)
+        wide += 3 * (self.adjuster.intake.task == "multilabel")
         return 3 + 3 * self.top_k + len(self.include) + wide * (len(self.adjuster.classes) - 1)
 
     @property
@@ -115,13 +120,23 @@ class Predictor:
         if self.top_k:
             ranked = arrays["top_k_indices"] = ranked_decisions(scored, self.top_k)
             is_class = ranked < len(self.adjuster.classes)
-            odds = np.take_along_axis(scored.odds, ranked * is_class, axis=1)
-            arrays["top_k_confidences"] = is_class * odds / scored.total
+            chosen = np.take_along_axis(scored.probabilities, ranked * is_class, axis=1)
+            arrays["top_k_confidences"] = is_class * chosen
         for name in self.include:
             extra = self.adjuster.extras.get(name)
             array = getattr(scored, name) if extra is None else extra.answer(scored)
             arrays[name] = array.astype(np.float32) if array.dtype == np.float64 else array
         return arrays
+
+
+def refuse_for_tags(names: Sequence[str]) -> None:
+    """Refuse the first of `names`, if there is one, as meaningless for a multi-label model."""
+    if names:
+        raise InputError(
+            code="not_for_multilabel",
+            cause=f"`{names[0][:80]}` needs one class a row, and this model is multi-label.",
+            remedy="Leave it out. A multi-label fit takes the objective `f1` or a `target`.",
+        )
 
 
 def require_columns(needs: Iterable[str], columns: RowColumns) -> None:

@@ -8,7 +8,8 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from calibrant.core.data.spec import ModelSpec, Task
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.outputs import Task
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.export import parts
 from calibrant.services import audit

@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from calibrant.core.arrays import Vector
-from calibrant.core.data.spec import Counts, Task
+from calibrant.core.data.spec import Counts
+from calibrant.core.outputs import Task
 from calibrant.errors import ConflictError
 from calibrant.formats.export import parts
 from calibrant.services import audit, models

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, ModelName, PagingDep, StoreDep
 from calibrant.api.uploads import UploadedFile, upload_body
-from calibrant.core.data.spec import Counts, Task
+from calibrant.core.data.spec import Counts
+from calibrant.core.outputs import Task
 from calibrant.formats.resources.classes import read_classes, read_counts
 from calibrant.services import models, registry
 from calibrant.services.paging import Page

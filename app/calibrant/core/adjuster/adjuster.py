@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant.core.adjuster.base import Penalty, Step, lazy, stored
 from calibrant.core.adjuster.inputs import InputTransform, masked
+from calibrant.core.adjuster.pooled import apply_steps, sigmoid
 from calibrant.core.adjuster.steps import Affine, folded
 from calibrant.core.arrays import (
     Array,
@@ -66,6 +67,14 @@ class MacroF1:
     shift: Vector
 
 
+@stored("tag_thresholds")
+@dataclass(frozen=True, slots=True)
+class TagThresholds:
+    """For a multi-label model: decide each tag whose probability is at least its threshold."""
+
+    thresholds: Vector
+
+
 @stored("kept_decisions")
 @dataclass(frozen=True, slots=True)
 class KeptDecisions:
@@ -76,7 +85,7 @@ class KeptDecisions:
     """The number of the version that first decided this way, if it has one."""
 
 
-Rule: TypeAlias = Penalty | Threshold | MacroF1 | KeptDecisions
+Rule: TypeAlias = Penalty | Threshold | MacroF1 | TagThresholds | KeptDecisions
 
 
 @stored("adjuster")
@@ -136,6 +145,11 @@ class Adjuster:
         """How it decides, as JSON: the `rule`, its settings, and a `summary` in one sentence."""
         settings: dict[str, Any] = {}
         match self.rule:
+            case None if self.intake.task == "multilabel":
+                rule, how = "tag_thresholds", "each tag whose probability is at least 0.5"
+            case TagThresholds(thresholds):
+                settings = {"thresholds": dict(zip(self.classes, thresholds.tolist(), strict=True))}
+                rule, how = "tag_thresholds", "each tag whose probability reaches its own threshold"
             case None:
                 rule, how = "argmax", "the likeliest class"
             case Threshold(index, threshold):
@@ -183,10 +197,9 @@ class Adjuster:
     def score(self, outputs: Outputs) -> "Scored":
         """Run float32 outputs through the chain. Callers cut large inputs into chunks."""
         raw, mask = self.intake.read(outputs)
-        logits = raw
-        for step in self.steps:
-            logits = step.apply(logits)
-        return Scored(self, outputs, raw, masked(logits, mask), mask)
+        logits = apply_steps(self.steps, raw, outputs.columns)
+        kind = ScoredTags if self.intake.task == "multilabel" else Scored
+        return kind(self, outputs, raw, masked(logits, mask), mask)
 
 
 def needs_of(*parts: object) -> tuple[str, ...]:
@@ -243,7 +256,7 @@ class Scored:
     def merits(self) -> Array:
         """[N, K + actions]: the rule's score for each decision, best highest; -inf if masked."""
         match rule := self.adjuster.rule:
-            case None:
+            case None | TagThresholds():
                 return self.logits
             case KeptDecisions():
                 return rule.adjuster.score(self.outputs).merits
@@ -285,3 +298,24 @@ class Scored:
     def log_probability(self, columns: Array) -> Array:
         """The log probability of one class a row."""
         return pick(self.logits, columns) - self.top - namespace(self.top).log(self.total[:, 0])
+
+
+class ScoredTags(Scored):
+    """The same for a multi-label model, whose `decided` and `confidence` have a column a tag."""
+
+    @lazy
+    def probabilities(self) -> Array:
+        return sigmoid(self.logits)
+
+    @lazy
+    def decided(self) -> Array:
+        match rule := self.adjuster.rule:
+            case KeptDecisions():
+                return rule.adjuster.score(self.outputs).decided
+            case TagThresholds():
+                return self.probabilities >= rule.thresholds
+        return self.logits >= 0
+
+    @lazy
+    def confidence(self) -> Array:
+        return self.probabilities

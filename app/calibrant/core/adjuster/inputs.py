@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from calibrant.core.adjuster.base import stored
 from calibrant.core.arrays import Array, Vector, like, namespace, row_sum
-from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs
+from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs, Task
 from calibrant.errors import InputError
 
 
@@ -32,6 +32,10 @@ class Head:
 
 
 DEFAULT_FLOOR = 1e-30
+_NEAREST_TO_ONE = 2.0**-25
+"""Half the gap between 1 and the float32 below it."""
+_LARGEST_LOG_ODDS = 69.0
+"""Those of `DEFAULT_FLOOR`."""
 
 
 @stored("intake")
@@ -47,6 +51,7 @@ class InputTransform:
     retrained: bool = False
     kind: Kind | None = None
     """The kind of outputs that the version was fitted on. Files from 0.1.0 do not record it."""
+    task: Task = "multiclass"
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -54,12 +59,22 @@ class InputTransform:
 
     def read(self, outputs: Outputs) -> tuple[Array, Array | None]:
         """Finite logits from float32 outputs, and which of them are masked, if any are."""
+        if self.task == "multilabel":
+            return self._log_odds(outputs), None
         if self.retrained or outputs.kind == "features":
             return self._through_head(outputs.features), _mask_of(outputs.logits)
         if (probabilities := outputs.probabilities) is not None:
             xp = namespace(probabilities)
             return xp.log(xp.maximum(probabilities, like(self.floor, probabilities))), None
         return _unmasked(outputs.logits)
+
+    def _log_odds(self, outputs: Outputs) -> Array:
+        """Each tag stands alone, so a masked one needs only to be very unlikely."""
+        if (probabilities := outputs.probabilities) is not None:
+            rest = (1 - probabilities).clip(max(self.floor, _NEAREST_TO_ONE), 1)
+            return namespace(rest).log(probabilities.clip(self.floor, 1) / rest)
+        logits = self._through_head(outputs.features) if outputs.logits is None else outputs.logits
+        return logits.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
 
     def _through_head(self, features: Array | None) -> Array:
         if self.head is None:

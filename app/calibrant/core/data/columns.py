@@ -77,9 +77,13 @@ def _segments(segments: Mapping[str, Any], rows: int) -> dict[str, Categorical]:
 
 
 def _groups(column: Any, rows: int) -> Vector:
-    """A row without a group is a group of its own."""
-    codes = categorical("groups", column, rows).codes.astype(np.int64)
-    return np.where(codes < 0, codes.max() + 1 + np.arange(rows), codes)
+    """Numbered in order of appearance. A row without a group is a group of its own."""
+    values = _one_a_row("groups", column, rows)
+    if values.dtype.kind not in "iu":
+        codes = categorical("groups", values, rows).codes
+        values = np.where(codes < 0, -1 - np.arange(rows), codes)
+    _, first, members = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[members]
 
 
 def _weights(column: Any, rows: int) -> Vector:

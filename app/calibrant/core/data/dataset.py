@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant.core.adjuster.base import Step
 from calibrant.core.adjuster.inputs import InputTransform
+from calibrant.core.adjuster.pooled import apply_steps
 from calibrant.core.adjuster.steps import folded
 from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, host, pick, row_slices
 from calibrant.core.outputs import Outputs, RowColumns
@@ -30,7 +31,7 @@ class LabelledData:
 
     outputs: Outputs
     labels: Vector
-    """The class of each row of the view."""
+    """The class of each row of the view. For a multi-label model, 1, 0 or -1 for each tag."""
     classes: int
     intake: InputTransform = field(default_factory=InputTransform)
     backend: Backend = NUMPY
@@ -71,7 +72,8 @@ class LabelledData:
 
     def known(self) -> "LabelledData":
         """Only the rows whose label is one of the classes."""
-        rows = np.flatnonzero(self.labels >= 0)
+        flags = self.labels if self.labels.ndim == 1 else self.labels.max(axis=1)
+        rows = np.flatnonzero(flags >= 0)
         return self if len(rows) == len(self) else self.take(rows)
 
     def take(self, rows: Vector) -> "LabelledData":
@@ -119,8 +121,7 @@ class LabelledData:
 
     def _batch(self, rows: slice, outputs: Outputs) -> Batch:
         logits, mask = self.intake.read(outputs)
-        for step in self.steps:
-            logits = step.apply(logits)
+        logits = apply_steps(self.steps, logits, outputs.columns)
         labels = self.backend.put(self.labels[rows])
         if self.masked_classes is not None:
             absent = self.backend.put(self.masked_classes)

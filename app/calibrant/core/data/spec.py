@@ -8,10 +8,9 @@ from calibrant.core.adjuster.costs import Costs
 from calibrant.core.adjuster.hierarchy import Hierarchy
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import Vector
+from calibrant.core.outputs import Task
 
 Objective: TypeAlias = Literal["log_loss", "accuracy", "balanced_accuracy", "cost", "lca"]
-Task: TypeAlias = Literal["multiclass", "multilabel"]
-"""Whether a row has exactly one class, or any number of them."""
 
 
 @dataclass(frozen=True, slots=True)

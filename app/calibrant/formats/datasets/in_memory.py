@@ -10,8 +10,8 @@ import safetensors.numpy
 
 from calibrant.core.arrays import Vector
 from calibrant.core.data.columns import checked_columns
-from calibrant.core.data.spec import ModelSpec, Task
-from calibrant.core.outputs import KINDS, Kind, Outputs
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.outputs import KINDS, Kind, Outputs, Task
 from calibrant.errors import InputError
 from calibrant.formats.arrays.lazy import LazyArray
 from calibrant.formats.datasets.dataset import Dataset, read_dataset, write_dataset

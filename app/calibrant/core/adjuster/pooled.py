@@ -1,0 +1,126 @@
+"""The steps that have coefficients for each segment, or for each tag of a multi-label model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant.core.adjuster.base import Step, lazy, stored
+from calibrant.core.arrays import Array, Vector, like
+from calibrant.core.outputs import NO_COLUMNS, Categorical, RowColumns
+
+LEAST_SCALE = 0.05
+"""Slopes of several columns add up, and their sum must not reverse the order of the classes."""
+
+
+@stored("segment_effect")
+@dataclass(frozen=True)
+class SegmentEffect:
+    """What each value of one segment column adds to the scale and the shifts of a row's logits.
+
+    The arrays end in an entry of zeros, for values that are missing or were never seen.
+    """
+
+    column: str
+    values: tuple[str, ...]
+    slopes: Vector
+    """[values + 1]"""
+    shifts: Vector
+    """[values + 1, classes], or [values + 1, 1] where that table would be too large to fit."""
+
+    @lazy
+    def _positions(self) -> dict[str, int]:
+        return {value: position for position, value in enumerate(self.values)}
+
+    def positions(self, column: Categorical) -> Vector:
+        """The entry that applies to each row."""
+        codes, names, find = column.codes, column.values, self._positions.get
+        if len(codes) < len(names):
+            return np.array([find(names[code], -1) if code >= 0 else -1 for code in codes.tolist()])
+        return np.array([*(find(name, -1) for name in names), -1]).take(codes)
+
+
+@stored("segment_scaling")
+@dataclass(frozen=True, slots=True)
+class SegmentScaling:
+    """A scale, and a shift for each class, that depend on the row's segments."""
+
+    effects: tuple[SegmentEffect, ...]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(f"segments.{effect.column}" for effect in self.effects)
+
+    def apply(self, logits: Array, columns: RowColumns = NO_COLUMNS) -> Array:
+        scale, shift = np.ones(logits.shape[0], np.float32), np.zeros((1, 1), np.float32)
+        for effect in self.effects:
+            positions = effect.positions(columns.segments[effect.column])
+            scale += effect.slopes.take(positions)
+            shift = shift + effect.shifts.take(positions, axis=0)
+        return logits * like(scale.clip(LEAST_SCALE)[:, None], logits) + like(shift, logits)
+
+
+def apply_steps(steps: Iterable[Step], logits: Array, columns: RowColumns) -> Array:
+    """Logits after each step in turn. Only `SegmentScaling` reads the row columns."""
+    for step in steps:
+        logits = step.apply(logits, columns) if type(step) is SegmentScaling else step.apply(logits)
+    return logits
+
+
+def sigmoid(logits: Vector) -> Vector:
+    odds = np.exp(logits.clip(-80, 80))
+    return np.asarray(odds / (1 + odds))
+
+
+@stored("tag_features")
+@dataclass(frozen=True, slots=True)
+class TagFeatures:
+    """What a tag's calibrated log odds are linear in, all of about unit size.
+
+    They are a constant, the tag's logit, a bounded function of it that lets the curve bend, the
+    expected number of the row's other tags, and the logit that the other tags' logits predict for
+    this one under probabilistic PCA (Tipping and Bishop, 1999).
+    """
+
+    low: float
+    high: float
+    """Logits are held within the range that the fit saw."""
+    unit: float
+    means: Vector
+    deviations: Vector
+    loadings: Vector
+    """[tags, rank]"""
+
+    def __call__(self, logits: Vector) -> list[Vector]:
+        """Each feature but the constant, as [rows, tags]."""
+        logits = logits.clip(self.low, self.high)
+        probabilities = sigmoid(logits)
+        others = probabilities.sum(axis=1, keepdims=True) - probabilities
+        standardised = (logits - self.means) / self.deviations
+        own = np.einsum("kr,kr->k", self.loadings, self.loadings)
+        predicted = (standardised @ self.loadings @ self.loadings.T - own * standardised) / (
+            1 - own
+        )
+        return [
+            logits / self.unit,
+            2 * logits / (2 + np.abs(logits)),
+            np.log(1 + others),
+            predicted,
+        ]
+
+
+@stored("tag_scaling")
+@dataclass(frozen=True, slots=True)
+class TagScaling:
+    """For a multi-label model: each tag's log odds are its coefficients times its features."""
+
+    features: TagFeatures
+    coefficients: Vector
+    """[1 + features, tags], the intercepts first."""
+
+    def apply(self, logits: Array) -> Array:
+        adjusted = self.coefficients[0]
+        for feature, slopes in zip(self.features(logits), self.coefficients[1:], strict=True):
+            feature *= slopes
+            adjusted = np.add(feature, adjusted, out=feature)
+        return adjusted
