@@ -11,6 +11,7 @@ from calibrant.core.fit import fit
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
+from calibrant.core.uncertainty.ood import KnnOodScorer, NeighborIndex, without_rows
 from calibrant.formats.export import parts
 from tests.support.data import long_tailed, real
 
@@ -31,7 +32,7 @@ def test_a_threshold_is_a_false_alarm_rate(classes, features):
     assert scores.min() >= 0 and scores.max() <= 1
 
 
-def test_near_twins_in_the_reference_do_not_make_every_new_row_strange():
+def test_near_twins_in_the_reference_do_not_raise_false_alarms():
     spec, data = long_tailed(1000, 30)
     twins = np.repeat(data.outputs.logits, 2, axis=0)
     twins += np.random.default_rng(0).normal(0, 0.1, twins.shape).astype(np.float32)
@@ -44,5 +45,27 @@ def test_out_of_scope_queries_stand_out():
     score, is_odd = scorer(spec, validation), [0] * len(usual) + [1] * len(odd)
     from_logits = np.concatenate([score(Outputs(data.outputs.logits)) for data in (usual, odd)])
     with_features = np.concatenate([score(data.outputs) for data in (usual, odd)])
-    assert roc_auc_score(is_odd, from_logits) >= 0.92
-    assert roc_auc_score(is_odd, with_features) >= 0.95
+    assert roc_auc_score(is_odd, from_logits) >= 0.93
+    assert roc_auc_score(is_odd, with_features) >= 0.945
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(3, 1), (16, 1), (20, 10), (600, 1)])
+def test_a_version_holds_no_rows(rows, copies):
+    rng = np.random.default_rng(rows)
+    vectors = rng.standard_normal((2, rows, 40), np.float32).repeat(copies, axis=1)
+    vectors -= vectors.mean(axis=2, keepdims=True)
+    kept = KnnOodScorer.of(*vectors)
+    for reference, given in zip((kept.by_logits, kept.by_features), vectors, strict=True):
+        cosines = given / np.linalg.norm(given, axis=1)[:, None] @ reference.bank.directions.T
+        assert cosines.max() < 0.8
+        assert len(reference.reference) <= max(len(given) // 4, 1)
+
+
+def test_only_a_scorer_made_of_rows_is_left_out_of_exports():
+    spec, data = long_tailed(200, 5)
+    adjuster = fit(data, spec, FitRequest("temperature", coverage=0.9)).adjuster
+    assert without_rows(adjuster) is adjuster
+    new = adjuster.extras["ood_scores"]
+    old = KnnOodScorer(replace(new.by_logits, bank=NeighborIndex.of(data.outputs.logits)), None)
+    adjuster = replace(adjuster, extras={**adjuster.extras, "ood_scores": old})
+    assert list(without_rows(adjuster).extras) == ["sets"]

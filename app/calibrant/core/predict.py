@@ -21,7 +21,8 @@ _HOW_TO_GET = {
     "abstain": 'Fit again with a `target_accuracy`, such as {"target_accuracy": 0.95}.',
     "ancestors": "Store the model's hierarchy, then fit again.",
     "expected_cost": "Store the model's costs, then fit again.",
-    "ood_scores": "Fit a version on a labelled dataset, which becomes the scores' reference.",
+    "ood_scores": "Fit a version on a labelled dataset, which becomes the scores' reference. "
+    "An export of a version from 0.1.0 leaves them out unless it is asked for its rows.",
 }
 INCLUDES = (*ALWAYS_OFFERED, *_HOW_TO_GET)
 

@@ -13,8 +13,9 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData, class_means
 
 _PROJECTED_WIDTH = 256
-_ITERATIONS = 50
+"""A random projection this wide keeps cosines to about 0.06."""
 _RESTARTS = 10
+"""scikit-learn's classic `n_init`, for levels small enough to afford it."""
 
 
 def latent_hierarchy(
@@ -65,24 +66,19 @@ def k_means(
     restarts: int = 1,
     tick: Callable[[], None] = lambda: None,
 ) -> Vector:
-    """Each point's cluster, numbered below the count of points: Lloyd's steps from k-means++."""
-    best, tightest = np.zeros(len(points), np.int64), -np.inf
+    """Each point's cluster, numbered below the count of points: the best of `restarts` runs."""
+    from scipy.cluster.vq import kmeans, vq
+
+    runs = []
     for _ in range(restarts):
-        centres, members = _seeds(points, clusters, rng), np.full(len(points), -1)
-        for _ in range(_ITERATIONS):
-            tick()
-            closeness = points @ centres.T - (centres**2).sum(axis=1) / 2
-            previous, members = members, closeness.argmax(axis=1)
-            if (previous == members).all():
-                break
-            belongs = (np.unique(members)[:, None] == members).astype(np.float32)
-            centres = belongs @ points / belongs.sum(axis=1, keepdims=True)
-        if (tightness := closeness.max(axis=1).sum()) > tightest:
-            best, tightest = closeness.argmax(axis=1), tightness
-    return best
+        tick()
+        centres = kmeans(points, _seeds(points, clusters, rng), check_finite=False)[0]
+        runs.append(vq(points, centres, check_finite=False))
+    return np.asarray(min(runs, key=lambda run: run[1] @ run[1])[0], np.int64)
 
 
 def _seeds(points: Vector, count: int, rng: np.random.Generator) -> Vector:
+    """k-means++. SciPy's recomputes every distance for each seed, which is quadratic in `count`."""
     squares = (points**2).sum(axis=1)
     chosen, gaps = [int(rng.integers(len(points)))], np.full(len(points), np.inf)
     while len(chosen) < min(count, len(points)):

@@ -11,6 +11,6 @@ BUILDERS: dict[str, Builder] = {
     "abstain": fit_abstention,
     "ancestors": fit_ancestors,
     "expected_cost": fit_expected_cost,
-    "ood_scores": fit_ood,
+    "ood_scores": lambda evidence: fit_ood(evidence.adjuster, evidence.data),
     "sets": fit_sets,
 }
