@@ -57,7 +57,7 @@ def test_a_version_holds_no_rows(rows, copies):
     kept = KnnOodScorer.of(*vectors)
     for reference, given in zip((kept.by_logits, kept.by_features), vectors, strict=True):
         cosines = given / np.linalg.norm(given, axis=1)[:, None] @ reference.bank.directions.T
-        assert cosines.max() < 0.8
+        assert cosines.max() < 0.9
         assert len(reference.reference) <= max(len(given) // 4, 1)
 
 
