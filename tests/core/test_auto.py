@@ -71,7 +71,7 @@ def test_balanced_accuracy_is_won_from_long_tailed_rows():
     (spec, val), (_, test) = long_tailed(4000, 8), long_tailed(3000, 8, seed=1)
     kept = np.random.default_rng(0).random(len(val)) < (spec.counts / 1280)[val.labels]
     skewed = val.take(np.flatnonzero(kept))
-    fitted = fit_method("auto", skewed, spec, "balanced_accuracy", mix=balanced(8))
+    fitted = fit_method("auto", skewed, spec, "balanced_accuracy", prior=balanced(8))
     bayes = (test.outputs.logits / 1.5 - np.log(spec.counts)).argmax(axis=1) == test.labels
     assert scores_of(fitted, test).correct.mean() > bayes.mean() - 0.02
 

@@ -63,7 +63,7 @@ def test_pinned_gamma_follows_the_formula(method, classes, gamma):
 
 @pytest.mark.parametrize("table_classes", [0, 100])
 @pytest.mark.parametrize("seed", range(12))
-def test_duels_settle_cycles_ties_and_negative_rows(seed, table_classes, monkeypatch):
+def test_1vs1_settles_cycles_ties_and_negative_rows(seed, table_classes, monkeypatch):
     monkeypatch.setattr(one_vs_one, "_TABLE_CLASSES", table_classes)
     rng = np.random.default_rng(seed)
     classes, gamma = rng.integers(3, 30), rng.uniform(0, 1.2)

@@ -53,17 +53,17 @@ def test_rows_that_are_not_kept_in_memory_count_all_the_same(monkeypatch):
 def test_the_posterior_is_the_inverse_of_the_dense_hessian():
     rng, width, classes, count = np.random.default_rng(0), 4, 5, 3
     mass, means = rng.uniform(0, 9, classes), rng.normal(size=(width, classes))
-    spreads, traits = rng.uniform(0, 9, (width, classes)), rng.normal(size=(count, classes))
+    spreads, covariates = rng.uniform(0, 9, (width, classes)), rng.normal(size=(count, classes))
     own, trend = rng.uniform(0.1, 3, width), rng.uniform(0.1, 3, 2 * count)
 
     by_weight = np.einsum("ik,jk,k,kl->ikjl", means, means, mass, np.eye(classes))
     by_weight = by_weight.reshape(width * classes, -1) + np.diag(spreads.ravel())
-    follows = np.pad(block_diag(traits.T, traits.T), [(0, (width - 2) * classes), (0, 0)])
+    follows = np.pad(block_diag(covariates.T, covariates.T), [(0, (width - 2) * classes), (0, 0)])
     design = np.hstack([np.eye(width * classes), follows])
     prior = np.diag([*np.repeat(own, classes), *trend])
     inverse = np.linalg.inv(design.T @ by_weight @ design + prior)
 
-    posterior = Posterior(Curvature(mass, means, spreads), traits, own, trend)
+    posterior = Posterior(Curvature(mass, means, spreads), covariates, own, trend)
     vector = rng.normal(size=len(inverse))
     assert posterior.solve(vector) == pytest.approx(inverse @ vector)
     of_own, of_trend = np.split(np.diag(inverse), [width * classes])
@@ -71,7 +71,7 @@ def test_the_posterior_is_the_inverse_of_the_dense_hessian():
     assert posterior.variances()[width:] == pytest.approx(of_trend)
 
 
-def landscape(data, inputs, pinned):
+def class_weights(data, inputs, pinned):
     measured = Likelihood(data, inputs)
     start = np.zeros((measured.width, data.classes))
     start[1] = 1
@@ -85,7 +85,7 @@ def test_descent_reaches_the_penalised_optimum_that_scipy_does():
     inputs = np.random.default_rng(1).normal(size=(600, 2))
     logits = logits * [2, 1, 1, 0.5] + [0, 1, -2, 0] + inputs @ [[1, 0, 0, 0], [0, 0, -1, 0]]
     pinned = {"shift": 2.0, "scale": 5.0, "mixing": 3.0}
-    ours = landscape(rows_of(logits, labels, inputs), features, pinned)
+    ours = class_weights(rows_of(logits, labels, inputs), features, pinned)
 
     def objective(point):
         penalty = np.array([*[2] * 4, *[5] * 4, *[3] * 8, 1, 1]) @ point**2 / 2
@@ -101,26 +101,26 @@ def test_the_evidence_finds_how_far_the_shifts_scatter(scatter):
     logits, labels = truth(4000, 60)
     logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
     shifts = np.random.default_rng(1).normal(0, scatter, 60)
-    fitted = landscape(rows_of(logits + shifts, labels), None, {"scale": 1e6})
+    fitted = class_weights(rows_of(logits + shifts, labels), None, {"scale": 1e6})
     minimise(fitted)
     assert fitted.penalties["shift"] ** -0.5 == pytest.approx(shifts.std(), rel=0.25)
 
 
 def test_directions_are_the_leading_principal_ones():
     rows = np.random.default_rng(0).normal(3, [9, 0.1, 5, 0.1, *[0.1] * 36], (500, 40))
-    projected = Directions.of(rows.astype(np.float32), 2).project(rows)
+    projected = Directions.of(rows.astype(np.float32), 2, np.full(500, 1 / 500)).project(rows)
     leading = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[0][:, :2]
     assert np.abs(np.corrcoef(projected.T, leading.T)[[0, 1], [2, 3]]) == pytest.approx(1, abs=1e-4)
     assert (projected**2).sum(axis=1).mean() == pytest.approx(1, rel=1e-3)
 
 
-def test_the_noise_in_an_even_sample_is_not_taken_for_a_mix():
+def test_the_noise_in_an_even_sample_is_not_taken_for_a_prior():
     sizes = np.random.default_rng(0).multinomial(200, np.full(150, 1 / 150))
     assert not left_out(sizes).any()
     assert observed_prior(sizes) == pytest.approx(1 / 150)
 
 
-def test_a_small_sample_of_the_training_mix_borrows_it_from_the_counts():
+def test_a_small_sample_of_the_training_prior_borrows_it_from_the_counts():
     counts = np.geomspace(1000, 10, 50)
     sizes = np.random.default_rng(0).multinomial(200, counts / counts.sum())
     assert observed_prior(sizes, counts) == pytest.approx(counts / counts.sum(), rel=0.4)

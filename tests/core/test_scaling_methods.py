@@ -12,7 +12,6 @@ from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.priors import balanced
 from calibrant.core.methods.base import Fitted
-from calibrant.core.methods.isotonic import pool_adjacent_violators
 from calibrant.core.outputs import Outputs
 from tests.support.calibration import fit_method, loss_of, plain_spec, rows_of, scores_of, truth
 from tests.support.data import long_tailed
@@ -108,13 +107,13 @@ def test_classes_on_a_branch_share_strength():
     assert loss_of(shared, test) < loss_of(fit_method("vector", val), test) - 0.01
 
 
-@pytest.mark.parametrize("mix", [None, balanced(10)])
+@pytest.mark.parametrize("prior", [None, balanced(10)])
 @pytest.mark.parametrize("method", [*BY_CLASS, "spline"])
-def test_a_class_left_out_of_the_rows_is_neither_buried_nor_boosted(method, mix):
+def test_a_class_left_out_of_the_rows_is_neither_buried_nor_boosted(method, prior):
     (spec, val), (_, test) = long_tailed(1000, 10), long_tailed(2000, 10, seed=1)
     middling = np.argsort(spec.counts)[5]
     shares = [
-        scores_of(fit_method(method, rows, spec, prior=mix), test)
+        scores_of(fit_method(method, rows, spec, prior=prior), test)
         .more["probabilities"]
         .mean(axis=0)
         for rows in (val, val.take(np.flatnonzero(val.labels != middling)))
@@ -123,7 +122,7 @@ def test_a_class_left_out_of_the_rows_is_neither_buried_nor_boosted(method, mix)
 
 
 @pytest.mark.parametrize("method", BY_CLASS)
-def test_skewed_rows_calibrate_for_the_mix_that_is_named(method):
+def test_skewed_rows_calibrate_for_the_prior_that_is_named(method):
     (spec, val), (_, test) = long_tailed(6000, 8), long_tailed(3000, 8, seed=1)
     kept = np.random.default_rng(0).random(len(val)) < np.geomspace(1, 0.05, 8)[val.labels]
     skewed = fit_method(method, val.take(np.flatnonzero(kept)), spec, prior=balanced(8))
@@ -197,16 +196,6 @@ def test_beta_is_a_logistic_regression_on_the_two_log_probabilities():
     assert list(fitted.params.values()) == pytest.approx(expected, abs=0.1)
     ours = scores_of(fitted, data).more["probabilities"]
     assert ours == pytest.approx(reference.predict_proba(inputs), abs=0.01)
-
-
-def test_pooling_agrees_with_scikit_learn():
-    rng = np.random.default_rng(0)
-    rows = rng.integers(1, 9, 200)
-    hits = rng.binomial(rows, np.linspace(0, 1, 200))
-    starts = pool_adjacent_violators(hits, rows)
-    levels = np.add.reduceat(hits, starts) / np.add.reduceat(rows, starts)
-    expected = IsotonicRegression().fit_transform(np.arange(200), hits / rows, sample_weight=rows)
-    assert np.repeat(levels, np.diff([*starts, 200])) == pytest.approx(expected)
 
 
 def test_isotonic_follows_scikit_learn_but_is_never_certain():

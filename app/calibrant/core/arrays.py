@@ -54,7 +54,7 @@ class Backend:
 
     def put(self, array: Array) -> Array:
         """`array` on this backend; shared, not copied, where that is possible."""
-        return np.asarray(array) if self.xp is np else self.xp.asarray(array, device=self.device)
+        return np.asarray(array) if self.xp is np else _sent(self.xp.asarray(array), self.device)
 
     def floats(self, array: Array) -> Array:
         """`array` on this backend, in single precision and in the layout that is fastest.
@@ -90,14 +90,19 @@ def like(values: Array, other: Array) -> Array:
     """`values` with the backend, device and dtype of `other`."""
     if isinstance(other, _NUMPY_TYPES):
         return np.asarray(values, other.dtype)
-    return namespace(other).asarray(values, dtype=other.dtype, device=other.device)
+    return _sent(namespace(other).asarray(values, dtype=other.dtype), other.device)
 
 
 def beside(values: Array, other: Array) -> Array:
     """`values` with the backend and device of `other`, keeping their dtype."""
     if isinstance(other, _NUMPY_TYPES):
         return np.asarray(values)
-    return namespace(other).asarray(values, device=other.device)
+    return _sent(namespace(other).asarray(values), other.device)
+
+
+def _sent(tensor: Array, device: Any) -> Array:
+    """A copy from ordinary memory to a GPU is staged at once, so the host need not wait for it."""
+    return tensor.to(device, non_blocking=str(device) != "cpu")
 
 
 def copied(array: Array) -> Array:
@@ -116,6 +121,17 @@ def row_numbers(matrix: Array) -> Array:
     if isinstance(matrix, np.ndarray):
         return np.arange(len(matrix))
     return namespace(matrix).arange(matrix.shape[0], device=matrix.device)
+
+
+def take_rows(matrix: Array, rows: slice | Vector) -> Array:
+    """`matrix[rows]`. On narrow matrices, `take` is several times as fast as indexing."""
+    if isinstance(rows, slice):
+        return matrix[rows]
+    if not isinstance(matrix, np.ndarray):
+        return matrix[beside(rows, matrix)]
+    if matrix.flags.c_contiguous and matrix.flags.aligned:  # Else `take` would copy all of it.
+        return matrix.take(rows, axis=0)
+    return matrix.T.take(rows, axis=1).T if matrix.flags.f_contiguous else matrix[rows]
 
 
 def pick(matrix: Array, columns: Array) -> Array:

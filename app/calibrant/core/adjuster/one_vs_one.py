@@ -7,12 +7,20 @@ import numpy as np
 
 from calibrant.core.adjuster.base import lazy, stored
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.arrays import Array, Vector, best_columns, like, namespace, pick, row_numbers
+from calibrant.core.arrays import Array, Vector, best_columns, copied, like, namespace, pick, row_numbers
 
 LIFT = 1e-4
 """How far a winner's score is raised above the best other, as a share of that score."""
 
+MOST_COUNTED = 64
+"""The most classes whose wins are counted in one row, after which the best of those takes it.
+
+Only a row in which dozens of classes beat each other in circles gets that far. Without a limit,
+such a row would take K² work.
+"""
+
 _TABLE_CLASSES = 1_500
+"""Up to here, the two K × K tables take under 20 MB."""
 
 
 def simplex_angle(classes: int) -> float:
@@ -56,43 +64,49 @@ class OneVsOne:
         return scale
 
     def _winners(self, logits: Array, scores: Array, first: Array) -> Array:
-        """Play one class against all the others at a time, the likeliest winner first.
+        """Count the wins of one class at a time, the likeliest winner first.
 
-        Each class that it beats or ties has one win fewer to hope for. A row is settled when no
-        unplayed class can match the best so far, which for most rows is after the first.
+        Each class that it beats or ties can reach one win fewer. A row is settled when no
+        uncounted class can match the best so far, which for most rows is after the first.
         """
         xp, classes = namespace(logits), logits.shape[1]
-        ours, theirs = self._duel(logits, first)
-        fewest = xp.count_nonzero(ours <= theirs, axis=1)  # Missed wins, counting one for itself.
-        rows = xp.nonzero(fewest > 1)[0]
-        rows = rows[xp.any(ours[rows] != theirs[rows], axis=1)]  # A row of ties has no better.
+        ours, theirs = self._against_all(logits, first)
+        fewest = (ours <= theirs).sum(axis=1)  # Missed wins, counting one for itself.
+        rows = row_numbers(logits)[fewest > 1]
+        if len(rows) == 0:
+            return first
+        rows = rows[(ours[rows] != theirs[rows]).any(axis=1)]  # A row of ties has no better.
 
-        winners, playing = xp.asarray(first, copy=True), first[rows]
-        missed = 1 + xp.astype(ours[rows] >= theirs[rows], xp.int32)
-        while True:
-            missed[row_numbers(missed), playing] = classes + 1
-            hope = xp.min(missed, axis=1)
-            unsettled = hope <= fewest[rows]
-            rows, missed, hope = rows[unsettled], missed[unsettled], hope[unsettled]
-            if rows.shape[0] == 0:
-                return winners
-            playing = best_columns(xp.where(missed == hope[:, None], scores[rows], -math.inf))
-            ours, theirs = self._duel(logits[rows], playing)
-            missed += xp.astype(ours >= theirs, xp.int32)
+        winners, counted, not_lost = copied(first), first[rows], ours[rows] >= theirs[rows]
+        missed, strengths = xp.ones_like(not_lost, dtype=xp.int64), like(self.log_strengths, logits)
+        for _ in range(MOST_COUNTED - 1):
+            # Later classes with the same logit and strength win as often, and lose the tie.
+            equals = logits[rows] == logits[rows, counted][:, None]
+            equals &= strengths == strengths[counted][:, None]
+            missed += not_lost * equals.sum(axis=1)[:, None] + equals * classes
+            least = xp.min(missed, axis=1)
+            unsettled = row_numbers(missed)[least <= fewest[rows]]
+            if len(unsettled) == 0:
+                break
+            rows, missed, least = rows[unsettled], missed[unsettled], least[unsettled]
+            counted = best_columns(xp.where(missed == least[:, None], scores[rows], -math.inf))
+            ours, theirs = self._against_all(logits[rows], counted)
+            not_lost, count, best = ours >= theirs, (ours <= theirs).sum(axis=1), winners[rows]
 
-            count, holder = xp.count_nonzero(ours <= theirs, axis=1), winners[rows]
-            lead = logits[rows, playing] - logits[rows, holder]
-            wins_tie = (lead > 0) | ((lead == 0) & (playing < holder))
+            lead = logits[rows, counted] - logits[rows, best]
+            wins_tie = (lead > 0) | ((lead == 0) & (counted < best))
             better = (count < fewest[rows]) | ((count == fewest[rows]) & wins_tie)
-            winners[rows[better]], fewest[rows[better]] = playing[better], count[better]
+            winners[rows] = xp.where(better, counted, best)
+            fewest[rows] = xp.where(better, count, fewest[rows])
+        return winners
 
-    def _duel(self, logits: Array, playing: Array) -> tuple[Array, Array]:
-        """Both sides of the comparison between each row's `playing` class and every class."""
+    def _against_all(self, logits: Array, chosen: Array) -> tuple[Array, Array]:
+        """Both sides of the comparison between each row's `chosen` class and every class."""
         if logits.shape[1] <= _TABLE_CLASSES:
-            ours, theirs = (like(table, logits)[playing] for table in self.tables)
+            ours, theirs = (like(table, logits)[chosen] for table in self.tables)
         else:
-            ours, theirs = _kappa(like(self.log_strengths, logits), playing)
-        ours *= pick(logits, playing)[:, None]
+            ours, theirs = _kappa(like(self.log_strengths, logits), chosen)
+        ours *= pick(logits, chosen)[:, None]
         theirs *= logits
         return ours, theirs
 

@@ -17,6 +17,7 @@ from calibrant.core.arrays import (
     logsumexp,
     namespace,
     row_max,
+    row_mean,
     row_sum,
 )
 
@@ -28,7 +29,7 @@ def anchored(logits: Array, anchor: Anchor) -> Array:
     if anchor == "none":
         return logits
     if anchor == "mean":
-        return logits - namespace(logits).mean(logits, axis=1, keepdims=True)
+        return logits - row_mean(logits)
     return logits - logsumexp(logits)
 
 
@@ -79,7 +80,7 @@ def folded(steps: Iterable[Step]) -> tuple[Step, ...]:
 def both_scales(logits: Array) -> Array:
     """[N, 2K]: the log probabilities, then the probabilities."""
     logs = log_softmax(logits)
-    return namespace(logs).concat([logs, exp_shifted(logs)], axis=1)
+    return namespace(logs).concatenate([logs, exp_shifted(logs)], axis=1)
 
 
 @stored("matrix")

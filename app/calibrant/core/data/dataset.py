@@ -10,7 +10,8 @@ from calibrant.core.adjuster.base import Step
 from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.adjuster.pooled import apply_steps
 from calibrant.core.adjuster.steps import folded
-from calibrant.core.arrays import NUMPY, Array, Backend, Vector, beside, host, pick, row_slices
+from calibrant.core.arrays import NUMPY, Array, Backend, Vector, host, pick, row_slices, take_rows
+from calibrant.core.data.priors import row_weights
 from calibrant.core.outputs import Outputs, RowColumns
 
 
@@ -23,6 +24,7 @@ class Batch:
     mask: Array | None
     labels: Array
     features: Array | None
+    weights: Array | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,10 @@ class LabelledData:
         """The sum of each class's `weights`."""
         return np.bincount(self.labels, self.weights, self.classes)
 
+    def shares(self, prior: Vector | None = None) -> Vector:
+        """Row weights that sum to 1: the sample weights, moved to the class `prior` if given."""
+        return row_weights(self.labels, prior, self.weights)
+
     def known(self) -> "LabelledData":
         """Only the rows whose label is one of the classes."""
         flags = self.labels if self.labels.ndim == 1 else self.labels.max(axis=1)
@@ -84,8 +90,21 @@ class LabelledData:
         """At most `most` rows, drawn evenly from the classes' rows; the same ones every time."""
         if len(self) <= most:
             return self
-        spaced = np.linspace(0, len(self) - 1, most).astype(np.intp)
-        return self.take(np.sort(shuffled_by_class(self.labels)[spaced]))
+        edges = np.arange(most + 1) * len(self) // most
+        places = edges[:-1] + (np.random.default_rng(0).random(most) * np.diff(edges)).astype(int)
+        return self.take(np.sort(_by_class(self.labels)[places]))
+
+    def without_features(self) -> "LabelledData":
+        """Without features, which are costly to copy, unless the logits come from them."""
+        outputs = self.outputs
+        if outputs.features is None or outputs.kind == "features" or self.intake.retrained:
+            return self
+        return replace(self, outputs=replace(outputs, features=None))
+
+    def on_host(self) -> "LabelledData":
+        """A copy of the rows as float32 numpy, for a small `sample` that is read many times."""
+        outputs = self._outputs(slice(0, len(self))).map(host)
+        return replace(self, outputs=outputs, backend=NUMPY, index=None)
 
     def through(self, *steps: Step) -> "LabelledData":
         return replace(self, steps=folded((*self.steps, *steps)))
@@ -112,11 +131,7 @@ class LabelledData:
     def _outputs(self, rows: slice) -> Outputs:
         self.tick()
         chosen = rows if self.index is None else self.index[rows]
-        outputs = self.outputs.map(
-            lambda array: self.backend.floats(
-                array[chosen if self.index is None else beside(chosen, array)]
-            )
-        )
+        outputs = self.outputs.map(lambda array: self.backend.floats(take_rows(array, chosen)))
         return replace(outputs, columns=outputs.columns[chosen])
 
     def _batch(self, rows: slice, outputs: Outputs) -> Batch:
@@ -129,29 +144,38 @@ class LabelledData:
                 mask = self.backend.xp.broadcast_to(absent, logits.shape)
             else:  # A row whose true class is masked might be left with no class at all.
                 mask = mask | (absent & ~pick(mask, labels)[:, None])
-        return Batch(rows, logits, mask, labels, outputs.features)
+        if (weights := outputs.columns.weights) is not None:
+            weights = self.backend.floats(weights / self.weight_unit)
+        return Batch(rows, logits, mask, labels, outputs.features, weights)
 
 
 def shuffled_by_class(labels: Vector) -> Vector:
     """Row numbers grouped by class, in a fixed random order within each."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
-    narrow = labels.astype(np.int16) if labels.max(initial=0) < 1 << 15 else labels  # Radix sort.
-    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
+    return shuffled[_by_class(labels[shuffled])]
+
+
+def _by_class(labels: Vector) -> Vector:
+    """A stable argsort. numpy sorts 16-bit numbers by radix, several times as fast."""
+    fits = labels.max(initial=0) <= np.iinfo(np.int16).max
+    return np.argsort(labels.astype(np.int16) if fits else labels, kind="stable")
 
 
 def class_means(data: LabelledData, of: Literal["logits", "features"]) -> Vector:
-    """One row a class, all 0 for a class without rows."""
+    """The weighted mean of each class, all 0 for a class without rows."""
     data = data.take(np.argsort(data.labels, kind="stable"))
     if of == "features":
         runs = ((rows, outputs.features) for rows, outputs in data.chunks())
     else:
         runs = ((batch.rows, batch.logits) for batch in data.batches())
-    classes, sums = [], []
+    classes, sums, weights = [], [], data.weights
     for rows, values in runs:
+        values = host(values) if weights is None else host(values) * weights[rows, None]
         present, starts = np.unique(data.labels[rows], return_index=True)
         classes.append(present)
-        sums.append(np.add.reduceat(host(values), starts))
+        sums.append(np.add.reduceat(values, starts))
     means = np.zeros((data.classes, sums[0].shape[1]), np.float32)
+    totals = np.maximum(data.class_totals, np.finfo(np.float32).tiny)
     for present, run in zip(classes, sums, strict=True):
-        means[present] += run / data.class_sizes[present, None]
+        means[present] += run / totals[present, None]
     return means

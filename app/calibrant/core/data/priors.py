@@ -32,7 +32,7 @@ def row_weights(
 
 
 def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
-    """The mix that a caller named, summing to 1; None for `validation`."""
+    """The prior that a caller named, summing to 1; None for `validation`."""
     if isinstance(named, str):
         return None if named == "validation" else balanced(len(classes))
     if isinstance(named, Mapping):
@@ -59,12 +59,12 @@ def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
             remedy="Give each class its share or its count of the rows that you expect.",
         )
     shares = shares / shares.max()
-    mix: Vector = shares / shares.sum()
-    return mix
+    return np.asarray(shares / shares.sum())
 
 
 _POWERS = np.linspace(0, 1.5, 31)
 _NATS_FOR_A_POWER = 3.0
+"""The log likelihood ratio, about 20 to 1, by which a power of the counts must beat uniform."""
 
 
 def left_out(sizes: Vector) -> Vector:
@@ -80,35 +80,36 @@ def left_out(sizes: Vector) -> Vector:
     return flags
 
 
-def bench(sizes: Vector) -> Vector:
+def left_out_shift(sizes: Vector) -> Vector:
     """Shifts to logits that take the classes that were left out from a softmax."""
     return np.where(left_out(sizes), -1e4, 0.0)
 
 
 def observed_prior(sizes: Vector, counts: Vector | None = None) -> Vector:
-    """The mix that rows with these class sizes were drawn from. No class gets 0.
+    """The prior that rows with these class sizes were drawn from. No class gets 0.
 
-    Frequencies are shrunk towards an even mix, or a power of the training counts if they follow
+    Frequencies are shrunk towards a uniform prior, or a power of the training counts if they follow
     one, by as much as sampling noise explains the difference (the Dirichlet-multinomial's method
     of moments), and wholly if it is within two standard errors. Classes that were left out keep
-    their share of that smooth mix.
+    their share of that smooth prior.
     """
     sampled = ~left_out(sizes)
-    mix: Vector = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
-    mix /= mix[sampled].sum()
-    rows, seen, smooth = sizes.sum(), sizes[sampled], mix[sampled]
+    prior: Vector = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
+    prior /= prior[sampled].sum()
+    rows, seen, smooth = sizes.sum(), sizes[sampled], prior[sampled]
     freedom = max(len(seen) - 1, 1)
     spread = ((seen - rows * smooth) ** 2 / (rows * smooth)).sum() / freedom
     if spread > 1 + 2 * np.sqrt(2 / freedom):
         strength = max((rows - spread) / (spread - 1), 1.0)
-        mix[sampled] = (seen + strength * smooth) / (rows + strength)
-    mix /= mix.sum()
-    return mix
+        prior[sampled] = (seen + strength * smooth) / (rows + strength)
+    prior /= prior.sum()
+    return prior
 
 
 def _power_law(sizes: Vector, counts: Vector, sampled: Vector) -> Vector:
     """The likeliest power of the counts, or their 0th unless another is clearly likelier."""
-    laws = np.maximum(counts, 1.0) ** _POWERS[:, None]
-    fits = np.log(laws) @ sizes - sizes.sum() * np.log(laws @ sampled)
+    logs = np.log(np.maximum(counts, 1.0))
+    laws = np.exp(_POWERS[:, None] * logs)
+    fits = _POWERS * (logs @ sizes) - sizes.sum() * np.log(laws @ sampled)
     fits[0] += _NATS_FOR_A_POWER
     return np.array(laws[fits.argmax()])

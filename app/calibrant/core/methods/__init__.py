@@ -3,16 +3,14 @@
 from calibrant.core.methods import (
     ala,
     beta,
-    count_aware,
-    csada,
     features,
     isotonic,
-    lca_head,
     matrix,
     mla,
     one_vs_one,
     spline,
     temperature,
+    trained,
     vector,
 )
 from calibrant.core.methods.base import Method
@@ -27,12 +25,12 @@ CALIBRATORS: dict[str, Method] = {
         spline.METHOD,
         one_vs_one.METHOD,
         isotonic.METHOD,
-        count_aware.METHOD,
+        vector.COUNT_AWARE,
         vector.METHOD,
         matrix.METHOD,
         features.METHOD,
-        lca_head.METHOD,
-        csada.METHOD,
+        trained.LCA_HEAD,
+        trained.CSADA,
     )
 }
-"""Simplest first. A new method is one module and one line here."""
+"""Simplest first, which is how `auto` breaks ties. A new method is one module and one line here."""

@@ -9,7 +9,7 @@ from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Flag, Method, Number, Problem
-from calibrant.core.methods.longtail.path import Contenders
+from calibrant.core.methods.longtail.path import Entries
 from calibrant.core.methods.longtail.search import fit_families, log_counts
 from calibrant.core.methods.temperature import TEMPERATURE
 
@@ -18,8 +18,8 @@ from calibrant.core.methods.temperature import TEMPERATURE
 class Additive:
     log_counts: Vector
     center: bool = False
-    tilt: None = None
-    stretches: bool = False
+    factors: None = None
+    scales_classes: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -31,8 +31,8 @@ class Additive:
     def step(self, gamma: float) -> Affine:
         return Affine.of(shift=-gamma * self.log_counts)
 
-    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
-        return np.subtract(holder.logits, challenger.logits)
+    def crossing(self, leader: Entries, rarer: Entries) -> Vector:
+        return np.subtract(leader.logits, rarer.logits)
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:

@@ -79,7 +79,7 @@ class Problem:
     spec: ModelSpec
     objective: Objective
     prior: Vector | None = None
-    """The class mix to fit for; None for that of the rows themselves."""
+    """The class prior to fit for; None for that of the rows themselves."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """What the caller pinned, already checked against the method's declaration."""
     train: LabelledData | None = None
@@ -91,7 +91,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    """A method's answer. Its probabilities are calibrated for the problem's mix."""
+    """A method's answer. Its probabilities are calibrated for the problem's prior."""
 
     steps: tuple[Step, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -122,7 +122,17 @@ class Fold:
 
 @dataclass(frozen=True, slots=True)
 class Method:
-    """One way to adjust a model, with all that can be checked before a job is queued."""
+    """One way to adjust a model, with all that requests, chains and `auto` need to know of it.
+
+    Add it to `calibrant.core.methods.CALIBRATORS`, and requests can name it, chains can use it
+    and `auto` tries it wherever its `needs` are met.
+
+    Example:
+        def halve(data: LabelledData, problem: Problem) -> Fitted:
+            return Fitted(steps=(Affine.of(scale=0.5),))
+
+        METHOD = Method("halve", "Halves every logit.", "log_loss", halve)
+    """
 
     name: str
     summary: str
@@ -131,8 +141,20 @@ class Method:
     fit: Fit
     needs: tuple[Need, ...] = ()
     params: Mapping[str, Param] = field(default_factory=dict)
+    fits: Literal["shared", "classes", "head"] = "shared"
+    """A few numbers that all classes share, weights for each class, or a head on the features."""
     trains: bool = False
     """Whether it needs autograd, and so one of the problem's `trainers`."""
+    chainable: bool = True
+    """Whether a later method can build on its logits. A new head never joins a chain."""
+    after: tuple[str, ...] = ()
+    """The methods that `auto` also tries it after, as chains of two."""
+    superseded_by: str | None = None
+    """A method that `auto` prefers to it in chains and on large datasets, where that applies."""
+    needs_every_class: bool = False
+    """Whether `auto` skips it when a class was left out of the dataset, which it would distort."""
+    baseline: bool = False
+    """Whether it is cheap and sound enough to pass `auto`'s screening round whatever happens."""
 
 
 _LACKS: dict[Need, tuple[str, str, str]] = {

@@ -9,20 +9,20 @@ from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Array, Vector, like, log_softmax, namespace
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Problem
-from calibrant.core.methods.scaling.terms import fit_terms
-from calibrant.core.methods.scaling.views import tempered, to_prior
+from calibrant.core.methods.scaling.likelihood import fit_terms
+from calibrant.core.methods.scaling.samples import tempered, to_prior
 
-_DOUBTS = np.array([[0.7, -0.4, 0.0], [0.7, 0.4, 0.0], [0.0, 0.0, 10.0]])
-"""How ln b, ln a and c vary before the rows are seen: a and b mostly together."""
+_PRIOR_FACTOR = np.array([[0.7, -0.4, 0.0], [0.7, 0.4, 0.0], [0.0, 0.0, 10.0]])
+"""A square root of the prior covariance of ln b, ln a and c: a and b vary mostly together."""
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
     start = float(tempered(data).scale[0])
 
     def link(point: Vector) -> tuple[Vector, Vector]:
-        free = _DOUBTS @ point
+        free = _PRIOR_FACTOR @ point
         slopes = start * np.exp(free[:2])
-        return np.append(slopes, free[2]), np.append(slopes, 1)[:, None] * _DOUBTS
+        return np.append(slopes, free[2]), np.append(slopes, 1)[:, None] * _PRIOR_FACTOR
 
     b, a, c = fit_terms(data, _terms, link, 3).tolist()
     step = Affine.of(np.array([b, a]), np.array([0, c]), "logsumexp")

@@ -9,30 +9,31 @@ from calibrant.core.adjuster.steps import anchored
 from calibrant.core.arrays import host
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Number, Problem
-from calibrant.core.methods.scaling import class_covariates
 from calibrant.core.methods.scaling.linear import (
     PENALTIES,
     PENALTY,
     Directions,
     affordable_rank,
+    count_covariates,
     fit_linear,
 )
-from calibrant.core.methods.scaling.views import subsample, tempered
+from calibrant.core.methods.scaling.samples import subsample, tempered
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
-    old, counts = _linear_head(data, problem.spec.head), problem.spec.counts
+    old = _linear_head(data, problem.spec.head)
     intake = replace(data.intake, head=old, retrained=True)
     data = replace(
         data, outputs=replace(data.outputs, logits=None, probabilities=None), intake=intake
     )
     temper = tempered(data)
     rank = problem.params.get("rank", affordable_rank(data.classes))
-    directions = Directions.of(host(subsample(data).whole().features), rank)
+    sample = subsample(data)
+    directions = Directions.of(sample.whole().features, rank, sample.shares())
     linear = fit_linear(
         data.through(temper),
         problem,
-        known=() if counts is None else class_covariates.from_counts(counts),
+        known=count_covariates(problem.spec.counts),
         inputs=lambda batch: directions.project(batch.features),
     )
 
@@ -53,10 +54,10 @@ def _linear_head(data: LabelledData, stored: Head | None) -> Head:
         return stored
     xp, gram, moments = data.backend.xp, 0.0, 0.0
     for batch in data.sample(max(4 * width, 2000)).batches():
-        rows = xp.concat([batch.features, xp.ones_like(batch.logits[:, :1])], axis=1)
-        rows, logits = xp.astype(rows, xp.float64), anchored(batch.logits, "mean")
+        rows = xp.concatenate([batch.features, xp.ones_like(batch.logits[:, :1])], axis=1)
+        rows, logits = xp.asarray(rows, dtype=xp.float64), anchored(batch.logits, "mean")
         gram += rows.T @ rows
-        moments += rows.T @ xp.astype(logits, xp.float64)
+        moments += rows.T @ xp.asarray(logits, dtype=xp.float64)
     ridge = np.diag(1e-6 * np.diag(host(gram)) + 1e-12)
     solved = np.linalg.solve(host(gram) + ridge, host(moments)).astype(np.float32)
     return Head(np.ascontiguousarray(solved[:-1].T), solved[-1])
@@ -69,4 +70,5 @@ METHOD = Method(
     fit=fit,
     needs=("features",),
     params={**PENALTIES, "mixing_penalty": PENALTY, "rank": Number(1, 256, whole=True)},
+    fits="head",
 )

@@ -9,7 +9,7 @@ from calibrant.core.adjuster.steps import OddsCurve
 from calibrant.core.arrays import Vector, host
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Problem
-from calibrant.core.methods.scaling.views import lean, to_prior
+from calibrant.core.methods.scaling.samples import to_prior
 
 _MOST_BINS = 2000
 _PSEUDO_ROWS = 0.5
@@ -17,17 +17,20 @@ _PSEUDO_ROWS = 0.5
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
-    odds, labels = _log_odds(lean(data))
+    from scipy.optimize import isotonic_regression
+
+    odds, labels, weights = _log_odds(data.without_features())
     if len(odds) == 0:
         return Fitted(to_prior(data, problem), {"blocks": 0})
-    edges = np.unique(np.sort(odds)[:: -(-len(odds) // _MOST_BINS)])
+    edges = np.unique(odds)
+    edges = edges[:: -(-len(edges) // _MOST_BINS)]
     bins = np.searchsorted(edges, odds, side="right") - 1
-    rows, hits, sums = (np.bincount(bins, values) for values in (np.ones_like(odds), labels, odds))
+    rows, hits, sums = (np.bincount(bins, weights * values) for values in (1, labels, odds))
     padded = rows.copy()
     np.add.at(padded, [0, -1], _PSEUDO_ROWS)
     hits[0] += _PSEUDO_ROWS
 
-    starts = pool_adjacent_violators(hits, padded)
+    starts = isotonic_regression(hits / padded, weights=padded).blocks[:-1]
     rows, padded, hits, sums = (
         np.add.reduceat(each, starts) for each in (rows, padded, hits, sums)
     )
@@ -36,23 +39,12 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     return Fitted((curve, *to_prior(data, problem)), {"blocks": len(knots)})
 
 
-def pool_adjacent_violators(hits: Vector, rows: Vector) -> list[int]:
-    """Where each block starts, when neighbours are pooled until `hits / rows` strictly rises."""
-    blocks: list[tuple[int, float, float]] = []
-    for start, (hit, size) in enumerate(zip(hits.tolist(), rows.tolist(), strict=True)):
-        while blocks and blocks[-1][1] * size >= hit * blocks[-1][2]:
-            start, earlier_hits, earlier_size = blocks.pop()
-            hit, size = hit + earlier_hits, size + earlier_size
-        blocks.append((start, hit, size))
-    return [start for start, _, _ in blocks]
-
-
-def _log_odds(data: LabelledData) -> tuple[Vector, Vector]:
-    """With the labels, for the rows in which neither class is masked."""
-    batch = data.whole()
+def _log_odds(data: LabelledData) -> tuple[Vector, Vector, Vector]:
+    """With the labels and weights, for the rows in which neither class is masked."""
+    batch, weights = data.whole(), np.ones(len(data)) if data.weights is None else data.weights
     odds = host(batch.logits[:, 1] - batch.logits[:, 0]).astype(np.float64)
     open_rows = slice(None) if batch.mask is None else ~host(batch.mask).any(axis=1)
-    return odds[open_rows], data.labels[open_rows]
+    return odds[open_rows], data.labels[open_rows], weights[open_rows]
 
 
 METHOD = Method(
@@ -61,4 +53,5 @@ METHOD = Method(
     objective="log_loss",
     fit=fit,
     needs=("binary",),
+    needs_every_class=True,
 )

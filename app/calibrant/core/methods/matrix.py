@@ -7,27 +7,25 @@ confusing two classes. Given counts, it is count-aware scaling and a matrix fitt
 import numpy as np
 
 from calibrant.core.adjuster.steps import Matrix, both_scales
-from calibrant.core.arrays import Vector, host
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Number, Problem
-from calibrant.core.methods.scaling import class_covariates
 from calibrant.core.methods.scaling.linear import (
     PENALTIES,
     PENALTY,
     Directions,
     affordable_rank,
+    count_covariates,
     fit_linear,
 )
-from calibrant.core.methods.scaling.views import subsample, tempered
+from calibrant.core.methods.scaling.samples import subsample, tempered
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
     temper = tempered(data)
     data = data.through(temper)
     rank = problem.params.get("rank", affordable_rank(data.classes))
-    directions = _directions(host(subsample(data).whole().logits), rank)
-    counts = problem.spec.counts
-    known = () if counts is None else class_covariates.from_counts(counts)
+    directions = _directions(subsample(data), rank)
+    known = count_covariates(problem.spec.counts)
     linear = fit_linear(
         data, problem, known, inputs=lambda batch: directions.project(both_scales(batch.logits))
     )
@@ -37,10 +35,12 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     return Fitted((temper, matrix), {**linear.penalties, "rank": len(linear.mixing)})
 
 
-def _directions(logits: Vector, rank: int) -> Directions:
+def _directions(sample: LabelledData, rank: int) -> Directions:
     """Probabilities are stretched first, so that a change of 1 counts as a large one in a logit."""
-    stretch = np.repeat(np.array([1, max(3 * logits.std(), 1)], np.float32), logits.shape[1])
-    stretched = Directions.of(both_scales(logits) * stretch, rank)
+    logits, shares = sample.whole().logits, sample.shares()
+    spread = np.sqrt(shares @ np.einsum("nk,nk->n", logits, logits) / sample.classes)
+    stretch = np.repeat(np.array([1, max(3 * spread, 1)], np.float32), sample.classes)
+    stretched = Directions.of(both_scales(logits) * stretch, rank, shares)
     return Directions(stretched.centre / stretch, stretched.basis * stretch[:, None])
 
 
@@ -50,4 +50,7 @@ METHOD = Method(
     objective="log_loss",
     fit=fit,
     params={**PENALTIES, "mixing_penalty": PENALTY, "rank": Number(1, 256, whole=True)},
+    fits="classes",
+    after=("spline", "count-aware"),
+    needs_every_class=True,
 )

@@ -9,7 +9,7 @@ from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Flag, Method, Number, Problem
-from calibrant.core.methods.longtail.path import Contenders, log_factors
+from calibrant.core.methods.longtail.path import Entries, log_factors
 from calibrant.core.methods.longtail.search import centrings, fit_families, log_counts
 from calibrant.core.methods.temperature import TEMPERATURE
 
@@ -18,8 +18,8 @@ from calibrant.core.methods.temperature import TEMPERATURE
 class Multiplicative:
     log_counts: Vector
     center: bool
-    tilt: None = None
-    stretches: bool = True
+    factors: None = None
+    scales_classes: bool = True
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -32,8 +32,8 @@ class Multiplicative:
         scale = np.exp(log_factors(-gamma * self.log_counts))
         return Affine.of(scale, anchor="mean" if self.center else "none")
 
-    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
-        return np.where(challenger.logits > 0, np.log(holder.logits / challenger.logits), np.inf)
+    def crossing(self, leader: Entries, rarer: Entries) -> Vector:
+        return np.where(rarer.logits > 0, np.log(leader.logits / rarer.logits), np.inf)
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:

@@ -11,7 +11,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData, class_means
 from calibrant.core.methods import mla
 from calibrant.core.methods.base import DatasetName, Fitted, Flag, Method, Problem
-from calibrant.core.methods.longtail.path import Contenders, log_factors
+from calibrant.core.methods.longtail.path import Entries, log_factors
 from calibrant.core.methods.longtail.search import centrings, fit_families, log_counts
 
 _NORM_ROWS = 200_000
@@ -22,10 +22,10 @@ class Pairwise:
     log_counts: Vector
     center: bool
     log_norms: Vector | None
-    stretches: bool = True
+    scales_classes: bool = True
 
     @property
-    def tilt(self) -> Vector | None:
+    def factors(self) -> Vector | None:
         if self.log_norms is None:
             return None
         return np.exp(-mla_power(len(self.log_norms)) * self.log_norms)
@@ -41,14 +41,14 @@ class Pairwise:
         norms = 0 if self.log_norms is None else self.log_norms
         return OneVsOne(log_factors(gamma * self.log_counts + norms), self.center)
 
-    def lead(self, holder: Contenders, challenger: Contenders) -> Vector:
-        """Solve z_c·cos θ = z_d·cos(ρ − θ) for θ, the holder's share of the angle between them."""
-        rho, ours, theirs = simplex_angle(len(self.log_counts)), holder.logits, challenger.logits
+    def crossing(self, leader: Entries, rarer: Entries) -> Vector:
+        """Solve z_c·cos θ = z_d·cos(ρ − θ) for θ, the leader's share of the angle between them."""
+        rho, ours, theirs = simplex_angle(len(self.log_counts)), leader.logits, rarer.logits
         theta = np.arctan2(ours - theirs * math.cos(rho), theirs * math.sin(rho))
-        lead = np.where((theta > 0) & (theta < rho), np.log(theta / (rho - theta)), np.inf)
+        logit = np.where((theta > 0) & (theta < rho), np.log(theta / (rho - theta)), np.inf)
         if self.log_norms is not None:
-            lead -= self.log_norms[holder.classes] - self.log_norms[challenger.classes]
-        return lead
+            logit -= self.log_norms[leader.classes] - self.log_norms[rarer.classes]
+        return logit
 
 
 def log_feature_norms(data: LabelledData) -> Vector:
@@ -80,4 +80,5 @@ METHOD = Method(
     fit=fit,
     needs=("counts", "multiclass"),
     params={**mla.METHOD.params, "norms": Flag(), "train": DatasetName()},
+    chainable=False,
 )

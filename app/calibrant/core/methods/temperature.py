@@ -35,16 +35,16 @@ class _Depths:
     true: float
     expected: float
     variance: float
-    mistakes: int
+    mistakes: float
 
 
 def fit_temperature(data: LabelledData, weights: Vector | None = None, start: float = 1.0) -> float:
-    """The temperature of least log loss.
+    """The temperature of least log loss, under `weights` or else the rows' own.
 
     Without mistakes that would be 0, so with fewer than five the answer is drawn towards 1.
     """
     if weights is None:
-        weights = np.full(len(data), 1 / len(data))
+        weights = data.shares()
     last_step = _LAST_STEP
     if len(data) > 5 * _FIRST_GUESS_ROWS:
         last_step = _LAST_STEP_OF_MANY
@@ -55,8 +55,8 @@ def fit_temperature(data: LabelledData, weights: Vector | None = None, start: fl
     if depths.mistakes == 0:
         return 1.0
     target = depths.true
-    if (trust := depths.mistakes / _ENOUGH_MISTAKES) < 1:
-        target = trust * target + (1 - trust) * _depths(data, weights, 1.0).expected
+    if (share := depths.mistakes / _ENOUGH_MISTAKES) < 1:
+        target = share * target + (1 - share) * _depths(data, weights, 1.0).expected
 
     # Newton's method on log depth against log T, which is nearly a line, kept inside a bracket.
     low, high, at = math.log(TEMPERATURE.low), math.log(TEMPERATURE.high), math.log(start)
@@ -75,12 +75,13 @@ def fit_temperature(data: LabelledData, weights: Vector | None = None, start: fl
 
 def _depths(data: LabelledData, weights: Vector, temperature: float) -> _Depths:
     rows = [_row_depths(batch, temperature) for batch in data.batches()]
-    true, expected, variance = host(namespace(rows[0]).concat(rows, axis=1)).astype(np.float64)
+    true, expected, variance = host(namespace(rows[0]).concatenate(rows, axis=1)).astype(float)
+    mistaken, counts = weights * true != 0, data.weights
     return _Depths(
         true=weights @ true * temperature,
         expected=weights @ expected * temperature,
         variance=weights @ variance * temperature**2,
-        mistakes=int(np.count_nonzero(weights * true)),
+        mistakes=np.count_nonzero(mistaken) if counts is None else counts @ mistaken,
     )
 
 
@@ -90,11 +91,11 @@ def _row_depths(batch: Batch, temperature: float) -> Array:
     shifted = masked(batch.logits - row_max(masked(batch.logits, mask)), mask, 0.0)
     shifted *= 1 / temperature
     terms = masked(exp_shifted(shifted), mask, 0.0)
-    total = xp.sum(terms, axis=1)
+    total = terms.sum(axis=1)
     terms *= shifted
-    mean = xp.sum(terms, axis=1) / total
+    mean = terms.sum(axis=1) / total
     terms *= shifted
-    variance = xp.sum(terms, axis=1) / total - mean**2
+    variance = terms.sum(axis=1) / total - mean**2
     depths = xp.stack([-pick(shifted, batch.labels), -mean, variance])
     # No temperature can help a row whose true class is masked.
     return depths if mask is None else depths * like(~pick(mask, batch.labels), depths)
@@ -109,7 +110,7 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     temperature = temperature_for(data, problem)
     step = Affine.of(1 / temperature)
     if problem.prior is not None:
-        observed = observed_prior(data.class_sizes, problem.spec.counts)
+        observed = observed_prior(data.class_totals, problem.spec.counts)
         step = step.then(prior_shift(observed, problem.prior))
     return Fitted((step,), {"temperature": temperature})
 
@@ -120,4 +121,5 @@ METHOD = Method(
     objective="log_loss",
     fit=fit,
     params={"temperature": TEMPERATURE},
+    baseline=True,
 )

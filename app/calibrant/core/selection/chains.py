@@ -7,7 +7,7 @@ from typing import TypeAlias
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods import CALIBRATORS
 from calibrant.core.methods.base import Fitted, Method, Problem
-from calibrant.core.methods.scaling.views import from_prior, lean
+from calibrant.core.methods.scaling.samples import from_prior
 from calibrant.errors import InputError
 
 Chain: TypeAlias = tuple[str, ...]
@@ -66,7 +66,7 @@ class ChainFits:
 
     def _fit(self, chain: Chain) -> Fitted:
         method, problem = CALIBRATORS[chain[-1]], self._problem
-        data, fit = lean(self._data) if method.name in LINKS else self._data, method.fit
+        data, fit = self._data.without_features() if method.name in LINKS else self._data, method.fit
         if len(chain) == 1:
             return fit(data, problem)
         first = self[chain[:-1]]

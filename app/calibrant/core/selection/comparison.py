@@ -9,9 +9,8 @@ from calibrant.core.adjuster.base import Penalty
 from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import bench, row_weights
+from calibrant.core.data.priors import left_out_shift, row_weights
 from calibrant.core.methods.base import Fitted, Fold, Problem
-from calibrant.core.methods.scaling.views import lean
 from calibrant.core.metrics.intervals import mean_and_error
 from calibrant.core.metrics.scores import Scores
 from calibrant.core.selection.chains import Chain, ChainFits, chain_name
@@ -53,7 +52,7 @@ class CrossValidation:
         self._data, self._held_out = data, held_out
         self._labels = data.labels[np.concatenate(held_out)]
         # Classes that were left out take no part, or burying them would look like a gain.
-        shift = bench(data.class_sizes)
+        shift = left_out_shift(data.class_sizes)
         self._bench = [Affine.of(shift=shift)] if shift.any() else []
         everything = np.arange(len(data))
         self._fits = [
@@ -94,7 +93,7 @@ class CrossValidation:
 
     def _score(self, candidate: Candidate, fold: int) -> None:
         fitted, rows = candidate.fitted(self._fits[fold]), self._held_out[fold]
-        data = (self._data if fitted.head else lean(self._data)).take(rows)
+        data = (self._data if fitted.head else self._data.without_features()).take(rows)
         judged = replace(fitted, steps=(*fitted.steps, *self._bench))
         scores = Scores.of([(judged.adjuster(self.problem.spec, data.intake), data)])
         losses = scores.losses(self.problem.objective, self.problem.spec)

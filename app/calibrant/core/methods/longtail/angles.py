@@ -54,7 +54,7 @@ def boundary_angles(
         push = gammas["ala"] * np.log(ratios) / (2 * logit_norm * np.sin(rho / 2))
         ala = np.degrees(rho / 2 - np.arcsin(push))
         mla = np.degrees(np.arctan2(ratios ** -gammas["mla"] - np.cos(rho), np.sin(rho)))
-        duel = np.degrees(rho / (1 + ratios ** gammas["1vs1"]))
+        pairwise = np.degrees(rho / (1 + ratios ** gammas["1vs1"]))
     pairs = [
         Pair(
             common=classes[common[at]],
@@ -62,10 +62,10 @@ def boundary_angles(
             count_ratio=float(ratios[at]),
             ala=None if np.isnan(ala[at]) else float(ala[at]),
             mla=float(mla[at]),
-            one_vs_one=float(duel[at]),
+            one_vs_one=float(pairwise[at]),
         )
         for at in np.argsort(ratios, kind="stable")
     ]
-    ala_gap = None if np.isnan(ala).all() else float(np.nanmean(np.abs(ala - duel)))
-    mla_gap = float(np.abs(mla - duel).mean())
+    ala_gap = None if np.isnan(ala).all() else float(np.nanmean(np.abs(ala - pairwise)))
+    mla_gap = float(np.abs(mla - pairwise).mean())
     return Angles(gammas, logit_norm, float(np.degrees(rho)), ala_gap, mla_gap, pairs)

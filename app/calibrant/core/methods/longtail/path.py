@@ -26,11 +26,11 @@ class Family(Protocol):
         """Whether each row's mean is taken out first."""
 
     @property
-    def stretches(self) -> bool:
+    def scales_classes(self) -> bool:
         """Whether γ gives each class a scale of its own, which no one temperature can undo."""
 
     @property
-    def tilt(self) -> Vector | None:
+    def factors(self) -> Vector | None:
         """Factors under which the largest logit wins at γ = 0, if it does not as it is."""
 
     @property
@@ -42,20 +42,20 @@ class Family(Protocol):
 
     def step(self, gamma: float) -> Step: ...
 
-    def lead(self, holder: "Contenders", challenger: "Contenders") -> Vector:
-        """The γ·(log n_holder − log n_challenger) at which the challenger draws level, or inf."""
+    def crossing(self, leader: "Entries", rarer: "Entries") -> Vector:
+        """The γ·(log n_leader − log n_rarer) at which the rarer draws level, or inf."""
 
 
 @dataclass(frozen=True, slots=True)
-class Contenders:
+class Entries:
     """Entries of a matrix of logits, row by row."""
 
     rows: Vector
     classes: Vector
     logits: Vector
 
-    def __getitem__(self, which: Vector | slice) -> "Contenders":
-        return Contenders(self.rows[which], self.classes[which], self.logits[which])
+    def __getitem__(self, which: Vector | slice) -> "Entries":
+        return Entries(self.rows[which], self.classes[which], self.logits[which])
 
 
 def log_factors(logs: Vector) -> Vector:
@@ -72,7 +72,7 @@ _CHUNKS_AT_ONCE = 2
 class Shortlist:
     """The classes that can win each row, rarest first, and each row's mean logit."""
 
-    contenders: Contenders
+    entries: Entries
     means: Vector
 
     @classmethod
@@ -84,20 +84,20 @@ class Shortlist:
         for batch in data.batches(_CHUNKS_AT_ONCE):
             xp = namespace(batch.logits)
             scores, means = batch.logits, xp.mean(batch.logits, axis=1)
-            if family.tilt is not None:
-                scores = (scores - family.center * means[:, None]) * like(family.tilt, scores)
+            if family.factors is not None:
+                scores = (scores - family.center * means[:, None]) * like(family.factors, scores)
             ranked = xp.take(masked(scores, batch.mask), columns, axis=1)
-            rows, places = _records(xp.reshape(ranked, (len(ranked), -1, width)))
+            rows, places = _running_maxima(xp.reshape(ranked, (len(ranked), -1, width)))
             classes = columns[places]
             found.append((rows + batch.rows.start, classes, batch.logits[rows, classes], means))
-        rows, classes, logits, means = (host(xp.concat(part)) for part in zip(*found, strict=True))
-        return cls(Contenders(rows, classes, logits.astype(np.float64)), means)
+        rows, classes, logits, means = (host(xp.concatenate(part)) for part in zip(*found, strict=True))
+        return cls(Entries(rows, classes, logits.astype(np.float64)), means)
 
 
-def _records(blocks: Array) -> tuple[Array, Array]:
+def _running_maxima(blocks: Array) -> tuple[Array, Array]:
     """The row and place of each entry that beats all before it, given rows cut into blocks.
 
-    Few blocks hold a record, and their maxima say which.
+    Few blocks hold one, and their maxima say which.
     """
     xp, (_, count, width) = namespace(blocks), blocks.shape
     tops = xp.max(blocks, axis=2)
@@ -109,7 +109,7 @@ def _records(blocks: Array) -> tuple[Array, Array]:
 
 
 def _best_before(values: Array, start: Array) -> Array:
-    return running_max(namespace(values).concat([start, values[:, :-1]], axis=1))
+    return running_max(namespace(values).concatenate([start, values[:, :-1]], axis=1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,9 +124,9 @@ class Path:
 
     @classmethod
     def of(cls, shortlist: Shortlist, log_counts: Vector, family: Family) -> "Path":
-        found = shortlist.contenders
+        found = shortlist.entries
         if family.center:
-            found = Contenders(
+            found = Entries(
                 found.rows, found.classes, found.logits - shortlist.means[found.rows]
             )
         left = np.arange(len(found.rows))
@@ -144,12 +144,12 @@ class Path:
 
 
 def _crossings(
-    rarer: Contenders, commoner: Contenders, log_counts: Vector, family: Family
+    rarer: Entries, commoner: Entries, log_counts: Vector, family: Family
 ) -> Vector:
     """The γ at which each rarer class overtakes the commoner; NaN where their rows differ."""
     apart = np.abs(log_counts[commoner.classes] - log_counts[rarer.classes])
     with np.errstate(divide="ignore", invalid="ignore"):
-        gammas: Vector = np.maximum(family.lead(commoner, rarer) / apart, 0)
+        gammas: Vector = np.maximum(family.crossing(commoner, rarer) / apart, 0)
     gammas[np.isnan(gammas)] = np.inf
     gammas[rarer.rows != commoner.rows] = np.nan
     return gammas

@@ -9,16 +9,16 @@ from calibrant.core.adjuster.inputs import masked
 from calibrant.core.adjuster.steps import Affine, anchored
 from calibrant.core.arrays import Array, Vector, host, logsumexp, pick, row_max
 from calibrant.core.data.dataset import Batch, LabelledData
-from calibrant.core.data.priors import left_out, row_weights
+from calibrant.core.data.priors import left_out
 from calibrant.core.methods.base import Fitted, Problem
 from calibrant.core.methods.longtail.path import Family, Path, Shortlist
 from calibrant.core.methods.temperature import fit_temperature, temperature_for
-from calibrant.core.metrics.scores import WORST_LOG_LOSS, as_figure, decision_losses
+from calibrant.core.metrics.scores import WORST_LOG_LOSS, as_figure
 
 _POINTS = 201
 _CLEAR_GAIN = 2.0
 """Standard errors by which a negative γ, which favours the common classes, must beat 0."""
-_USUAL_STRETCH = 4.0
+_USUAL_LOG_RATIO = 4.0
 """The log ratio of two classes' scales, past which each further nat takes a nat of evidence."""
 
 
@@ -50,8 +50,12 @@ class DecisionSearch:
     """Searches families that share rows, and shortlists where they can."""
 
     def __init__(self, data: LabelledData, problem: Problem) -> None:
-        self._data, self._problem = data, problem
-        self._weights = row_weights(data.labels, problem.prior)
+        self._data = data
+        self._weights = data.shares(problem.prior)
+        counts = data.weights
+        self._counts = np.ones(len(data)) if counts is None else counts
+        self._penalty = problem.spec.penalty(problem.objective)
+        self._amounts = data.columns.amounts
         self._shortlists: dict[int, Shortlist] = {}
 
     def __call__(self, family: Family) -> Search:
@@ -63,17 +67,17 @@ class DecisionSearch:
         gammas, losses = curve.gammas, curve.losses
         if curve.losses.argmin() == 0:
             mirror = self._curve(family, -1)
-            gammas = np.concat([mirror.gammas[:0:-1], gammas])
-            losses = np.concat([mirror.losses[:0:-1], losses])
+            gammas = np.concatenate([mirror.gammas[:0:-1], gammas])
+            losses = np.concatenate([mirror.losses[:0:-1], losses])
             if mirror.evidence[0] < _CLEAR_GAIN:
                 return Search(0.0, float(curve.losses[0]), gammas, losses)
             curve = mirror
-        doubt = curve.evidence**2 / 2
-        if family.stretches:
-            doubt += np.maximum(abs(curve.gammas) * np.ptp(family.log_counts) - _USUAL_STRETCH, 0)
-        belief = np.exp(doubt.min() - doubt)
-        belief /= belief.sum()
-        return Search(float(belief @ curve.gammas), float(belief @ curve.losses), gammas, losses)
+        surprisal = curve.evidence**2 / 2
+        if family.scales_classes:
+            surprisal += np.maximum(abs(curve.gammas) * np.ptp(family.log_counts) - _USUAL_LOG_RATIO, 0)
+        posterior = np.exp(surprisal.min() - surprisal)
+        posterior /= posterior.sum()
+        return Search(float(posterior @ curve.gammas), float(posterior @ curve.losses), gammas, losses)
 
     def _curve(self, family: Family, sign: int) -> _Curve:
         """The loss from γ = 0 to well past the best γ of that sign, wherever that lies."""
@@ -84,10 +88,14 @@ class DecisionSearch:
         span, unseen = 1.0, 0.0
         if len(moves := np.flatnonzero((before != after) & (path.gammas > 0))):
             lowest = int(np.cumsum((after - before)[moves]).argmin())
-            span = 2 * float(path.gammas[moves[max(lowest, len(moves) // 4)]])
+            passed = self._counts[path.rows[moves]].cumsum()
+            quartile = int(np.searchsorted(passed, passed[-1] / 4, side="right"))
+            span = 2 * float(path.gammas[moves[max(lowest, quartile)]])
             # A class with a row or two seldom shows what γ does to it, so allow for one more move.
-            stake = np.mean(abs(after - before)[moves] / self._weights[path.rows[moves]])
-            unseen = float(stake * (self._weights.max() - self._weights.mean()))
+            changed, unit_weights = path.rows[moves], self._weights / self._counts
+            stake = np.sum(abs(after - before)[moves] / unit_weights[changed])
+            stake /= self._counts[changed].sum()
+            unseen = float(stake * (unit_weights.max() - 1 / self._counts.sum()))
         gammas = np.linspace(0, span, _POINTS)
         passed = np.searchsorted(path.gammas, gammas, side="right")
         losses = first.sum() + np.append(0, np.cumsum(after - before))[passed]
@@ -95,20 +103,25 @@ class DecisionSearch:
         reached = slice(passed[losses.argmin()])
         best = first + np.bincount(path.rows[reached], (after - before)[reached], len(first))
         moved = (after - best[path.rows]) ** 2 - (before - best[path.rows]) ** 2
-        squares = ((first - best) ** 2).sum() + np.append(0, np.cumsum(moved))[passed]
+        moved /= self._counts[path.rows]  # A row of weight w varies as w rows do.
+        squares = ((first - best) ** 2 / self._counts).sum() + np.append(0, np.cumsum(moved))[passed]
         return _Curve(sign * gammas, losses, np.sqrt(np.maximum(squares, 0) + unseen**2))
 
     def _path(self, family: Family, sign: int) -> Path:
         log_counts = sign * family.log_counts
-        if family.tilt is not None:
+        if family.factors is not None:
             return Path.of(Shortlist.of(self._data, log_counts, family), log_counts, family)
         if sign not in self._shortlists:
             self._shortlists[sign] = Shortlist.of(self._data, log_counts, family)
         return Path.of(self._shortlists[sign], log_counts, family)
 
     def _losses(self, rows: Vector, decided: Vector) -> Vector:
-        labels, problem = self._data.labels[rows], self._problem
-        losses = decision_losses(labels, decided, problem.objective, problem.spec)
+        labels = self._data.labels[rows]
+        if self._penalty is None:
+            losses = labels != decided
+        else:
+            amounts = None if self._amounts is None else self._amounts[rows]
+            losses = self._penalty.at(amounts).between(labels, decided)
         return np.multiply(losses, self._weights[rows])
 
 
@@ -123,7 +136,7 @@ class LikelihoodSearch:
 
     def __init__(self, data: LabelledData, problem: Problem) -> None:
         self._data = data.sample(max(_SAMPLE_SIZE // data.classes, _FEWEST_ROWS))
-        self._weights = row_weights(self._data.labels, problem.prior)
+        self._weights = self._data.shares(problem.prior)
         self._temperature = fit_temperature(self._data, self._weights)
 
     def __call__(self, family: Family) -> Search:
@@ -150,7 +163,7 @@ class LikelihoodSearch:
         adjusted = self._data.through(family.step(gamma))
         temperature = fit_temperature(adjusted, self._weights, self._temperature)
         losses = map(_log_losses, adjusted.through(Affine.of(1 / temperature)).batches())
-        return float(self._weights @ np.concat(list(losses)).clip(0, WORST_LOG_LOSS))
+        return float(self._weights @ np.concatenate(list(losses)).clip(0, WORST_LOG_LOSS))
 
 
 def _log_losses(batch: Batch) -> Vector:
@@ -161,7 +174,7 @@ def _log_losses(batch: Batch) -> Vector:
 EVEN_COUNTS = "Every class has the same training count, so γ changes nothing."
 
 _SEARCH_ROWS = 250_000
-_GLANCE_SIZE = 1 << 18
+_SMALL_SAMPLE = 1 << 18
 
 
 def log_counts(problem: Problem) -> Vector:
@@ -177,7 +190,7 @@ def centrings(data: LabelledData, problem: Problem) -> tuple[bool, ...]:
     """
     if "center" in problem.params:
         return (problem.params["center"],)
-    positive = host(row_max(_glance(data))) > 0
+    positive = host(row_max(_sample_logits(data))) > 0
     return (False, True) if positive.mean() >= 0.99 else (True,)
 
 
@@ -207,20 +220,20 @@ def best_of(families: Sequence[Family], data: LabelledData, problem: Problem) ->
 
 def fit_families(families: Sequence[Family], data: LabelledData, problem: Problem) -> Fitted:
     # Rows that lack a class would reward burying it, but still show where the others belong.
-    sizes = data.class_sizes
-    data = data.without(left_out(sizes) if problem.prior is None else sizes == 0)
+    sizes = data.class_totals
+    data = data.without_features().without(left_out(sizes) if problem.prior is None else sizes == 0)
     chosen = best_of(families, data, problem)
     problem.progress(0.6)
-    weights = row_weights(data.labels, problem.prior)
+    weights = data.shares(problem.prior)
     temperature = temperature_for(data.through(*chosen.steps), problem, weights)
-    reach = float(host(row_max(anchored(_glance(data), "mean"))).mean())
+    logit_norm = float(host(row_max(anchored(_sample_logits(data), "mean"))).mean())
     return Fitted(
         steps=(*chosen.steps, Affine.of(1 / temperature)),
         params={**chosen.params, "temperature": temperature},
-        details={**chosen.details, "logit_norm": reach},
+        details={**chosen.details, "logit_norm": logit_norm},
         warnings=chosen.warnings,
     )
 
 
-def _glance(data: LabelledData) -> Array:
-    return data.sample(max(_GLANCE_SIZE // data.classes, 100)).whole().logits
+def _sample_logits(data: LabelledData) -> Array:
+    return data.sample(max(_SMALL_SAMPLE // data.classes, 100)).whole().logits

@@ -14,6 +14,7 @@ _LONGEST_STEP = 4.0
 _HALVINGS = 12
 _NEGLIGIBLE_NATS = 0.02
 _NEGLIGIBLE_SHARE = 1e-4
+"""The descent stops when the next step would gain less: sampling error costs ½ nat a weight."""
 
 
 class Objective(Protocol):
@@ -24,31 +25,31 @@ class Objective(Protocol):
     def measure(self, point: Vector) -> tuple[float, Vector]:
         """The loss and its gradient, without the prior."""
 
-    def arrive(self, point: Vector, gradient: Vector) -> None:
+    def accept(self, point: Vector, gradient: Vector) -> None:
         """The last point measured was accepted. `precisions` may change in the light of it."""
 
     def solve(self, vector: Vector) -> Vector:
         """`vector` times a positive definite guess at the inverse Hessian, prior included."""
 
 
-def minimise(landscape: Objective) -> Vector:
+def minimise(objective: Objective) -> Vector:
     """Descend from the prior's centre until what is left to gain is lost in sampling noise."""
-    point = np.zeros(len(landscape.precisions))
-    loss, gradient = landscape.measure(point)
+    point = np.zeros(len(objective.precisions))
+    loss, gradient = objective.measure(point)
     history: deque[tuple[Vector, Vector]] = deque(maxlen=_REMEMBERED_STEPS)
     for _ in range(_MOST_STEPS):
-        landscape.arrive(point, gradient)
-        precisions = landscape.precisions
+        objective.accept(point, gradient)
+        precisions = objective.precisions
         downhill = -(gradient + precisions * point)
         # The history leaves the prior out, so that it stays true when the precisions change.
-        bends = [(step, change + precisions * step) for step, change in history]
-        step = _newton_step(downhill, bends, landscape)
+        pairs = [(step, change + precisions * step) for step, change in history]
+        step = _newton_step(downhill, pairs, objective)
         last = downhill @ step / 2 < _NEGLIGIBLE_NATS + _NEGLIGIBLE_SHARE * loss
         step *= _LONGEST_STEP / max(np.abs(step).max(), _LONGEST_STEP)
         if last:
             return point + step
         for _ in range(_HALVINGS):
-            new_loss, new_gradient = landscape.measure(point + step)
+            new_loss, new_gradient = objective.measure(point + step)
             if new_loss + (precisions * step) @ (point + step / 2) < loss:
                 break
             step /= 2
@@ -60,15 +61,15 @@ def minimise(landscape: Objective) -> Vector:
 
 
 def _newton_step(
-    downhill: Vector, bends: Iterable[tuple[Vector, Vector]], landscape: Objective
+    downhill: Vector, pairs: Iterable[tuple[Vector, Vector]], objective: Objective
 ) -> Vector:
-    """The two-loop recursion, around the landscape's own guess at the inverse Hessian."""
-    convex = [(step, change, bend) for step, change in bends if (bend := step @ change) > 0]
+    """The two-loop recursion, around the objective's own guess at the inverse Hessian."""
+    convex = [(step, change, curvature) for step, change in pairs if (curvature := step @ change) > 0]
     rest, shares = downhill.copy(), []
-    for step, change, bend in reversed(convex):
-        shares.append(step @ rest / bend)
+    for step, change, curvature in reversed(convex):
+        shares.append(step @ rest / curvature)
         rest -= shares[-1] * change
-    result = landscape.solve(rest)
-    for step, change, bend in convex:
-        result += (shares.pop() - change @ result / bend) * step
+    result = objective.solve(rest)
+    for step, change, curvature in convex:
+        result += (shares.pop() - change @ result / curvature) * step
     return result

@@ -1,10 +1,12 @@
-"""The log loss of a linear map of the logits, with its gradient and curvature, in one pass.
+"""The log loss of two kinds of linear model of the logits, with its derivatives, in one pass.
 
-Class k scores `weights[0, k] + weights[1, k] * logit_k + inputs @ weights[2:, k]`.
+In `Likelihood`, class k scores `weights[0, k] + weights[1, k] * logit_k + inputs @ weights[2:, k]`.
+In `fit_terms`, the scores are a sum of a few terms, each with one coefficient for all classes.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -22,31 +24,87 @@ from calibrant.core.arrays import (
     row_sum,
 )
 from calibrant.core.data.dataset import Batch, LabelledData
+from calibrant.core.data.priors import left_out_shift
+from calibrant.core.methods.scaling.lbfgs import minimise
+from calibrant.core.methods.scaling.samples import fitting_rows
 
 Inputs: TypeAlias = Callable[[Batch], Array]
 """What all the classes' scores may depend on, [rows, rank]. Its columns are uncorrelated."""
 
+Terms: TypeAlias = Callable[[Array], list[Array]]
+"""From logits [N, K], the terms, each [N, K]."""
+
+Link: TypeAlias = Callable[[Vector], tuple[Vector, Vector]]
+"""From a point with a standard normal prior, the coefficients and their Jacobian."""
+
 _MOST_KEPT = 13_000_000
 """This many numbers (about 50 MB) are kept between passes. The rest are read afresh."""
+_TERM_LOGITS = 1 << 22
+"""Enough logits for a handful of coefficients that all the classes share."""
 
 
-def learnable(batch: Batch) -> Batch:
+class _Passes:
+    """Each batch with the design that `prepare` makes of it, kept as far as memory allows."""
+
+    def __init__(self, data: LabelledData, prepare: Callable[[Batch], Array]) -> None:
+        self._data, self._prepare = data, prepare
+        self.kept: list[tuple[Batch, Array]] = []
+        size = rows = 0
+        for batch, design in self._read(data):
+            self.kept.append((batch, design))
+            size, rows = size + math.prod(batch.logits.shape) + math.prod(design.shape), batch.rows.stop
+            if size > _MOST_KEPT:
+                break
+        self._rest = data.take(np.arange(rows, len(data)))
+
+    def total(self, sums: Callable[[Batch, Array], Sequence[Array]]) -> list[Vector]:
+        """Each of `sums`, added up over the batches and fetched from the device in one copy."""
+        totals: list[Array] = []
+        for batch, design in self._batches():
+            found = sums(batch, design)
+            totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else [*found]
+        xp = self._data.backend.xp
+        if xp is np:
+            return [np.asarray(each, np.float64) for each in totals]
+        flat = [xp.asarray(each, dtype=xp.float64).reshape(-1) for each in totals]
+        parts = np.split(host(xp.concatenate(flat)), np.cumsum([len(each) for each in flat[:-1]]))
+        return [part.reshape(each.shape) for part, each in zip(parts, totals, strict=True)]
+
+    def _batches(self) -> Iterator[tuple[Batch, Array]]:
+        for pair in self.kept:
+            self._data.tick()
+            yield pair
+        if len(self._rest):
+            yield from self._read(self._rest)
+
+    def _read(self, data: LabelledData) -> Iterator[tuple[Batch, Array]]:
+        for batch in map(_learnable, data.batches()):
+            yield replace(batch, features=None), self._prepare(batch)
+
+
+def _learnable(batch: Batch) -> Batch:
     """Without the rows whose true class is masked: no adjustment can help those."""
     if batch.mask is None:
         return batch
     kept = ~pick(batch.mask, batch.labels)
-    features = None if batch.features is None else batch.features[kept]
-    return Batch(batch.rows, batch.logits[kept], batch.mask[kept], batch.labels[kept], features)
+    arrays = batch.logits, batch.mask, batch.labels, batch.features, batch.weights
+    return Batch(batch.rows, *(None if array is None else array[kept] for array in arrays))
 
 
-def losses_and_probabilities(scores: Array, labels: Array) -> tuple[Array, Array]:
+def _loss_and_probabilities(scores: Array, batch: Batch) -> tuple[Array, Array]:
     """The summed log loss, left on the device, and the softmax. `scores` is overwritten."""
-    xp = namespace(scores)
+    xp, scores = namespace(scores), masked(scores, batch.mask)
     scores -= row_max(scores)
     odds = exp_shifted(scores)
     total = row_sum(odds)
     odds *= 1 / total
-    return xp.sum(xp.log(total[:, 0]) - pick(scores, labels), dtype=xp.float64), odds
+    losses = _weighted(xp.log(total[:, 0]) - pick(scores, batch.labels), batch)
+    return losses.sum(dtype=xp.float64), odds
+
+
+def _weighted(values: Array, batch: Batch) -> Array:
+    """`values` [..., N] times the rows' weights."""
+    return values if batch.weights is None else values * batch.weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,74 +120,46 @@ class Curvature:
     spreads: Vector
 
 
-@dataclass(frozen=True, slots=True)
-class _Chunk:
-    end: int
-    logits: Array
-    mask: Array | None
-    labels: Array
-    inputs: Array
-    """A column of ones, then the inputs."""
-
-
 class Likelihood:
+    """The log loss of some rows under a scale, a shift and weights on `inputs` for each class."""
+
     def __init__(self, data: LabelledData, inputs: Inputs | None) -> None:
-        self._data = data
-        self._inputs = inputs
-        self._kept: list[_Chunk] = []
-        rows = 0
-        for chunk in self._read(data):
-            self._kept.append(chunk)
-            rows = chunk.end
-            if rows * (data.classes + chunk.inputs.shape[1]) > _MOST_KEPT:
-                break
-        self._rest = data.take(np.arange(rows, len(data)))
-        self.width: int = 1 + self._kept[0].inputs.shape[1]
+        self._backend = data.backend
+        xp = data.backend.xp
+
+        def design(batch: Batch) -> Array:
+            ones = xp.ones_like(batch.logits[:, :1])
+            return ones if inputs is None else xp.concatenate([ones, inputs(batch)], axis=1)
+
+        self._passes = _Passes(data, design)
+        self.width: int = 1 + self._passes.kept[0][1].shape[1]
         """The number of weights a class."""
 
     def measure(self, weights: Vector, curved: bool) -> tuple[float, Vector, Curvature | None]:
         """The loss summed over rows, its gradient and, if `curved`, its curvature."""
-        on_device = self._data.backend.floats(weights)
-        totals: list[Array] = []
-        for chunk in self._chunks():
-            sums = _sums(chunk, on_device, curved)
-            totals = [a + b for a, b in zip(totals, sums, strict=True)] if totals else sums
-        loss, by_input, by_logit, *moments = (host(total).astype(np.float64) for total in totals)
-        gradient = np.insert(by_input, 1, by_logit, axis=0)
-        return float(loss), gradient, _curvature(*moments) if curved else None
-
-    def _chunks(self) -> Iterator[_Chunk]:
-        for chunk in self._kept:
-            self._data.tick()
-            yield chunk
-        yield from self._read(self._rest)
-
-    def _read(self, data: LabelledData) -> Iterator[_Chunk]:
-        xp = data.backend.xp
-        for batch in map(learnable, data.batches()):
-            inputs = xp.ones_like(batch.logits[:, :1])
-            if self._inputs is not None:
-                inputs = xp.concat([inputs, self._inputs(batch)], axis=1)
-            yield _Chunk(batch.rows.stop, batch.logits, batch.mask, batch.labels, inputs)
+        on_device = self._backend.floats(weights)
+        loss, by_input, by_logit, *moments = self._passes.total(
+            lambda batch, inputs: _sums(batch, inputs, on_device, curved)
+        )
+        return float(loss), _second(by_logit, by_input), _curvature(*moments) if curved else None
 
 
-def _sums(chunk: _Chunk, weights: Array, curved: bool) -> list[Array]:
-    xp = namespace(weights)
-    logits, inputs = chunk.logits, chunk.inputs
+def _sums(batch: Batch, inputs: Array, weights: Array, curved: bool) -> list[Array]:
+    xp, logits = namespace(weights), batch.logits
     scores = logits * weights[1]
     scores += weights[0]
     if inputs.shape[1] > 1:
         scores += inputs[:, 1:] @ weights[2:]
-    loss, residuals = losses_and_probabilities(masked(scores, chunk.mask), chunk.labels)
-    residuals[row_numbers(residuals), chunk.labels] -= 1
-    ones = xp.ones_like(inputs[:, 0])
-    sums = [loss, inputs.T @ residuals, ones @ xp.multiply(residuals, logits, out=scores)]
+    loss, residuals = _loss_and_probabilities(scores, batch)
+    residuals[row_numbers(residuals), batch.labels] -= 1
+    weighted = _weighted(inputs.T, batch)
+    sums = [loss, weighted @ residuals, weighted[0] @ xp.multiply(residuals, logits, out=scores)]
     if curved:
         sizes = xp.abs(residuals, out=residuals)
-        sums += [inputs.T @ sizes, xp.sum(sizes, axis=1) @ (inputs * inputs)]
+        sums += [weighted @ sizes, (weighted * inputs.T) @ row_sum(sizes)[:, 0]]
         for _ in range(2):
             sizes *= logits
-            sums.append(ones @ sizes)
+            sums.append(weighted[0] @ sizes)
     return sums
 
 
@@ -138,8 +168,73 @@ def _curvature(
 ) -> Curvature:
     """From sums weighted by |p - y|. The inputs' variance within classes is pooled over them."""
     sizes = inputs[0] + 1e-12
-    means = np.insert(inputs, 1, logits, axis=0) / sizes
+    means = _second(logits, inputs) / sizes
     pooled = (input_squares - inputs**2 @ (1 / sizes)) / sizes.sum()
-    variances = np.insert(np.outer(pooled, np.ones_like(sizes)), 1, logit_squares / sizes, axis=0)
-    variances[1] -= means[1] ** 2
+    variances = _second(logit_squares / sizes - means[1] ** 2, pooled[:, None] + 0 * sizes)
     return Curvature(sizes / 2, means, np.maximum(variances, 0) * sizes / 2)
+
+
+def _second(row: Vector, others: Vector) -> Vector:
+    """`others` with `row` as its second row, where the scales belong."""
+    return np.concatenate([others[:1], row[None], others[1:]])
+
+
+def fit_terms(data: LabelledData, terms: Terms, link: Link, count: int) -> Vector:
+    """The `count` coefficients of greatest posterior density."""
+    return link(minimise(_Coefficients(data, terms, link, count)))[0]
+
+
+class _Coefficients:
+    """An `Objective` whose guess at the Hessian is Gauss-Newton's."""
+
+    def __init__(self, data: LabelledData, terms: Terms, link: Link, count: int) -> None:
+        self._backend, self._link = data.backend, link
+        shift = left_out_shift(data.class_totals)
+        self._left_out = data.backend.floats(shift) if shift.any() else None
+        self._passes = _Passes(
+            fitting_rows(data, max(_TERM_LOGITS // data.classes, 1000)),
+            lambda batch: data.backend.xp.stack([_flat(term) for term in terms(batch.logits)]),
+        )
+        self.precisions = np.ones(count)
+
+    def measure(self, point: Vector) -> tuple[float, Vector]:
+        coefficients, jacobian = self._link(point)
+        on_device = self._backend.floats(coefficients)
+        loss, gradient, hessian = self._passes.total(
+            lambda batch, terms: self._sums(batch, terms, on_device)
+        )
+        curvatures, axes = np.linalg.eigh(jacobian.T @ hessian @ jacobian)
+        self._inverse: Vector = axes / (np.abs(curvatures) + 1) @ axes.T
+        return float(loss), gradient @ jacobian
+
+    def accept(self, point: Vector, gradient: Vector) -> None:
+        pass
+
+    def solve(self, vector: Vector) -> Vector:
+        return self._inverse @ vector
+
+    def _sums(self, batch: Batch, terms: Array, coefficients: Array) -> list[Array]:
+        xp, shape = self._backend.xp, batch.logits.shape
+        scores = _unflat(coefficients @ terms, shape)
+        if self._left_out is not None:
+            scores += self._left_out
+        loss, probabilities = _loss_and_probabilities(scores, batch)
+        products = terms * _flat(probabilities)
+        means = _unflat(products, shape).sum(axis=-1)
+        if batch.weights is not None:
+            products *= _flat(xp.broadcast_to(batch.weights[:, None], shape))
+        true = xp.stack([pick(term, batch.labels) for term in _unflat(terms, shape)])
+        gradient = _weighted(means - true, batch).sum(axis=1, dtype=xp.float64)
+        return [loss, gradient, products @ terms.T - _weighted(means, batch) @ means.T]
+
+
+def _flat(matrix: Array) -> Array:
+    """[N, K] as [N·K], with the longer axis last, along which numpy is fast."""
+    return (matrix.T if matrix.shape[0] > matrix.shape[1] else matrix).reshape(-1)
+
+
+def _unflat(flat: Array, shape: tuple[int, int]) -> Array:
+    """A view of [..., N·K] as [..., N, K]."""
+    if shape[0] > shape[1]:
+        return flat.reshape(*flat.shape[:-1], *shape[::-1]).swapaxes(-1, -2)
+    return flat.reshape(*flat.shape[:-1], *shape)
