@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
+import numpy as np
+
 from calibrant.core.arrays import Array, Vector
 
 Kind: TypeAlias = Literal["logits", "probabilities", "features"]
@@ -28,6 +30,13 @@ class Categorical:
 
     codes: Vector
     values: tuple[str, ...]
+
+    def positions(self, index: Mapping[str, int]) -> Vector:
+        """What `index` gives for each row's value, and -1 where that is missing or not in it."""
+        codes, names, find = self.codes, self.values, index.get
+        if len(codes) < len(names):
+            return np.array([find(names[code], -1) if code >= 0 else -1 for code in codes.tolist()])
+        return np.array([*(find(name, -1) for name in names), -1]).take(codes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.core.adjuster.base import Step, lazy, stored
 from calibrant.core.arrays import Array, Vector, like
-from calibrant.core.outputs import NO_COLUMNS, Categorical, RowColumns
+from calibrant.core.outputs import NO_COLUMNS, RowColumns
 
 LEAST_SCALE = 0.05
 """Slopes of several columns add up, and their sum must not reverse the order of the classes."""
@@ -29,15 +29,8 @@ class SegmentEffect:
     """[values + 1, classes], or [values + 1, 1] where that table would be too large to fit."""
 
     @lazy
-    def _positions(self) -> dict[str, int]:
+    def index(self) -> dict[str, int]:
         return {value: position for position, value in enumerate(self.values)}
-
-    def positions(self, column: Categorical) -> Vector:
-        """The entry that applies to each row."""
-        codes, names, find = column.codes, column.values, self._positions.get
-        if len(codes) < len(names):
-            return np.array([find(names[code], -1) if code >= 0 else -1 for code in codes.tolist()])
-        return np.array([*(find(name, -1) for name in names), -1]).take(codes)
 
 
 @stored("segment_scaling")
@@ -54,7 +47,7 @@ class SegmentScaling:
     def apply(self, logits: Array, columns: RowColumns = NO_COLUMNS) -> Array:
         scale, shift = np.ones(logits.shape[0], np.float32), np.zeros((1, 1), np.float32)
         for effect in self.effects:
-            positions = effect.positions(columns.segments[effect.column])
+            positions = columns.segments[effect.column].positions(effect.index)
             scale += effect.slopes.take(positions)
             shift = shift + effect.shifts.take(positions, axis=0)
         return logits * like(scale.clip(LEAST_SCALE)[:, None], logits) + like(shift, logits)

@@ -89,7 +89,7 @@ def _groups(column: Any, rows: int) -> Vector:
 def _weights(column: Any, rows: int) -> Vector:
     weights = _numbers("weights", column, rows)
     if not weights.any():
-        raise _bad_column("weights", "is 0 in every row", "how many rows it stands for")
+        raise _bad_column("weights", "is zero in every row", "how many rows it stands for")
     return weights
 
 
