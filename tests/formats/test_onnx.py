@@ -1,20 +1,38 @@
 import json
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
 
-from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.base import STORED
+from calibrant.core.adjuster.adjuster import Adjuster, Rule
+from calibrant.core.adjuster.base import STORED, Penalty
+from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.adjuster.one_vs_one import OneVsOne
 from calibrant.core.adjuster.steps import Affine
+from calibrant.core.outputs import NO_COLUMNS
 from calibrant.core.predict import Predictor
 from calibrant.core.uncertainty.ood import KnnOodScorer
 from calibrant.errors import InputError
-from calibrant.formats.export import parts
-from calibrant.formats.export.onnx_model import appended, standalone
-from tests.support.adjusters import ADJUSTERS, HEAD, PLAIN, D, K, rows_for
+from calibrant.formats.export import onnx_parts, parts
+from calibrant.formats.export.onnx_model import appended, standalone, triton_files
+from tests.support.adjusters import (
+    ADJUSTERS,
+    HEAD,
+    ON_PROBABILITIES,
+    PLAIN,
+    WITH_COLUMNS,
+    D,
+    K,
+    column_arrays,
+    rows_for,
+)
+
+EXAMPLES = ADJUSTERS | WITH_COLUMNS
 
 
 def run(model, **inputs):
@@ -26,9 +44,9 @@ def run(model, **inputs):
     return dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def assert_same_answers(found, adjuster, outputs):
+def assert_same_answers(found, adjuster, outputs, columns=NO_COLUMNS):
     predictor = Predictor.asking(adjuster, include=["probabilities", "logits", *adjuster.extras])
-    for name, expected in predictor(predictor.checked(outputs)).arrays.items():
+    for name, expected in predictor(predictor.checked(outputs, columns)).arrays.items():
         name = f"adjusted_{name}" if name in ("logits", "probabilities") else name
         np.testing.assert_allclose(found[name], expected, atol=2e-5, rtol=1e-5, err_msg=name)
 
@@ -42,17 +60,49 @@ def classifier(opset, output="scores"):
     return model
 
 
-def test_the_examples_hold_every_part_that_predicts():
-    parts.parse(parts.dump(PLAIN))  # Registers them all.
-    roles = ("apply", "expected", "answer")
+def test_every_stored_part_that_predicts_has_an_equivalent_and_an_example():
+    roles = ("apply", "expected", "answer", "decide")
     predicting = {cls for cls in STORED.values() if any(hasattr(cls, role) for role in roles)}
-    assert predicting <= {type(value) for value in parts.contents(ADJUSTERS)}
+    predicting |= set(get_args(Rule)) - {Penalty}
+    tables = (onnx_parts.apply, onnx_parts.risks, onnx_parts.answer, onnx_parts.decide)
+    assert predicting - {cls for table in tables for cls in table.registry} == set()
+    assert predicting - {type(value) for value in parts.contents(EXAMPLES)} == set()
 
 
-@pytest.mark.parametrize("adjuster", ADJUSTERS.values(), ids=ADJUSTERS)
+@pytest.mark.parametrize("adjuster", EXAMPLES.values(), ids=EXAMPLES)
 def test_onnx_gives_the_same_answers(adjuster):
-    arrays = rows_for(adjuster, 500).arrays
-    assert_same_answers(run(standalone(adjuster), **arrays), adjuster, arrays)
+    outputs, model = rows_for(adjuster, 500), standalone(adjuster)
+    given = {**outputs.arrays, **column_arrays(adjuster, 500)}
+    assert {each.name for each in model.graph.input} == set(given)
+    assert_same_answers(run(model, **given), adjuster, outputs.arrays, outputs.columns)
+
+
+def test_the_default_input_is_what_the_version_was_fitted_on():
+    assert [each.name for each in standalone(ON_PROBABILITIES).graph.input] == ["probabilities"]
+
+
+def test_an_expected_cost_alone_does_not_make_amounts_required():
+    graph = standalone(replace(WITH_COLUMNS["amounts"], rule=None)).graph
+    assert [each.name for each in graph.input] == ["logits"]
+
+
+@pytest.mark.parametrize("name", ["everything", "binary", "amounts"])
+def test_a_triton_folder_is_valid_for_batching(name):
+    files = triton_files(EXAMPLES[name], 'a "model" é')
+    config = text_format.Parse(files["config.pbtxt"].decode(), model_config_pb2.ModelConfig())
+    assert (config.name, config.platform) == ('a "model" é', "onnxruntime_onnx")
+    assert config.max_batch_size > 0 and config.HasField("dynamic_batching")
+    session = onnxruntime.InferenceSession(files["1/model.onnx"])
+    types = {"float": "TYPE_FP32", "int64": "TYPE_INT64", "bool": "TYPE_BOOL"}
+    pairs = zip(
+        (*config.input, *config.output), session.get_inputs() + session.get_outputs(), strict=True
+    )
+    for declared, actual in pairs:  # As Triton's backend compares them.
+        dims = declared.reshape.shape if declared.HasField("reshape") else declared.dims
+        assert declared.dims and declared.name == actual.name
+        assert [-1, *dims] == [size if isinstance(size, int) else -1 for size in actual.shape]
+        assert model_config_pb2.DataType.Name(declared.data_type) == types[actual.type[7:-1]]
+    assert tuple(files["labels.txt"].decode().splitlines()) == EXAMPLES[name].decisions
 
 
 @pytest.mark.parametrize("kind", ["probabilities", "features"])
@@ -88,7 +138,7 @@ def test_ood_scores_of_rows_wide_enough_to_be_sketched():
     assert_same_answers(run(standalone(adjuster), logits=logits), adjuster, {"logits": logits})
 
 
-@pytest.mark.parametrize("opset", [16, 17, 21])
+@pytest.mark.parametrize("opset", [9, 16, 21])
 @pytest.mark.parametrize("name", ["everything", "1vs1"])
 def test_appending_to_a_classifier(opset, name):
     adjuster, features = ADJUSTERS[name], rows_for(PLAIN, kind="features").features
@@ -118,6 +168,49 @@ def test_appending_to_probabilities():
     assert_same_answers(found, PLAIN, {"probabilities": odds / odds.sum(axis=1, keepdims=True)})
 
 
+def test_a_tensor_called_logits_holds_logits():
+    found = run(appended(ON_PROBABILITIES, classifier(18, "logits")), x=np.ones((2, D), np.float32))
+    assert_same_answers(found, ON_PROBABILITIES, {"logits": found["logits"]})
+
+
+def default_export(library, features, labels):
+    """A fitted classifier, and its ONNX model as the converter writes it with no options."""
+    if library == "lightgbm":
+        from lightgbm import LGBMClassifier
+        from onnxmltools import convert_lightgbm
+        from onnxmltools.convert.common.data_types import FloatTensorType
+
+        model = LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1).fit(features, labels)
+        return model, convert_lightgbm(model, initial_types=[("X", FloatTensorType([None, D]))])
+    from skl2onnx import to_onnx
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    forest = RandomForestClassifier(3, min_samples_leaf=20, random_state=0)
+    model = (forest if library == "forest" else LogisticRegression()).fit(features, labels)
+    return model, to_onnx(model, features[:1])
+
+
+@pytest.mark.parametrize("library", ["logistic", "forest", "lightgbm"])
+@pytest.mark.parametrize("classes", [(0, 1), ("ok", "fraud"), ("cat", "dog", "bird")], ids=str)
+def test_appending_to_the_default_export_of(library, classes):
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((200, D), np.float32)
+    labels = np.array(classes)[(features + rng.normal(size=(200, D)))[:, : len(classes)].argmax(1)]
+    model, exported = default_export(library, features, labels)
+    steps = (Affine.of(0.7, np.arange(len(classes)) / 2),)
+    adjuster = Adjuster(tuple(map(str, classes)), InputTransform(1e-6, kind="probabilities"), steps)
+    whole = appended(adjuster, exported)
+    session = onnxruntime.InferenceSession(whole.SerializeToString())
+    names = [each.name for each in session.get_outputs()]
+    found = dict(zip(names, session.run(None, {"X": features}), strict=True))
+    assert list(found[names[0]]) == list(model.predict(features))
+    order = [list(model.classes_).index(name) for name in classes]  # They sort their classes.
+    assert_same_answers(found, adjuster, {"probabilities": model.predict_proba(features)[:, order]})
+    with pytest.raises(InputError, match=f"the version reads {K} probabilities"):
+        appended(ON_PROBABILITIES, exported)
+
+
 def test_a_binary_model_does_not_answer_for_three_columns():
     with pytest.raises(Exception, match="broadcast"):
         run(standalone(ADJUSTERS["binary"]), logits=np.ones((4, 3), np.float32))
@@ -126,7 +219,7 @@ def test_a_binary_model_does_not_answer_for_three_columns():
 @pytest.mark.parametrize(
     ("attempt", "code"),
     [
-        (lambda: appended(PLAIN, classifier(13)), "old_opset"),
+        (lambda: appended(ON_PROBABILITIES, classifier(18)), "not_probabilities"),
         (lambda: appended(PLAIN, classifier(18), "logits"), "unknown_output"),
         (lambda: appended(PLAIN, appended(PLAIN, classifier(18)), "scores"), "already_appended"),
         (lambda: appended(ADJUSTERS["binary"], classifier(18)), "wrong_width"),

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
+from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, Threshold
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
 from calibrant.core.adjuster.hierarchy import Latent
 from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.adjuster.one_vs_one import OneVsOne
 from calibrant.core.adjuster.steps import Affine, GapCurve, Matrix, OddsCurve
 from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.data.columns import checked_columns
 from calibrant.core.outputs import Outputs
 from calibrant.core.uncertainty.abstention import Abstention
 from calibrant.core.uncertainty.ancestors import Ancestors
@@ -86,21 +87,47 @@ ADJUSTERS = {
         ),
     ),
     "binary": Adjuster(("no", "yes"), steps=(OddsCurve(_knots, _slopes, 0.25),)),
+    "threshold": replace(PLAIN, rule=Threshold(2, 0.1)),
+    "binary threshold": Adjuster(("no", "yes"), rule=Threshold(1, 0.0)),
+    "macro F1": replace(PLAIN, rule=MacroF1(_rng.uniform(0.5, 2, K), _rng.uniform(0, 0.2, K))),
+    "kept decisions": PLAIN.keeping(Adjuster(CLASSES, rule=DENSE), 1),
 }
+ON_PROBABILITIES = replace(PLAIN, intake=InputTransform(1e-6, kind="probabilities"))
+
+_BY_AMOUNT = AmountCosts(DENSE.actions, DENSE.matrix, _rng.uniform(0, 0.1, DENSE.shape))
+WITH_COLUMNS = {
+    "amounts": replace(PLAIN, rule=_BY_AMOUNT, extras={"expected_cost": ExpectedCost(_BY_AMOUNT)}),
+}
+"""Versions that need row columns."""
+COUNTRIES = ("DE", "FR", "7")
+
+
+def column_arrays(adjuster, count):
+    """The row columns that `adjuster` reads, named as in an npz. Some segments are unseen."""
+    rng = np.random.default_rng(count)
+    return {
+        need.replace("segments.", "segment_"): rng.uniform(0, 100, count).astype(np.float32)
+        if need == "amounts"
+        else rng.choice([*COUNTRIES, "new", ""], count)
+        for need in adjuster.needs_for(adjuster.extras)
+        if need != "features"
+    }
 
 
 def rows_for(adjuster, count=200, kind=None):
     """Outputs that `adjuster` takes. Every tenth row of logits has its best class masked."""
-    rng = np.random.default_rng(count)
-    kind = kind or ("features" if adjuster.intake.retrained else "logits")
+    rng, kind = np.random.default_rng(count), kind or adjuster.input
+    given = column_arrays(adjuster, count)
+    amounts = given.pop("amounts", None)
+    segments = {name.removeprefix("segment_"): values for name, values in given.items()}
+    columns = checked_columns(count, amounts=amounts, segments=segments)
     if kind == "features":
-        return Outputs(features=rng.standard_normal((count, D), np.float32))
+        return Outputs(features=rng.standard_normal((count, D), np.float32), columns=columns)
     logits = 2 * rng.standard_normal((count, len(adjuster.classes)), np.float32)
     masked = np.arange(5, count, 10)
     logits[masked, logits[masked].argmax(axis=1)] = -np.inf
-    if kind == "logits":
-        return Outputs(logits)
-    return Outputs(probabilities=np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))
+    odds = np.exp(logits)
+    return Outputs.of({kind: logits if kind == "logits" else odds / odds.sum(1)[:, None]}, columns)
 
 
 def install(api, model, adjuster):

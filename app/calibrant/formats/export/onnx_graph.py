@@ -1,6 +1,6 @@
 """Write ONNX as one writes numpy: each operation on a `Value` adds a node to its graph."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -10,7 +10,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from calibrant.core.arrays import Vector
 
-FLOAT, INT, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+FLOAT, INT, BOOL, TEXT = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
+ML_DOMAIN = "ai.onnx.ml"
 
 _AXES_ARE_INPUTS_FROM = 18
 
@@ -18,13 +19,36 @@ _AXES_ARE_INPUTS_FROM = 18
 @dataclass(slots=True)
 class Graph:
     opset: int
-    prefix: str = "calibrant"
+    taken: Container[str] = ()
+    """The names of the tensors in the graph that this one extends."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The row columns that it reads."""
     nodes: list[NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=count)
 
     def fresh(self) -> "Value":
-        return Value(self, f"{self.prefix}/{next(self.numbers)}")
+        return Value(self, f"calibrant/{next(self.numbers)}")
+
+    def named(self, name: str) -> "Value":
+        return Value(self, f"calibrant_{name}" if name in self.taken else name)
+
+    def row_column(self, name: str, kind: int) -> "Value":
+        """An input with one value a row, which is declared on first use."""
+        value = self.named(name)
+        self.inputs[name] = value.typed(kind, ("rows",))
+        return value
+
+    def segment(self, column: str, values: Sequence[str]) -> "Value":
+        """The place of each row's segment among `values`, or one past the last if absent."""
+        # Unlike LabelEncoder, this is the same in every version of its operator set.
+        return self.row_column(f"segment_{column}", TEXT).op(
+            "CategoryMapper",
+            domain=ML_DOMAIN,
+            cats_strings=[*values, ""],
+            cats_int64s=range(len(values) + 1),
+            default_int64=len(values),
+        )
 
     def constant(self, value: Any) -> "Value":
         """Real numbers become float32, and whole ones int64."""
@@ -114,6 +138,10 @@ class Value:
     def flat(self) -> "Value":
         """A column as a vector."""
         return self.op("Squeeze", [1])
+
+    def upright(self) -> "Value":
+        """A vector as a column."""
+        return self.op("Unsqueeze", [1])
 
     def per_row(self, row: Vector) -> "Value":
         """A copy of `row` for each of this value's rows."""

@@ -1,28 +1,32 @@
 """The ONNX equivalent of each step, decision rule and optional output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from itertools import pairwise
 
 import numpy as np
 
-from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
+from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, MacroF1, Threshold
+from calibrant.core.adjuster.base import Penalty
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
 from calibrant.core.adjuster.hierarchy import Hierarchy, Latent, Tree
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.adjuster.one_vs_one import LIFT, OneVsOne, simplex_angle
 from calibrant.core.adjuster.steps import Affine, Anchor, GapCurve, Matrix, OddsCurve
 from calibrant.core.arrays import Vector
+from calibrant.core.outputs import MASKED_BELOW, Kind
 from calibrant.core.uncertainty.abstention import Abstention
 from calibrant.core.uncertainty.ancestors import Ancestors
 from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.core.uncertainty.ood import SKETCH_WIDTH, KnnOodScorer, NeighborIndex, sketch_signs
 from calibrant.core.uncertainty.sets import Sets
+from calibrant.errors import InputError
 from calibrant.formats.export.onnx_graph import BOOL, FLOAT, INT, Value
 
 
 @singledispatch
 def apply(step: object, logits: Value) -> Value:
-    raise NotImplementedError(f"{type(step).__name__} has no ONNX twin")
+    raise NotImplementedError(f"{type(step).__name__} has no ONNX equivalent")
 
 
 @apply.register
@@ -56,7 +60,7 @@ def _odds_curve(step: OddsCurve, logits: Value) -> Value:
 
 
 @apply.register
-def _duels(step: OneVsOne, logits: Value) -> Value:
+def _one_vs_one(step: OneVsOne, logits: Value) -> Value:
     logits = _anchored(logits, "mean" if step.center else "none")
     scores = logits * step.scale
     guess, top = scores.argmax(), scores.reduce("Max")
@@ -66,7 +70,7 @@ def _duels(step: OneVsOne, logits: Value) -> Value:
 
 
 def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) -> Value:
-    """The elimination of `Duels._winners`, in which settled rows play on until all are."""
+    """The elimination of `OneVsOne._winners`, with all rows compared until the last is settled."""
     classes = len(log_strengths)
     half = simplex_angle(classes) / 2
 
@@ -115,17 +119,22 @@ def _broken_line(values: Value, knots: Vector, slopes: Vector) -> Value:
 
 @dataclass(frozen=True, slots=True)
 class Decided:
-    """The twin of `Scored`. What has one entry a row is a column."""
+    """The equivalent of `Scored`. What has one entry a row is a column."""
 
     classes: int
+    given: Value
+    kind: Kind
+    feature_width: int | None
     raw: Value
     mask: Value
-    features: Value | None
-    feature_width: int | None
     logits: Value
     probabilities: Value
     decided: Value
-    confidence: Value
+
+    @property
+    def confidence(self) -> Value:
+        is_class = self.decided < self.classes
+        return is_class.where(self.probabilities.pick(is_class.where(self.decided, 0)), 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,15 +144,80 @@ class Output:
     columns: tuple[int, ...] = ()
 
 
+def score(adjuster: Adjuster, given: Value, kind: Kind) -> Decided:
+    """The equivalent of `Adjuster.score`, for outputs of this `kind` with a column a class."""
+    intake, classes = adjuster.intake, len(adjuster.classes)
+    if kind != "features" and intake.retrained:
+        cause = "This version has a retrained head, so it predicts from features."
+        raise InputError("missing_features", cause, "Export it for features.")
+    if kind == "features" and intake.head is None:
+        cause = "This version has no head to turn features into logits."
+        raise InputError("missing_head", cause, "Export it for logits or probabilities.")
+    raw = apply(intake.head, given) if kind == "features" else given
+    if kind == "probabilities":
+        raw = raw.op("Max", float(intake.floor)).op("Log")
+    mask = raw <= MASKED_BELOW
+    mean = mask.where(0.0, raw).reduce("Sum") / mask.op("Not").cast(FLOAT).reduce("Sum")
+    logits = raw = mask.where(mean, raw)
+    for step in adjuster.steps:
+        logits = apply(step, logits)
+    logits = mask.where(-np.inf, logits)
+    probabilities = mask.where(0.0, logits.op("Softmax", axis=1))
+    width = intake.head.width if intake.head else None
+    rows = Decided(classes, given, kind, width, raw, mask, logits, probabilities, logits.argmax())
+    return rows if adjuster.rule is None else replace(rows, decided=decide(adjuster.rule, rows))
+
+
+@singledispatch
+def decide(rule: object, rows: Decided) -> Value:
+    """The index of each row's decision."""
+    raise NotImplementedError(f"{type(rule).__name__} has no ONNX equivalent")
+
+
+@decide.register
+def _least_penalty(rule: Penalty, rows: Decided) -> Value:
+    barred = rows.mask.where(np.inf, 0.0).op("Pad", [0, 0, 0, len(rule.actions)])
+    return (risks(rule, rows.probabilities) + barred).op("ArgMin", axis=1)
+
+
+@decide.register
+def _threshold(rule: Threshold, rows: Decided) -> Value:
+    others = rows.logits.graph.op(
+        "Where", np.arange(rows.classes) == rule.index, -np.inf, rows.logits
+    )
+    reached = rows.probabilities.columns([rule.index]) >= float(rule.threshold)
+    flagged = (reached | (others.reduce("Max") <= -np.inf)) & rows.mask.columns([rule.index]).op(
+        "Not"
+    )
+    return flagged.where(rule.index, others.argmax())
+
+
+@decide.register
+def _macro_f1(rule: MacroF1, rows: Decided) -> Value:
+    return rows.mask.where(-np.inf, rows.probabilities * rule.scale - rule.shift).argmax()
+
+
+@decide.register
+def _kept(rule: KeptDecisions, rows: Decided) -> Value:
+    return score(rule.adjuster, rows.given, rows.kind).decided
+
+
 @singledispatch
 def risks(rule: object, probabilities: Value) -> Value:
     """The expected penalty of each decision. For a hierarchy, up to a constant in each row."""
-    raise NotImplementedError(f"{type(rule).__name__} has no ONNX twin")
+    raise NotImplementedError(f"{type(rule).__name__} has no ONNX equivalent")
 
 
 @risks.register
 def _dense_costs(rule: DenseCosts, probabilities: Value) -> Value:
     return probabilities @ rule.matrix.astype(np.float32)
+
+
+@risks.register
+def _amount_costs(rule: AmountCosts, probabilities: Value) -> Value:
+    amounts = probabilities.graph.row_column("amounts", FLOAT).upright()
+    fixed, variable = (probabilities @ t.astype(float) for t in (rule.matrix, rule.per_amount))
+    return variable * amounts + fixed
 
 
 @risks.register
@@ -171,7 +245,7 @@ def _latent(rule: Latent, probabilities: Value) -> Value:
 @singledispatch
 def answer(extra: object, rows: Decided) -> Output | None:
     """None where the graph's input does not suit it."""
-    raise NotImplementedError(f"{type(extra).__name__} has no ONNX twin")
+    raise NotImplementedError(f"{type(extra).__name__} has no ONNX equivalent")
 
 
 @answer.register
@@ -202,11 +276,11 @@ def _ancestors(extra: Ancestors, rows: Decided) -> Output:
 
 
 @answer.register
-def _strangeness(extra: KnnOodScorer, rows: Decided) -> Output | None:
+def _ood_scores(extra: KnnOodScorer, rows: Decided) -> Output | None:
     centred = rows.raw - rows.raw.reduce("Mean")
     scale, vectors = extra.by_logits, centred
-    if rows.features is not None and extra.by_features is not None:
-        scale, vectors = extra.by_features, rows.features
+    if rows.kind == "features" and extra.by_features is not None:
+        scale, vectors = extra.by_features, rows.given
         if scale.bank.width != rows.feature_width:
             return None
     distances = _nearest(scale.bank, vectors)

@@ -8,22 +8,21 @@ promises so.
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
-import calibrant.core.selection.promotion  # These two define or import every stored part.
-import calibrant.core.uncertainty  # noqa: F401
 from calibrant.core.adjuster.base import STORED
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 
 T = TypeVar("T")
 
-FORMAT = 1
-"""Raised when a release writes what an earlier one would misread."""
+FORMAT = 2
+"""Raised when a release writes what an earlier one would misread. Every earlier format is read."""
 
 _KEY = "calibrant"
 _DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
@@ -61,7 +60,6 @@ def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, An
         content = {"part": envelope["part"], "metadata": envelope["metadata"]}
         if envelope["sha256"] != _checksum(content, tensors):
             raise ValueError("its checksum does not match")
-        part, metadata = _build(content["part"], tensors), dict(content["metadata"])
     except InputError:
         raise
     except _MALFORMED as error:
@@ -70,9 +68,27 @@ def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, An
             cause=f"The file is damaged or cut short ({error}).",
             remedy="Export it again, and copy it as binary.",
         ) from error
+    with trial("be read"):
+        part, metadata = _build(content["part"], tensors), dict(content["metadata"])
     if not isinstance(part, expected):
         raise _foreign(f"holds a {type(part).__name__}, where a {expected.__name__} belongs")
     return part, metadata
+
+
+@contextmanager
+def trial(action: str) -> Iterator[None]:
+    """Report a failure to use a file whose checksum is right, which is therefore not damaged."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Parts that do not fit together can fail in any way.
+        raise InputError(
+            code="unusable_file",
+            cause=f"The file is whole, but its contents cannot {action} ({error!r:.200}).",
+            remedy="If Calibrant wrote this file, the fault is Calibrant's: please report it, "
+            f"with the version of numpy ({np.__version__}).",
+        ) from error
 
 
 def contents(part: object) -> Iterator[object]:
@@ -125,13 +141,15 @@ def _build(description: Any, tensors: Mapping[str, Vector]) -> Any:
         case {"dict": items}:
             return {key: _build(item, tensors) for key, item in items.items()}
         case {"type": name, "fields": items}:
-            return _stored_type(name)(**_build({"dict": items}, tensors))
+            return _stored_type(name, items)(**_build({"dict": items}, tensors))
     return description
 
 
-def _stored_type(name: str) -> type:
+def _stored_type(name: str, given: Iterable[str]) -> type:
     if name not in STORED:
         raise _too_new(f"holds a part called {name!r}, which this release does not know")
+    if unknown := set(given) - {field.name for field in fields(STORED[name])}:
+        raise _too_new(f"gives {name!r} a field {min(unknown)!r}, which this release does not know")
     return STORED[name]
 
 

@@ -1,30 +1,41 @@
-"""Open an exported version. Its checksum shows that it is whole, not that it is sound."""
+"""Write and read an exported version. Its checksum shows that it is whole, not that it works."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from calibrant import limits
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Latent, Tree
+from calibrant.core.outputs import Kind
 from calibrant.core.predict import INCLUDES, warm_up
-from calibrant.errors import InputError
 from calibrant.formats.export import parts
 from calibrant.formats.wire.answers import as_document
 
+ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
+
+
+def write(
+    adjuster: Adjuster,
+    metadata: Mapping[str, Any],
+    format: ExportFormat = "safetensors",
+    kind: Kind | None = None,
+) -> bytes:
+    """The bytes of an exported version. `kind` is what an ONNX model takes as its input."""
+    if format == "safetensors":
+        return parts.dump(adjuster, metadata)
+    from calibrant.formats.export.onnx_model import standalone  # Only this needs `onnx`.
+
+    return bytes(standalone(adjuster, kind).SerializeToString())
+
 
 def read(data: bytes) -> tuple[Adjuster, dict[str, Any]]:
-    """The version and its metadata, once it has shown that it can predict."""
+    """The version in a safetensors file and its metadata, after a trial prediction."""
     adjuster, metadata = parts.parse_with_metadata(data, Adjuster)
-    try:
-        with np.errstate(all="ignore"):
-            _try_out(adjuster)
-    except Exception as error:  # Parts that do not fit together can fail in any way.
-        raise InputError(
-            code="damaged_file",
-            cause=f"The version in the file cannot predict ({str(error)[:200]}).",
-            remedy="Export it again, and leave the file as it is.",
-        ) from error
+    warm_up(Adjuster(("a", "b")))  # If even the raw model fails, the file is not to blame.
+    with parts.trial("predict"), np.errstate(all="ignore"):
+        _try_out(adjuster)
     return adjuster, metadata
 
 
@@ -33,9 +44,9 @@ def _try_out(adjuster: Adjuster) -> None:
     if classes < 2 or len(set(names)) < len(names) or not all(type(n) is str for n in names):
         raise ValueError("its classes are not two or more different names")
     if not set(adjuster.extras) <= set(INCLUDES):
-        raise ValueError("it has an extra that this release does not know")
+        raise ValueError("it has an optional output that this release does not know")
     if adjuster.prior is not None and not np.isfinite(adjuster.prior.reshape(classes)).all():
-        raise ValueError("its class mix is not finite")
+        raise ValueError("its prior is not finite")
     for value in parts.contents(adjuster):
         _check_bounded(value)
     answers = warm_up(adjuster)
