@@ -4,7 +4,7 @@ Work that grows with rows times classes runs in the backend of its input. Work t
 rows alone (labels, weights, losses) is done on the host, in numpy.
 
 Everything here works on numpy 1.26, whose arrays have no `device`. Elsewhere, write
-`xp.concatenate` for `xp.concat` and `xp.asarray(array, dtype=...)` for `xp.astype`.
+`xp.concatenate` for `xp.concat` and `like` or `doubles` for `xp.astype`.
 """
 
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ class Backend:
 
     def put(self, array: Array) -> Array:
         """`array` on this backend; shared, not copied, where that is possible."""
-        return np.asarray(array) if self.xp is np else _sent(self.xp.asarray(array), self.device)
+        return np.asarray(array) if self.xp is np else _sent(self.xp, array, self.device)
 
     def floats(self, array: Array) -> Array:
         """`array` on this backend, in single precision and in the layout that is fastest.
@@ -90,19 +90,25 @@ def like(values: Array, other: Array) -> Array:
     """`values` with the backend, device and dtype of `other`."""
     if isinstance(other, _NUMPY_TYPES):
         return np.asarray(values, other.dtype)
-    return _sent(namespace(other).asarray(values, dtype=other.dtype), other.device)
+    return _sent(namespace(other), values, other.device, other.dtype)
 
 
 def beside(values: Array, other: Array) -> Array:
     """`values` with the backend and device of `other`, keeping their dtype."""
     if isinstance(other, _NUMPY_TYPES):
         return np.asarray(values)
-    return _sent(namespace(other).asarray(values), other.device)
+    return _sent(namespace(other), values, other.device)
 
 
-def _sent(tensor: Array, device: Any) -> Array:
+def _sent(xp: Any, values: Array, device: Any, dtype: Any = None) -> Array:
     """A copy from ordinary memory to a GPU is staged at once, so the host need not wait for it."""
+    tensor = xp.asarray(values, dtype=dtype, device=getattr(values, "device", "cpu"))
     return tensor.to(device, non_blocking=str(device) != "cpu")
+
+
+def doubles(array: Array) -> Array:
+    """`array` in double precision, where it is."""
+    return array.astype(np.float64) if isinstance(array, _NUMPY_TYPES) else array.double()
 
 
 def copied(array: Array) -> Array:

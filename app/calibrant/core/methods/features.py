@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.arrays import host
+from calibrant.core.arrays import doubles, host
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Number, Problem
 from calibrant.core.methods.scaling.linear import (
@@ -55,9 +55,9 @@ def _linear_head(data: LabelledData, stored: Head | None) -> Head:
     xp, gram, moments = data.backend.xp, 0.0, 0.0
     for batch in data.sample(max(4 * width, 2000)).batches():
         rows = xp.concatenate([batch.features, xp.ones_like(batch.logits[:, :1])], axis=1)
-        rows, logits = xp.asarray(rows, dtype=xp.float64), anchored(batch.logits, "mean")
+        rows = doubles(rows)
         gram += rows.T @ rows
-        moments += rows.T @ xp.asarray(logits, dtype=xp.float64)
+        moments += rows.T @ doubles(anchored(batch.logits, "mean"))
     ridge = np.diag(1e-6 * np.diag(host(gram)) + 1e-12)
     solved = np.linalg.solve(host(gram) + ridge, host(moments)).astype(np.float32)
     return Head(np.ascontiguousarray(solved[:-1].T), solved[-1])

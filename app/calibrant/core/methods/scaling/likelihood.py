@@ -15,6 +15,7 @@ from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import (
     Array,
     Vector,
+    doubles,
     exp_shifted,
     host,
     namespace,
@@ -52,7 +53,10 @@ class _Passes:
         size = rows = 0
         for batch, design in self._read(data):
             self.kept.append((batch, design))
-            size, rows = size + math.prod(batch.logits.shape) + math.prod(design.shape), batch.rows.stop
+            size, rows = (
+                size + math.prod(batch.logits.shape) + math.prod(design.shape),
+                batch.rows.stop,
+            )
             if size > _MOST_KEPT:
                 break
         self._rest = data.take(np.arange(rows, len(data)))
@@ -66,7 +70,7 @@ class _Passes:
         xp = self._data.backend.xp
         if xp is np:
             return [np.asarray(each, np.float64) for each in totals]
-        flat = [xp.asarray(each, dtype=xp.float64).reshape(-1) for each in totals]
+        flat = [doubles(each).reshape(-1) for each in totals]
         parts = np.split(host(xp.concatenate(flat)), np.cumsum([len(each) for each in flat[:-1]]))
         return [part.reshape(each.shape) for part, each in zip(parts, totals, strict=True)]
 
