@@ -3,7 +3,7 @@
 A multi-label model is a binary model with the tag as its segment, so one solver serves both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -38,7 +38,7 @@ _COVARIATE_SIZE = 0.2
 
 
 def fit_segment_scaling(
-    logits: Vector, labels: Vector, weights: Vector, segments: dict[str, Categorical]
+    logits: Vector, labels: Vector, weights: Vector, segments: Mapping[str, Categorical]
 ) -> SegmentScaling | None:
     """A scale and shifts for each value of the columns that clearly matter; None if none does.
 
