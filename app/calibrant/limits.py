@@ -36,6 +36,8 @@ PARTS = 16
 """Files in one upload."""
 REQUEST_BYTES = 8 * MIB
 """A JSON body that is neither an upload nor a prediction, such as a fit or late labels."""
+REQUEST_VALUES = 500_000
+"""Values in such a body. Parsing holds the interpreter lock, and this many take about 0.1 s."""
 
 PREDICT_BYTES = 256 * MIB
 """One prediction request, as sent and once unpacked."""

@@ -17,8 +17,9 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
 from calibrant.formats.arrays import lazy
 from calibrant.formats.arrays.npy import decode_npy
-from calibrant.formats.datasets import record_frames
-from calibrant.formats.datasets.dataset import convert_dataset, read_dataset
+from calibrant.formats.datasets import contents
+from calibrant.formats.datasets.dataset import Conversion, opened, read_dataset
+from calibrant.formats.datasets.layout import NO_OPTIONS, Layouts
 from calibrant.formats.tables import arrow, parquet
 from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, written
 
@@ -41,7 +42,7 @@ def test_each_format_is_read_in_many_small_batches(tmp_path, monkeypatch, name):
     monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
     monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 3)
     monkeypatch.setattr("calibrant.formats.source.PIECE_CHARACTERS", 200)
-    monkeypatch.setattr(record_frames, "_BATCH_CHARACTERS", 500)
+    monkeypatch.setattr(contents, "_BATCH_CHARACTERS", 500)
     assert_same(read_dataset(saved(tmp_path, name, WRITERS[name](Z, Y, PETS)), FACTS))
 
 
@@ -124,8 +125,8 @@ def test_a_bare_array_is_of_the_kind_that_the_caller_names(tmp_path):
 
 
 def test_one_array_of_another_name_is_read_once_its_kind_is_given(tmp_path):
-    source = saved(tmp_path, "hf.npz", written(np.savez, predictions=Z, label_ids=Y))
-    with refused("missing_outputs", "'predictions'"):
+    source = saved(tmp_path, "hf.npz", written(np.savez, output=Z, label_ids=Y))
+    with refused("missing_outputs", "'output'"):
         read_dataset(source, FACTS)
     assert_same(read_dataset(source, FACTS, "logits"))
 
@@ -156,8 +157,11 @@ def test_float16_is_kept_and_torch_shares_the_mapping(tmp_path):
 
 def test_the_stored_file_is_plain_safetensors(tmp_path):
     source = saved(tmp_path, "in.npz", written(np.savez, logits=Z.astype("f2"), features=Z, y=Y))
-    with (tmp_path / "out").open("wb") as file:
-        convert_dataset({"file": source}, FACTS, file)
+    with (
+        (tmp_path / "out").open("wb") as file,
+        opened({"file": source}, Layouts(PETS, None)) as found,
+    ):
+        Conversion(found, FACTS, NO_OPTIONS).write(file)
     stored = safetensors.numpy.load_file(tmp_path / "out")
     for name, array in {"logits": Z.astype("f2"), "features": Z, "labels": Y}.items():
         np.testing.assert_array_equal(stored[name], array, strict=True)
@@ -242,7 +246,7 @@ def test_a_short_row_is_refused_by_number(tmp_path, name):
 
 
 def test_a_label_may_first_appear_late_in_json_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(record_frames, "_BATCH_CHARACTERS", 1)
+    monkeypatch.setattr(contents, "_BATCH_CHARACTERS", 1)
     lines = '{"prob": {"dog": 0.5, "cat": 0.25, "bird": 0.25}}\n\n'
     source = saved(tmp_path, "log.jsonl", lines + lines.replace("}}", '}, "label": "dog"}'))
     found = read_dataset(source, FACTS)
@@ -296,7 +300,7 @@ def test_object_arrays_are_refused_unless_they_are_not_wanted(tmp_path):
         ("val.csv.gz", b"cat,dog,bird\n", "unreadable", "gzip"),
         ("val.json", b'{"logits": [[1, 2, 3]], "logits": []}', "invalid_json", "twice"),
         ("val.json", b'{"logits": [[1, "2", 3]]}', "wrong_type", "'2' in column 1"),
-        ("val.json", b'{"logits": [[[1, 2, 3]]]}', "wrong_shape", "lists where"),
+        ("val.json", b'{"logits": [[1, [2, 3], 3]]}', "wrong_shape", "lists where"),
         ("val.jsonl", b'{"logits": [1, 2, 3]}\n{"logits": [1', "invalid_json", "line 2 of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -102,7 +102,7 @@ def test_one_probability_is_that_of_the_second_class(read, column):
 
 def test_columns_that_are_not_read_are_named(read):
     found = read("id,text,cat,dog,bird,lable\n1,hello,1,2,3,cat\n")
-    assert found.warnings == ("These columns were not read: 'text', 'lable'.",)
+    assert found.warnings[0].startswith("These columns were not read: 'text', 'lable'. If one")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from calibrant.formats.datasets.labels import RawLabels, resolve_labels
+from calibrant.core.data.spec import ModelSpec
+from calibrant.formats.datasets.labels import RawLabels, read_labels
 from tests.support.files import PETS, dataset, refused
 
 Z = np.arange(12.0).reshape(4, 3)
@@ -11,7 +12,7 @@ Y = np.array([2, 0, 1, 2])
 
 
 def resolved(labels, classes=PETS, labels_are=None, is_text=False):
-    return resolve_labels(RawLabels(labels, is_text=is_text), classes, labels_are).tolist()
+    return read_labels(RawLabels(labels, is_text=is_text), ModelSpec(classes), labels_are).tolist()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_unlabelled_rows_are_kept_and_counted(tmp_path, labels):
         (["cat", "cow", "dog", "dog"], "unknown_label", ["Row 1 ", "'cow'", "'cat', 'dog'"]),
         (["0", "1", "2", "2"], "unknown_label", ["labels_are=indices"]),
         (np.full((4, 3), 1 / 3), "not_one_hot", ["Row 0 ", "argmax"]),
-        (np.ones((4, 3)), "not_one_hot", ["Row 0 "]),
+        (np.ones((4, 3)), "not_one_hot", ["Row 0 ", "`multilabel`"]),
         (np.eye(4), "wrong_shape", ["(4, 4)"]),
         (Y[:3], "length_mismatch", ["(4, 3)", "(3,)"]),
         (Y[None], "length_mismatch", ["(4, 3)", "(1, 4)"]),

@@ -1,12 +1,19 @@
 """Matching what people type to class names and column headings."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Any
 
-from calibrant.core.outputs import KINDS, Kind
+import numpy as np
+
+from calibrant.core.arrays import Vector
+from calibrant.core.data.checks import as_float32, row_name
+from calibrant.core.outputs import MASKED_BELOW
 from calibrant.errors import InputError
+
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\W_]+(?=[^\W\d_])")
 
 
 def tidy(text: str) -> str:
@@ -16,7 +23,7 @@ def tidy(text: str) -> str:
 
 def heading(text: str) -> str:
     """A column's name without case or word separators, so that `Class Name` is `class_name`."""
-    return re.sub(r"[\s_-]+", "", _caseless(text))
+    return re.sub(r"[\s_.-]+", "", _caseless(text))
 
 
 def quoted(text: str) -> str:
@@ -35,15 +42,28 @@ def _caseless(text: str) -> str:
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
+def _unpunctuated(text: str) -> str:
+    return _BETWEEN_WORDS.sub(" ", _caseless(text))
+
+
 class Names:
-    """Finds a name as it is written; failing that, the only one that differs in spaces or case."""
+    """Finds a name as it is written, or else the only one that differs in case or word separators.
+
+    Example:
+        >>> Names(["T-shirt/top", "Ankle boot"]).find("ankle_boot")
+        1
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._spellings = [(spell, _positions(names, spell)) for spell in (str, tidy, _caseless)]
+        self.names = names
+        self._spellings: dict[Callable[[str], str], dict[str, int | None]] = {}
 
     def find(self, text: str) -> int | None:
-        for spell, positions in self._spellings:
-            if (position := positions.get(spell(text))) is not None:
+        """The position of the name, if there is one."""
+        for spell in (str, tidy, _caseless, _unpunctuated):
+            if spell not in self._spellings:
+                self._spellings[spell] = _positions(self.names, spell)
+            if (position := self._spellings[spell].get(spell(text))) is not None:
                 return position
         return None
 
@@ -55,24 +75,31 @@ def _positions(names: Sequence[str], spell: Callable[[str], str]) -> dict[str, i
     return positions
 
 
-Role: TypeAlias = Kind | Literal["labels"]
-
-_NAMES: dict[Role, str] = {
-    "logits": "logits logit log_probs log_prob log_proba log_probabilities log_probability",
-    "probabilities": "probabilities probability probs prob probas proba p y_prob y_proba "
-    "y_pred_proba pred_probs pred_proba predict_proba",
+_HEADINGS = {
+    "logits": "logits logit log_probs log_prob log_proba log_probabilities log_probability "
+    "top_logprobs",
+    "probabilities": "probabilities probability probs prob probas proba p y_prob y_probs y_proba "
+    "y_pred_prob y_pred_proba pred_prob pred_probs pred_proba predict_proba predicted_prob "
+    "predicted_probability predicted_probabilities scored_probabilities",
+    "scores": "score scores y_score y_scores confidence confidences pred_score predicted_score "
+    "prediction_score model_score",
     "features": "features feature feats feat embeddings embedding emb",
-    "labels": "labels label y_true true_label true_class ground_truth label_ids label_id targets "
-    "target y class",
+    "labels": "labels label y_true true_label true_labels true_class ground_truth label_ids "
+    "label_id targets target y class actual actuals actual_label actual_class truth true obs "
+    "observed y_test y_val y_actual true_y gold gold_label",
+    "predicted": "pred preds predict predicted prediction predictions y_pred y_hat y_predicted "
+    "pred_label pred_class predicted_label predicted_class prediction_label scored_labels response",
+    "weights": "weights sample_weight sample_weights",
+    "groups": "groups",
+    "amounts": "amounts",
 }
-_ROLES = {heading(name): role for role, names in _NAMES.items() for name in names.split()}
-# Beside `y_true`, `label` may well be the prediction, so neither outranks the other.
-_FOREMOST = {*KINDS, "labels", "label", "ytrue", "truelabel", "trueclass", "groundtruth"}
+ROLES = {heading(name): role for role, names in _HEADINGS.items() for name in names.split()}
 _ID = re.compile(r"|#|unnamed:\d+|indexlevel\d+|(.*\W)?(id|ids|idx|index|row|uuid|key)")
 
 
-def role_of(name: str) -> Role | None:
-    return _ROLES.get(heading(name))
+def role_of(name: str) -> str | None:
+    """What a column or an array of this name holds. `scores` may be logits or probabilities."""
+    return ROLES.get(heading(name))
 
 
 def is_id(name: str) -> bool:
@@ -80,28 +107,73 @@ def is_id(name: str) -> bool:
     return any(_ID.fullmatch(text) for text in (heading(name), name.lower().replace("_", " ")))
 
 
-def assign_roles(names: Iterable[str]) -> dict[Role, str]:
-    """The name that plays each role. The role's own name outranks its synonyms."""
-    candidates: dict[Role, list[str]] = {}
-    for name in names:
-        if role := role_of(name):
-            candidates.setdefault(role, []).append(name)
-    for role, found in candidates.items():
-        found[:] = [name for name in found if heading(name) in _FOREMOST] or found
-        if len(found) > 1:
-            cause = f"Any of {listed(found)} could be the {role}."
-            raise InputError("ambiguous_column", cause, f"Call exactly one of them `{role}`.")
-    return {role: found[0] for role, found in candidates.items()}
+_NOT_LISTED = -9999.0
+"""What OpenAI's API gives as the log probability of a token outside its top 20."""
 
 
-def wanted(found: Mapping[Role, object], kind: Kind | None) -> list[Kind]:
-    """The outputs to keep. Of logits and probabilities it is the logits, unless `kind` says not."""
-    spare = "logits" if kind == "probabilities" else "probabilities"
-    has_both = "logits" in found and "probabilities" in found
-    return [each for each in KINDS if each in found and not (has_both and each == spare)]
+def filled_rows(
+    rows: Iterable[Any],
+    classes: Sequence[str] | Names,
+    kind: str = "logits",
+    task: str = "multiclass",
+    first_row: int = 0,
+) -> Vector:
+    """Rows that list only the likeliest labels, such as a language model's top tokens, as a matrix.
+
+    A class that is left out gets a tenth of the most that it can have had: the least probability
+    listed, or an equal share of what the listed ones leave. That depends on the row alone, so a fit
+    and a prediction agree. Keys that name one class, as " Yes" and "yes" do, are added together.
+    Keys that name none only lower that bound, and a row that lists no class is uniform.
+
+    Args:
+        rows: A mapping from label to log probability, logit or probability for each row.
+        classes: The model's classes.
+        kind: `logits` or `probabilities`.
+        task: A multi-label row must list every class, since nothing bounds the others.
+        first_row: The number of the first row, for messages.
+
+    Example:
+        >>> filled_rows([{"yes": -1.0, "the": -2.0}], ["no", "yes"]).round(1).tolist()[0][1]
+        -1.0
+    """
+    names = classes if isinstance(classes, Names) else Names(classes)
+    width, is_logits = len(names.names), kind == "logits"
+    columns: dict[Any, int | None] = {}
+    found = []
+    for number, row in enumerate(rows, first_row):
+        scores, least, total = np.full(width, np.nan), math.inf, 0.0
+        for key, score in _scores(row, number, kind):
+            if key not in columns:
+                columns[key] = names.find(str(key))
+            if is_logits and MASKED_BELOW < score <= _NOT_LISTED:
+                continue
+            if (column := columns[key]) is not None:
+                add = np.logaddexp if is_logits else np.add
+                scores[column] = score if math.isnan(scores[column]) else add(score, scores[column])
+            if score > MASKED_BELOW:
+                least = min(least, score)
+                total += math.exp(min(score, 1)) if is_logits else score
+        if missing := np.count_nonzero(is_missing := np.isnan(scores)):
+            if task == "multilabel":
+                name = quoted(names.names[int(is_missing.argmax())])
+                cause = f"{row_name(number)} of `{kind}` has no score for {name}."
+                raise InputError("missing_class", cause, "List every class of a multi-label model.")
+            share = max(1 - total, 1e-7) / missing
+            if not is_logits:  # The row must sum to 1, so the others share all that is left.
+                scores[is_missing] = share
+            else:  # Values whose exponentials sum to over 1 are logits, which leave no known share.
+                bound = least if total > 1.01 else min(least, math.log(share))
+                scores[is_missing] = bound - math.log(10)
+        found.append(scores)
+    return as_float32(kind, np.array(found).reshape(-1, width))
 
 
-def ignored(names: Iterable[str], what: str) -> list[str]:
-    """A warning of those names that someone may have meant to be read."""
-    unread = [name for name in names if not is_id(name)]
-    return [f"These {what} were not read: {listed(unread)}."] if unread else []
+def _scores(row: Any, number: int, kind: str) -> list[tuple[Any, float]]:
+    row = row.as_dict() if hasattr(row, "as_dict") else row
+    if isinstance(row, Mapping) and all(
+        isinstance(score, int | float | np.number) and type(score) is not bool and score < 1e300
+        for score in row.values()
+    ):
+        return [(key, float(max(score, -1e300))) for key, score in row.items()]
+    cause = f"{row_name(number)} of `{kind}` is not an object with a number for each label."
+    raise InputError("wrong_type", cause, 'Write every row as {"label": -0.2, ...}, or as a list.')

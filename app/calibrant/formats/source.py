@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from calibrant import limits
 from calibrant.errors import CalibrantError, InputError, UnsupportedFormatError
@@ -163,9 +163,25 @@ class _Bounded(io.RawIOBase):
 
 
 def open_zip(file: IO[bytes], subject: str) -> zipfile.ZipFile:
-    """zipfile unpacks the whole list of members at once, and has no public way to ask its size."""
-    if end := zipfile._EndRecData(file):  # type: ignore[attr-defined]
-        size = end[zipfile._ECD_SIZE]  # type: ignore[attr-defined]
-        place, remedy = f"the zip directory of {subject}", "Save it with fewer arrays or sheets."
-        limits.within(size, limits.ZIP_DIRECTORY_BYTES, "bytes", place, remedy)
-    return zipfile.ZipFile(file)
+    """A zip archive whose list of members, which zipfile reads at once, is of bounded size."""
+    bounded = _ShortReads(file, f"the zip directory of {subject}")
+    archive = zipfile.ZipFile(cast(IO[bytes], bounded))
+    bounded.subject = ""
+    return archive
+
+
+@dataclass(slots=True)
+class _ShortReads:
+    """A file that refuses a long read, for as long as it has a `subject`."""
+
+    file: IO[bytes]
+    subject: str
+
+    def read(self, size: int = -1) -> bytes:
+        if self.subject:
+            remedy = "Save it with fewer arrays or sheets."
+            limits.within(size, limits.ZIP_DIRECTORY_BYTES, "bytes", self.subject, remedy)
+        return self.file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.file, name)

@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import fields, replace
 from datetime import datetime
 from pathlib import Path
 from typing import IO, cast
@@ -14,12 +16,10 @@ from sqlalchemy.orm import Session
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.outputs import UNLABELLED, Kind, Outputs
+from calibrant.core.outputs import OUT_OF_SCOPE, Kind, Outputs
 from calibrant.errors import ConflictError, InputError, NotFoundError
-from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.datasets.dataset import Written, convert_dataset, map_dataset, write_dataset
-from calibrant.formats.datasets.frames import Contents
-from calibrant.formats.datasets.labels import LabelsAre
+from calibrant.formats.datasets.dataset import Conversion, contents_of, map_dataset, opened
+from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions
 from calibrant.formats.source import Source
 from calibrant.services import audit, models
 from calibrant.services.job_status import refuse_if_needed
@@ -31,14 +31,19 @@ from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Dataset, Model
 
+interrupt: ContextVar[Callable[[], None]] = ContextVar("interrupt", default=lambda: None)
+"""Called between chunks of an opened dataset. The API's raises once its caller has gone."""
+
 
 class DatasetRecord(BaseModel):
     name: str
     rows: int
     labelled_rows: int
+    out_of_scope_rows: int = Field(0, description="Rows of no class; not among `labelled_rows`.")
     classes_seen: int = Field(description="How many classes have a labelled row.")
     kind: Kind = Field(description="The array that logits come from.")
     features: int | None = Field(description="The number of features a row, if there are any.")
+    row_columns: list[str] = Field([], description="Such as `weights` and `segments.country`.")
     floor: float = Field(description="What a probability of 0 is raised to.")
     bytes: int
     checksum: str = Field(description="Equal for datasets with equal contents.")
@@ -51,13 +56,15 @@ def upload(
     model: str,
     name: str,
     parts: Mapping[str, Source],
-    kind: Kind | None = None,
-    labels_are: LabelsAre | None = None,
+    options: ReadOptions = NO_OPTIONS,
     *,
     replace: bool = False,
 ) -> DatasetRecord:
-    def write(spec: ModelSpec, file: IO[bytes]) -> Written:
-        return convert_dataset(parts, spec, file, kind, labels_are)
+    """Check and store the files in `parts`. With `replace`, other contents of that name go."""
+
+    def write(spec: ModelSpec, file: IO[bytes]) -> Conversion:
+        with opened(parts, Layouts(spec.classes, options, spec.task)) as contents:
+            return Conversion(contents, spec, options).write(file)
 
     return _store(store, model, name, write, replace)
 
@@ -65,25 +72,29 @@ def upload(
 def add(
     store: Store, model: str, name: str, outputs: Outputs, labels: Vector | None = None
 ) -> DatasetRecord:
-    """Store arrays that are in memory. `labels` are column indices, or UNLABELLED."""
-    arrays = {kind: LazyArray.of(array) for kind, array in outputs.arrays.items()}
-    contents = Contents(arrays, None if labels is None else LazyArray.of(labels))
+    """Store arrays that are in memory, with their row columns. `labels` are as they are stored."""
+    columns = {
+        field.name: getattr(outputs.columns, field.name) for field in fields(outputs.columns)
+    }
+    arrays = {**{str(kind): a for kind, a in outputs.arrays.items()}, **columns, "labels": labels}
+    has_outside = labels is not None and (labels == OUT_OF_SCOPE).any()
+    options = ReadOptions(labels_are="indices", out_of_scope=OUT_OF_SCOPE if has_outside else None)
 
-    def write(spec: ModelSpec, file: IO[bytes]) -> Written:
-        return write_dataset(contents, spec, file, "indices")
+    def write(spec: ModelSpec, file: IO[bytes]) -> Conversion:
+        return Conversion(contents_of(arrays, spec), spec, options).write(file)
 
     return _store(store, model, name, write, replace=False)
 
 
 def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = True) -> LabelledData:
     """Memory-mapped, with its unlabelled rows left in. Features go through the model's head."""
-    _, spec = _facts(store, model)
+    _, spec = model_and_spec(store, model)
     row = _row(store, model, name)
     with store.blobs.path(row.blob).open("rb") as file:
         data = map_dataset(file, row.record["floor"]).labelled(spec)
     if need_logits and data.outputs.kind == "features":
         _check_head(spec, model, name, row.record["features"])
-    return data
+    return replace(data, tick=lambda: interrupt.get()())
 
 
 def get(store: Store, model: str, name: str) -> DatasetRecord:
@@ -124,24 +135,27 @@ def _row(store: Store, model: str, name: str) -> Dataset:
         return find(db, models.find(db, model), name)
 
 
-def _facts(store: Store, name: str) -> tuple[Model, ModelSpec]:
+def model_and_spec(store: Store, name: str) -> tuple[Model, ModelSpec]:
+    """A model, and as much of its spec as reading a dataset needs."""
     model, found = models.load_resources(store, name, "head")
-    return model, ModelSpec(tuple(model.classes), head=found.get("head"))
+    return model, ModelSpec(
+        tuple(model.classes), head=found.get("head"), task=models.task_of(model)
+    )
 
 
 def _store(
     store: Store,
     model: str,
     name: str,
-    write: Callable[[ModelSpec, IO[bytes]], Written],
+    write: Callable[[ModelSpec, IO[bytes]], Conversion],
     replace: bool,
 ) -> DatasetRecord:
     check_name("dataset", name)
-    owner, spec = _facts(store, model)
+    owner, spec = model_and_spec(store, model)
     with disk_errors(), tempfile.TemporaryDirectory(dir=store.scratch) as folder:
-        with BlobWriter(Path(folder, "dataset")) as draft:
-            record = _record(write(spec, cast(IO[bytes], draft))) | {"bytes": draft.size}
-        with store.blobs.adding(draft) as blob, models.editing(store, owner) as (db, current):
+        with BlobWriter(Path(folder, "dataset")) as writer:
+            record = _record(write(spec, cast(IO[bytes], writer))) | {"bytes": writer.size}
+        with store.blobs.adding(writer) as blob, models.editing(store, owner) as (db, current):
             new = Dataset(
                 model_id=current.id, name=name, record=record, blob=blob, created_at=now()
             )
@@ -166,14 +180,20 @@ def _commit(store: Store, db: Session, model: Model, new: Dataset, replace: bool
     return db.merge(new)
 
 
-def _record(written: Written) -> dict[str, object]:
-    known = written.labels[written.labels != UNLABELLED]
+def _record(written: Conversion) -> dict[str, object]:
+    labels = written.labels
+    if labels.ndim > 1:
+        labelled, seen = labels.max(axis=1) >= 0, labels.max(axis=0) > 0
+    else:
+        labelled, seen = labels >= 0, np.bincount(labels[labels >= 0])
     return {
-        "rows": len(written.labels),
-        "labelled_rows": len(known),
-        "classes_seen": int(np.count_nonzero(np.bincount(known))),
-        "kind": next(iter(written.shapes)),
+        "rows": len(labels),
+        "labelled_rows": int(labelled.sum()),
+        "out_of_scope_rows": int(np.count_nonzero(labels == OUT_OF_SCOPE)),
+        "classes_seen": int(np.count_nonzero(seen)),
+        "kind": written.kind,
         "features": written.shapes["features"][1] if "features" in written.shapes else None,
+        "row_columns": [name.replace(SEGMENT, "segments.", 1) for name in written.row_columns],
         "floor": written.floor,
         "warnings": written.warnings,
     }

@@ -11,6 +11,7 @@ from calibrant.api.downloads import Download
 from calibrant.api.uploads import UploadedArrays, upload_body
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.formats.datasets.labels import LabelsAre
+from calibrant.formats.datasets.layout import ReadOptions
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.names import check_name
@@ -34,10 +35,49 @@ _EXAMPLE = {
 class Arrays(BaseModel):
     """Documents the JSON form; the body itself is read without an object for each number."""
 
-    logits: list[list[float]] | list[float] | None = Field(None, description="[rows, classes]")
+    logits: list[list[float]] | list[float] | list[dict[str, float]] | None = Field(
+        None, description='[rows, classes], [batch, tokens, classes], or rows like {"cat": -0.2}.'
+    )
     probabilities: list[list[float]] | list[float] | None = None
     features: list[list[float]] | None = Field(None, description="[rows, features]")
-    labels: list[str | int | None] | None = Field(None, description="Names or column indices.")
+    labels: list[str | int | list[str | int] | None] | None = Field(
+        None, description="Names or column indices; for a multi-label model, lists or flags."
+    )
+    weights: list[float] | None = Field(None, description="How many rows each one stands for.")
+    groups: list[str | int] | None = Field(None, description="Rows that must share a fold.")
+    amounts: list[float] | None = Field(None, description="What is at stake in each row.")
+    segments: dict[str, list[str | int | None]] | None = Field(
+        None, description="Categories to calibrate and report by."
+    )
+
+
+def read_options(
+    kind: Annotated[
+        Kind | None,
+        Query(alias="input", description="The kind of outputs that have no name; else logits."),
+    ] = None,
+    labels_are: Annotated[
+        LabelsAre | None, Query(description="How to read labels that are numbers; `signs` is ±1.")
+    ] = None,
+    labels: Annotated[str | None, Query(description="The column of true labels.")] = None,
+    outputs: Annotated[
+        list[str] | None, Query(description="The columns of outputs, joined by commas.")
+    ] = None,
+    weights: Annotated[str | None, Query(description="The column of sample weights.")] = None,
+    groups: Annotated[str | None, Query(description="Rows alike in it share a fold.")] = None,
+    amounts: Annotated[str | None, Query(description="The column of what is at stake.")] = None,
+    segments: Annotated[
+        list[str] | None, Query(description="Columns to calibrate by, joined by commas.")
+    ] = None,
+    out_of_scope: Annotated[str | None, Query(description="The label of rows of no class.")] = None,
+) -> ReadOptions:
+    named, by = (tuple(filter(None, columns or ())) for columns in (outputs, segments))
+    return ReadOptions(
+        kind, labels_are, labels, named, weights, groups, amounts, by, out_of_scope or None
+    )
+
+
+Options = Annotated[ReadOptions, Depends(read_options)]
 
 
 def _check_names(store: StoreDep, model: ModelName, dataset: DatasetName) -> None:
@@ -50,24 +90,18 @@ def _check_names(store: StoreDep, model: ModelName, dataset: DatasetName) -> Non
     "/{dataset}",
     summary="Upload a dataset",
     dependencies=[Depends(_check_names)],
-    openapi_extra=upload_body(Arrays, _EXAMPLE, (*KINDS, "labels")),
+    openapi_extra=upload_body(Arrays, _EXAMPLE, (*KINDS, "labels", "weights", "groups", "amounts")),
 )
 def put_dataset(
     store: StoreDep,
     model: ModelName,
     dataset: DatasetName,
     parts: UploadedArrays,
-    kind: Annotated[
-        Kind | None,
-        Query(alias="input", description="The kind of outputs that have no name; else logits."),
-    ] = None,
-    labels_are: Annotated[
-        LabelsAre | None, Query(description="How to read labels when class names are numbers.")
-    ] = None,
+    options: Options,
     replace: Annotated[bool, Query(description="Discard another dataset of this name.")] = False,
 ) -> DatasetRecord:
     """Send JSON, one `file`, or parts named after the arrays. Sending it again changes nothing."""
-    return datasets.upload(store, model, dataset, parts, kind, labels_are, replace=replace)
+    return datasets.upload(store, model, dataset, parts, options, replace=replace)
 
 
 @router.get("", summary="List a model's datasets")
@@ -87,7 +121,9 @@ def get_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> Data
     responses={200: {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}},
 )
 def download_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> FileResponse:
-    """The outputs, and `labels` as column indices with -1 for an unlabelled row."""
+    """The outputs, the row columns, and `labels`: column indices, -1 if unlabelled, -2 if out of
+    scope. A segment is a tensor of codes, whose values are listed in the metadata.
+    """
     path = datasets.stored_file(store, model, dataset)
     return Download(path, media_type=_BINARY, filename=f"{dataset}.safetensors")
 

@@ -26,7 +26,7 @@ def read_archive(source: Source) -> Arrays:
         case "npz":
             return read_npz(source)
         case "safetensors":
-            return read_safetensors(source)
+            return read_safetensors(source)[0]
     return JsonArchive(read_json_bytes(source), source.name).arrays
 
 

@@ -49,16 +49,14 @@ def parse_object(data: bytes, subject: str = "the request body") -> simdjson.Obj
 
 
 def to_array(value: Any, name: str) -> Vector:
-    """A list of numbers, or of equally long lists of them, as float32."""
+    """A list of numbers, or of equally long lists at any depth, as float32."""
     if not isinstance(value, simdjson.Array):
         raise InputError("wrong_type", f"`{name}` is not a list.", "Send a list of rows.")
-    shape: tuple[int, ...] = (len(value),)
-    if shape[0] and isinstance(first := value[0], simdjson.Array):
-        shape += (len(first),)
-        if shape[0] > 1:
-            _check_widths(value, shape[1], name)
-        if shape[1] and isinstance(first[0], simdjson.Array):
-            raise _nested(name)
+    shape, first = [len(value)], value
+    while shape[-1] and isinstance(first := first[0], simdjson.Array):
+        shape.append(len(first))
+    if len(shape) > 2 or (len(shape) == 2 and shape[0] > 1):
+        _check_widths(value, shape[1:], name)
     try:
         numbers = np.frombuffer(value.as_buffer(of_type="d"))
     except TypeError:
@@ -85,12 +83,14 @@ def _replaced(data: bytes) -> bytes:
     return data
 
 
-def _check_widths(rows: simdjson.Array, width: int, name: str) -> None:
+def _check_widths(rows: simdjson.Array, shape: list[int], name: str) -> None:
     for number, row in enumerate(rows):
-        if not isinstance(row, simdjson.Array) or len(row) != width:
+        if not isinstance(row, simdjson.Array) or len(row) != shape[0]:
             found = f"has {len(row)} values" if isinstance(row, simdjson.Array) else "is not a list"
-            cause = f"{row_name(number)} of `{name}` {found}, but row 0 has {width} values."
+            cause = f"{row_name(number)} of `{name}` {found}, but row 0 has {shape[0]} values."
             raise InputError("wrong_width", cause, "Give every row the same length.")
+        if len(shape) > 1:
+            _check_widths(row, shape[1:], f"{name}[{number}]")
 
 
 def _nested(name: str) -> InputError:
@@ -116,7 +116,7 @@ SLICE_BYTES = 1 << 19
 """A slice must outlast the interpreter's switch interval. A thread that lets go of the lock more
 often than that, and takes it straight back, is never made to hand it over."""
 
-_ARRAY = re.compile(rb'"(?:logits|probabilities|features|data)"\s*:\s*(\[)\s*(\[)?')
+_ARRAY = re.compile(rb'"(?:logits|probabilities|features|data)"\s*:\s*(\[)((?:\s*+\[){0,7})')
 
 
 class JsonRequest:
@@ -125,7 +125,7 @@ class JsonRequest:
     __slots__ = ("_lifted", "fields")
 
     def __init__(self, data: bytes, subject: str = "the request body") -> None:
-        self._lifted: dict[str, Vector] = {}
+        self._lifted: dict[str, tuple[Vector, memoryview]] = {}
         lifted = self._lift(data) if len(data) > SLICE_BYTES else data
         remedy = "Check that each row is a list of as many numbers as the others, or send fewer."
         limits.within(len(lifted), limits.JSON_BYTES, "bytes of other JSON", subject, remedy)
@@ -133,8 +133,13 @@ class JsonRequest:
 
     def array(self, value: Any, name: str) -> Vector:
         if isinstance(value, str) and value in self._lifted:
-            return self._lifted[value]
+            return self._lifted[value][0]
         return to_array(value, name)
+
+    def value(self, value: Any) -> Any:
+        """A field as simdjson gives it, for a list that float32 would spoil, such as ids."""
+        is_lifted = isinstance(value, str) and value in self._lifted
+        return parse_document(bytes(self._lifted[value][1])) if is_lifted else value
 
     def _lift(self, data: bytes) -> bytes:
         """`data` with a token in place of each array that has been read."""
@@ -147,12 +152,12 @@ class JsonRequest:
                 position = match.end()
                 continue
             try:
-                slices = _slices(data, start + 1, stop, b"]" if match[2] else b"")
+                slices = _slices(data, start + 1, stop, depth=match[2].count(b"["))
                 array = np.concatenate([_numbers(text) for text in slices])
             except ValueError:
                 break  # Reading what is left whole names the row at fault.
             token = secrets.token_hex(16)
-            self._lifted[token] = array
+            self._lifted[token] = array, memoryview(data)[start : stop + 1]
             kept += [data[position:start], f'"{token}"'.encode()]
             position = stop + 1
         return b"".join([*kept, data[position:]])
@@ -168,12 +173,11 @@ def _end_of_numbers(data: bytes, start: int) -> int:
     return start
 
 
-def _slices(data: bytes, start: int, stop: int, entry_end: bytes) -> Iterator[memoryview]:
-    """The entries of a list, cut at the commas between them."""
-    view = memoryview(data)
-    while (end := data.find(entry_end, start + SLICE_BYTES, stop)) >= 0:
-        if (comma := data.find(b",", end, stop)) < 0:
-            break
+def _slices(data: bytes, start: int, stop: int, depth: int) -> Iterator[memoryview]:
+    """The entries of a list, each `depth` lists deep, cut at the commas between them."""
+    view, entry_end = memoryview(data), re.compile(rb"\]\s*+" * depth + b",")
+    while found := entry_end.search(data, start + SLICE_BYTES, stop):
+        comma = found.end() - 1
         yield view[start:comma]
         start = comma + 1
     yield view[start:stop]

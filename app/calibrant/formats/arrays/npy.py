@@ -71,13 +71,13 @@ def _lazy(source: Source, opener: Opener, size: int, subject: str) -> LazyArray:
 
     def blocks() -> Iterator[Vector]:
         with source.parsing(), opener() as file:
-            file.read(header.size)
             if header.fortran and len(header.shape) > 1:
+                file.read(header.size)
                 with tempfile.TemporaryFile(dir=source.scratch) as copy:
                     shutil.copyfileobj(file, copy, BLOCK_BYTES)
                     yield from map(_valid, _read_columns(copy, header.shape, header.dtype))
             else:
-                yield from map(_valid, read_blocks(file, header.shape, header.dtype))
+                yield from map(_valid, read_blocks(file, header.shape, header.dtype, header.size))
 
     return LazyArray(header.shape, header.dtype, blocks)
 
@@ -94,6 +94,8 @@ def _read_columns(
 ) -> Iterator[Vector]:
     """A Fortran-ordered array. Each block needs a piece of every column, so the file must seek."""
     width, item = math.prod(shape[1:]), dtype.itemsize
+    remedy = "Save it in C order: np.ascontiguousarray(a)."
+    limits.within(width * item, limits.LINE_BYTES, "bytes", "a Fortran-ordered row", remedy)
     for rows in row_slices(shape[0], width * item, 16 * BLOCK_BYTES):
         block = np.empty((width, rows.stop - rows.start), dtype)
         for number, column in enumerate(block):

@@ -1,4 +1,4 @@
-"""safetensors, read a block at a time or mapped whole, and written as a stream."""
+"""The safetensors format, with numpy alone: read by blocks or mapped whole, and streamed out."""
 
 import json
 import math
@@ -9,11 +9,9 @@ from functools import partial
 from typing import IO, Any
 
 import numpy as np
-import safetensors
 
 from calibrant import limits
 from calibrant.core.arrays import Vector
-from calibrant.errors import InputError
 from calibrant.formats.arrays.lazy import LazyArray, read_blocks
 from calibrant.formats.source import Source
 
@@ -32,33 +30,52 @@ def from_bfloat16(bits: Vector) -> Vector:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
-def read_safetensors(source: Source) -> dict[str, Callable[[], LazyArray]]:
-    """The library checks the file. Its own reader would keep every page that it touches mapped."""
-    with source.parsing(), source.path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        if size > min(limits.LINE_BYTES, source.path.stat().st_size):
-            raise ValueError("it does not start with a valid header")
-        with safetensors.safe_open(source.path, "numpy"):
-            start, entries = _layout(file)
-    return {name: partial(_lazy, source, name, start, entry) for name, entry in entries.items()}
+def tensor_header(data: Any) -> tuple[int, dict[str, Any], dict[str, str]]:
+    """Where the values start in a file's bytes, each tensor's entry, and the file's metadata.
+
+    Raises:
+        ValueError: If the bytes do not start with a header.
+    """
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > len(data) or not isinstance(entries := json.loads(bytes(data[8:start])), dict):
+        raise ValueError("it does not start with a valid header")
+    metadata = entries.pop("__metadata__", None) or {}
+    return start, entries, metadata
 
 
-def map_tensors(file: IO[bytes]) -> dict[str, Vector]:
+def parse_tensors(data: Any) -> tuple[dict[str, Vector], dict[str, str]]:
+    """Views of the arrays in a file's bytes, and its metadata. Damage raises `ValueError`."""
+    start, entries, metadata = tensor_header(data)
+    arrays = {}
+    for name, entry in entries.items():
+        dtype, shape, offset = _place(entry, len(data) - start)
+        arrays[name] = np.ndarray(shape, dtype, data, start + offset)
+    return arrays, metadata
+
+
+def map_tensors(file: IO[bytes]) -> tuple[dict[str, Vector], dict[str, str]]:
     """A file that we wrote, mapped copy-on-write: torch wraps only writable memory in silence."""
-    start, entries = _layout(file)
-    data = np.frombuffer(_private_map(file), np.uint8, -1, start)
-    return {
-        name: data[slice(*entry["data_offsets"])]
-        .view(_TYPES[entry["dtype"]])
-        .reshape(entry["shape"])
-        for name, entry in entries.items()
-    }
+    return parse_tensors(_private_map(file))
 
 
-def write_tensors(arrays: Mapping[str, LazyArray], file: IO[bytes]) -> None:
+def read_safetensors(source: Source) -> tuple[dict[str, Callable[[], LazyArray]], dict[str, str]]:
+    """How to open each array, and the metadata. A mapping would keep every page that was read."""
+    with source.parsing(), source.path.open("rb") as file:
+        start, entries, metadata = tensor_header(file.read(limits.LINE_BYTES))
+        metadata = {key: str(value) for key, value in metadata.items()}
+    arrays = {name: partial(_lazy, source, start, entry) for name, entry in entries.items()}
+    return arrays, metadata
+
+
+def write_tensors(
+    arrays: Mapping[str, LazyArray | Vector],
+    file: IO[bytes],
+    metadata: Mapping[str, str] | None = None,
+) -> None:
     """Stream the arrays to `file`, the widest type first so that each one is aligned."""
     ordered = sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
-    entries, end = {}, 0
+    entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    end = 0
     for name, array in ordered:
         start, end = end, end + array.size * array.dtype.itemsize
         dtype = _NAMES[array.dtype]
@@ -67,8 +84,8 @@ def write_tensors(arrays: Mapping[str, LazyArray], file: IO[bytes]) -> None:
     header = header.ljust(math.ceil((8 + len(header)) / _ALIGNMENT) * _ALIGNMENT - 8)
     file.write(len(header).to_bytes(8, "little") + header)
     for _, array in ordered:
-        for block in array.blocks():
-            file.write(np.ascontiguousarray(block, array.dtype).data.cast("B"))
+        for block in array.blocks() if isinstance(array, LazyArray) else [array]:
+            file.write(np.ascontiguousarray(block, array.dtype).reshape(-1).view(np.uint8).data)
     file.flush()
 
 
@@ -78,24 +95,26 @@ def _private_map(file: IO[bytes]) -> mmap.mmap:
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
-def _layout(file: IO[bytes]) -> tuple[int, dict[str, Any]]:
-    file.seek(0)
-    size = int.from_bytes(file.read(8), "little")
-    entries = json.loads(file.read(size))
-    entries.pop("__metadata__", None)
-    return 8 + size, entries
+def _place(entry: Any, size: int) -> tuple[np.dtype[Any], tuple[int, ...], int]:
+    """A tensor's type, shape and offset among `size` bytes. bfloat16 is given as its bits."""
+    match entry:
+        case {"dtype": str(name), "shape": list(shape), "data_offsets": [int(start), int(end)]}:
+            if (dtype := _TYPES.get("U16" if name == "BF16" else name)) is None:
+                raise ValueError(f"the type {name:.20} is not read; save float32 or float16")
+            is_shape = len(shape) <= 8 and all(type(n) is int and 0 <= n < 1 << 40 for n in shape)
+            if is_shape and 0 <= start == end - math.prod(shape) * dtype.itemsize and end <= size:
+                return dtype, tuple(shape), start
+    raise ValueError("a tensor does not fit its place in the file")
 
 
-def _lazy(source: Source, name: str, start: int, entry: dict[str, Any]) -> LazyArray:
-    shape, is_bfloat16 = tuple(entry["shape"]), entry["dtype"] == "BF16"
-    if (stored := _TYPES.get("U16" if is_bfloat16 else entry["dtype"])) is None:
-        cause = f"{name!r:.80} in {source.name} is of type {entry['dtype']}."
-        raise InputError("wrong_type", cause, "Save it as float32, float16 or bfloat16.")
+def _lazy(source: Source, start: int, entry: Any) -> LazyArray:
+    with source.parsing():
+        stored, shape, offset = _place(entry, source.path.stat().st_size - start)
+    is_bfloat16 = entry["dtype"] == "BF16"
 
     def blocks() -> Iterator[Vector]:
         with source.path.open("rb") as file:
-            file.seek(start + entry["data_offsets"][0])
-            for block in read_blocks(file, shape, stored):
+            for block in read_blocks(file, shape, stored, start + offset):
                 yield from_bfloat16(block) if is_bfloat16 else block
 
     return LazyArray(shape, _TYPES["F32"] if is_bfloat16 else stored, blocks)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import pyarrow as pa
 from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import row_name
-from calibrant.core.outputs import Kind
 from calibrant.errors import InputError
 from calibrant.formats.datasets.frames import Batch, Frame, ragged
 from calibrant.formats.datasets.layout import Layouts
@@ -28,22 +28,23 @@ def columnar_frame(source: Source, layouts: Layouts) -> Frame:
         names = file.schema.names
         lists = {column for column, kind in enumerate(file.schema.types) if _is_list(kind)}
         layout = layouts.find(names, lists)
-        label = [] if layout.labels is None else [names[layout.labels]]
-        meanings = _class_labels(file.schema, label[0], layouts.classes) if label else {}
-    outputs = {kind: [names[c] for c in columns] for kind, columns in layout.outputs.items()}
+        meanings = {
+            c: _class_labels(file.schema, names[c], layouts.names) for c in layout.categories
+        }
+    numbers = {role: [names[c] for c in columns] for role, columns in layout.numbers.items()}
+    wanted = list(dict.fromkeys(chain(*numbers.values(), (names[c] for c in meanings))))
 
     def read() -> Iterator[Batch]:
         start = 0
         with source.parsing():
-            for batch in file.batches(
-                [name for each in (*outputs.values(), label) for name in each]
-            ):
-                if len(batch):
-                    matrices = {k: _matrix(k, batch.select(v), start) for k, v in outputs.items()}
-                    yield matrices, _labels(batch[label[0]], meanings) if label else []
-                    start += len(batch)
+            for batch in filter(len, file.batches(wanted)):
+                matrices = {
+                    role: _matrix(role, batch.select(v), start) for role, v in numbers.items()
+                }
+                yield matrices, {c: _labels(batch[names[c]], each) for c, each in meanings.items()}
+                start += len(batch)
 
-    return Frame(read(), layout.warnings)
+    return layout, read()
 
 
 def read_records(source: Source) -> list[dict[str, Any]]:
@@ -82,11 +83,11 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(getattr(kind, "storage_type", kind), _LISTS) or is_spark_vector(kind)
 
 
-def _class_labels(schema: pa.Schema, column: str, classes: Sequence[str]) -> dict[int, str]:
+def _class_labels(schema: pa.Schema, column: str, classes: Names) -> dict[int, str]:
     """What the numbers of a Hugging Face `ClassLabel` mean, if it orders classes otherwise."""
     stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     names = stated.get("info", {}).get("features", {}).get(column, {}).get("names", [])
-    columns = list(map(Names(classes).find, names))
+    columns = list(map(classes.find, names))
     return {} if None in columns or columns == list(range(len(names))) else dict(enumerate(names))
 
 
@@ -95,11 +96,11 @@ def _labels(column: pa.Array, meanings: dict[int, str]) -> Sequence[Any]:
     return [meanings.get(value, value) for value in values] if meanings else values
 
 
-def _matrix(kind: Kind, batch: pa.RecordBatch, start: int) -> Vector:
+def _matrix(kind: str, batch: pa.RecordBatch, start: int) -> Vector:
     if not _is_list(batch.schema.types[0]):
         for field in batch.schema:
             _check_numeric(field.name, field.type)
-        return _narrow(stacked(batch))
+        return stacked(batch)
     column = getattr(batch[0], "storage", batch[0])
     if is_spark_vector(column.type):
         column = _dense(kind, column, start)
@@ -107,10 +108,10 @@ def _matrix(kind: Kind, batch: pa.RecordBatch, start: int) -> Vector:
     lengths = np.nan_to_num(_numbers(column.value_lengths())).astype(int)
     for row in np.flatnonzero(lengths != lengths[0])[:1]:
         raise ragged(kind, start + row, lengths[row], lengths[0])
-    return _narrow(_numbers(column.flatten()).reshape(len(batch), lengths[0]))
+    return _numbers(column.flatten()).reshape(len(batch), lengths[0])
 
 
-def _dense(kind: Kind, vectors: pa.StructArray, start: int) -> pa.Array:
+def _dense(kind: str, vectors: pa.StructArray, start: int) -> pa.Array:
     is_dense, _, _, values = vectors.flatten()
     for row in np.flatnonzero(_numbers(is_dense) == 0)[:1]:
         cause = f"{row_name(start + row)} of `{kind}` is a sparse vector."
@@ -131,11 +132,6 @@ def _numbers(column: pa.Array) -> Vector:
     if column.null_count:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     return np.from_dlpack(column)  # `to_numpy` would import pandas, at a cost of 50 MB.
-
-
-def _narrow(matrix: Vector) -> Vector:
-    with np.errstate(over="ignore"):
-        return matrix if matrix.dtype == np.float16 else matrix.astype(np.float32, copy=False)
 
 
 def _values(column: pa.Array) -> Sequence[Any]:

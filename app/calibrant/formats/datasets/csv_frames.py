@@ -14,51 +14,51 @@ import numpy as np
 
 from calibrant import limits
 from calibrant.core.arrays import Vector
-from calibrant.core.data.checks import as_float32
 from calibrant.errors import InputError
 from calibrant.formats.datasets.frames import Batch, Frame
-from calibrant.formats.datasets.labels import RawLabels
 from calibrant.formats.datasets.layout import Layout, Layouts
+from calibrant.formats.names import ROLES
 from calibrant.formats.source import Source, lines_of
 from calibrant.formats.tables import delimited
 from calibrant.formats.tables.numbers import Mark, decimal_mark, parse_number
 from calibrant.formats.tables.table import Table, filled, read_table
 
-_LABEL_HEADINGS = ("label", "labels", "y_true", "target", "y")
 _LONGEST_CELL = 1 << 18
 _LIST = re.compile(r"\[[-+.,\w\s]*\]")
 
 
-def csv_frame(source: Source, layouts: Layouts) -> Frame:
+def csv_frame(source: Source, layouts: Layouts) -> Frame | None:
     pieces = _whole_cells(source.pieces(limits.DECOMPRESSED_BYTES))
     top = delimited.top_lines(lines_of(opening := next(pieces, "")))
     space = " " if source.format == "txt" else ""  # What numpy's savetxt separates with.
     delimiter = delimited.find_delimiter(source, top, layouts.score, space)
     rows = list(islice(delimited.split(lines_of(opening), delimiter, source.name), len(top) + 1))
     if (position := _header_position([cells for _, cells in rows], layouts)) is None:
-        return Frame(iter(()))
+        return None
     start, header = rows[position]
     first = next((cells for _, cells in rows[position + 1 :] if cells), [])
     lists = {column for column, cell in enumerate(first[: len(header)]) if _LIST.fullmatch(cell)}
     if all(map(_is_number, header)) and layouts.score(header) < max(len(header) - 1, 2):
-        layout = Layout({layouts.kind or "logits": list(range(len(header)))})
+        layout = layouts.find_unheaded(len(header))
         start, header = start - 1, [""] * len(header)
     else:
         header[0] = header[0].removeprefix("# ")  # As numpy's savetxt writes it.
         layout = layouts.find(header, lists)
     parser = _Parser(source.name, header, delimiter, layout, lists)
     body = chain([opening[sum(map(len, islice(lines_of(opening), start))) :]], pieces)
-    return Frame(parser.batches(body, start), layout.warnings, is_text=True)
+    return layout, parser.batches(body, start)
 
 
-def table_labels(source: Source) -> RawLabels:
-    """A file of labels alone: a `label` column, or one a line, where a blank line is no label."""
-    table = read_table(source, _LABEL_HEADINGS)
-    column = table.require(*_LABEL_HEADINGS) if len(table.rows[0]) > 1 else 0
+def table_column(source: Source, role: str, name: str | None) -> list[str | None]:
+    """The cells of a file that holds one column, under a heading or not. A blank line has none."""
+    headings = [name] if name else [role, *(text for text in ROLES if ROLES[text] == role)]
+    # A first line such as `y` or `true` is a label, not a heading.
+    table = read_table(source, [text for text in headings if text not in ("true", "y") or name])
+    column = table.require(*headings) if len(table.rows[0]) > 1 else 0
     by_line = dict(zip(table.lines, (cells[column] for cells in table.rows), strict=True))
     is_one_a_line = len(table.rows[0]) == 1 or table.delimiter is None
     lines = range(table.lines[0], table.lines[-1] + 1) if is_one_a_line else table.lines
-    return RawLabels(map(by_line.get, lines), is_text=True)
+    return list(map(by_line.get, lines))
 
 
 def _header_position(rows: list[list[str]], layouts: Layouts) -> int | None:
@@ -117,9 +117,12 @@ class _Parser:
 
         from calibrant.formats.datasets.columnar import stacked
 
-        label = self.layout.labels
+        numbers, categories = self.layout.numbers, self.layout.categories
         types = {str(c): pa.float32() for c in chain(*self.layout.outputs.values())}
-        types |= {} if label is None else {str(label): pa.string()}
+        types = {str(c): pa.float64() for c in chain(*numbers.values())} | types
+        if not types.keys().isdisjoint(map(str, categories)):
+            return None
+        types |= {str(column): pa.string() for column in categories}
         data = text.encode()
         names = [str(column) for column in range(len(self.header))]
         try:
@@ -136,30 +139,26 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        labels = [] if label is None else table[str(label)].to_pylist()
-        matrices = {
-            kind: stacked(table.select([str(column) for column in columns]))
-            for kind, columns in self.layout.outputs.items()
-        }
-        is_plain = len(table) == rows and not any('"' in label for label in set(labels))
+        cells = {column: table[str(column)].to_pylist() for column in categories}
+        matrices = {role: stacked(table.select(list(map(str, c)))) for role, c in numbers.items()}
+        is_plain = len(table) == rows and not any('"' in "".join(each) for each in cells.values())
         is_plain = is_plain and not any(np.isnan(matrix).any() for matrix in matrices.values())
-        return (matrices, labels) if is_plain else None
+        return (matrices, cells) if is_plain else None
 
     def _carefully(self, text: str, start: int) -> Batch:
         table = filled(self.name, self.header, self._rows(text, start), self.delimiter)
 
         def numbers(columns: list[int]) -> Vector:
             if columns[0] in self.lists:
-                return as_float32(self.name, _unpacked(table, columns[0]))
+                return _unpacked(table, columns[0])
             values = table.numbers(columns, mark=self.mark)
             for row, column in np.argwhere(np.isnan(values))[:1]:
                 cause = f"There is NaN, or no value, at {table.where(row, columns[column])}."
                 raise InputError("not_finite", cause, "Fill it in, or drop the row.")
-            return as_float32(self.name, values)
+            return values
 
-        label = self.layout.labels
-        matrices = {kind: numbers(columns) for kind, columns in self.layout.outputs.items()}
-        return matrices, [] if label is None else [cells[label] for cells in table.rows]
+        matrices = {role: numbers(columns) for role, columns in self.layout.numbers.items()}
+        return matrices, {c: [row[c] for row in table.rows] for c in self.layout.categories}
 
 
 def _unpacked(table: Table, column: int) -> Vector:
