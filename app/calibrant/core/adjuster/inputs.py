@@ -32,9 +32,9 @@ class Head:
 
 
 DEFAULT_FLOOR = 1e-30
-_NEAREST_TO_ONE = 2.0**-25
+NEAREST_TO_ONE = 2.0**-25
 """Half the gap between 1 and the float32 below it."""
-_LARGEST_LOG_ODDS = 69.0
+LARGEST_LOG_ODDS = 69.0
 """Those of `DEFAULT_FLOOR`."""
 
 
@@ -71,10 +71,10 @@ class InputTransform:
     def _log_odds(self, outputs: Outputs) -> Array:
         """Each tag stands alone, so a masked one needs only to be very unlikely."""
         if (probabilities := outputs.probabilities) is not None:
-            rest = (1 - probabilities).clip(max(self.floor, _NEAREST_TO_ONE), 1)
+            rest = (1 - probabilities).clip(max(self.floor, NEAREST_TO_ONE), 1)
             return namespace(rest).log(probabilities.clip(self.floor, 1) / rest)
         logits = self._through_head(outputs.features) if outputs.logits is None else outputs.logits
-        return logits.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+        return logits.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
 
     def _through_head(self, features: Array | None) -> Array:
         if self.head is None:

@@ -1,8 +1,10 @@
-"""What an extra is built from."""
+"""The finished fit that prediction sets, abstention and the other optional outputs are built on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
+
+import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, Extra
 from calibrant.core.arrays import Vector
@@ -12,10 +14,13 @@ from calibrant.core.metrics.scores import Scores
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.folds import HeldOut
 
+ROUNDING = 1e-5
+"""The relative error in a probability between batches, backends and ONNX, in single precision."""
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """A finished fit. Thresholds come from `held_out`, never from `adjuster` on `data`."""
+    """A fitted adjuster, its rows, and their out-of-fold results."""
 
     request: FitRequest
     problem: Problem
@@ -25,7 +30,7 @@ class Evidence:
     scores: Scores
     """The held-out rows' scores."""
     weights: Vector
-    """The held-out rows' weights under the problem's mix."""
+    """The held-out rows' weights under the problem's prior."""
     warn: Callable[[str], None] = lambda warning: None
     """Adds a warning to the version."""
     out_of_scope: LabelledData | None = None
@@ -33,4 +38,19 @@ class Evidence:
 
 
 Builder: TypeAlias = Callable[[Evidence], Extra | None]
-"""Gives None where the fit lacks what the extra needs."""
+"""Gives None where the fit lacks what the optional output needs."""
+
+
+def both_fits(held_out: HeldOut, adjuster: Adjuster) -> tuple[HeldOut, HeldOut]:
+    """The held-out rows under the folds' adjusters, then under the final one.
+
+    A threshold must keep its promise under both. The final fit has seen the rows, so it may
+    flatter them. The folds give tied rows five slightly different probabilities, so a threshold
+    from them alone can leave the whole tied block on the wrong side.
+    """
+    return held_out, held_out.under(adjuster)
+
+
+def effective_size(weights: Vector) -> float:
+    """Kish's effective sample size; 0 without any weight."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if np.any(weights) else 0.0

@@ -1,25 +1,34 @@
 """Operating points: the threshold on a score that meets a target of recall, precision or rate.
 
-`choose_threshold` works on plain arrays. `fit_operating_point` applies it to a finished fit.
+`choose_threshold` works on plain arrays, and `fit_operating_point` applies it to a finished fit.
+Targets are shown by exact binomial tests, as in Learn then Test (Angelopoulos et al., arXiv
+2110.01052). Recall and rate move one way with the threshold, so one test decides them. Precision
+need not, so thresholds are tested in a fixed sequence.
 """
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, Threshold
-from calibrant.core.arrays import Vector
+from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, Scored, Threshold
+from calibrant.core.adjuster.pooled import sigmoid
+from calibrant.core.arrays import Array, Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import row_weights
-from calibrant.core.metrics.scores import measure
+from calibrant.core.metrics.scores import Scores, measure
 from calibrant.core.request import Target, TargetMetric
 from calibrant.core.selection.folds import HeldOut
+from calibrant.core.uncertainty.base import ROUNDING, both_fits, effective_size
 
 NEVER = 2.0
 """A threshold that no probability reaches."""
 
-ROUNDING = 1e-5
-"""The relative error allowed for between batches, backends and ONNX, all in single precision."""
+_GRID = 1000
+"""Where every threshold would cost too much, this many are looked at, densest at the top."""
+
+LOG_ODDS_LIMIT = 1e-6
+"""Probabilities are held this far from 0 and 1, which single precision cannot resolve."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +57,6 @@ class Curve:
     """Their weight."""
     hits: Vector
     """The weight of the positive ones."""
-    expected_hits: Vector
-    """What `hits` would be if the scores were calibrated probabilities."""
     rows: Vector
     """Their effective number."""
     positives: float
@@ -63,19 +70,11 @@ class Curve:
         scores, weights = scores[order].astype(np.float64), weights[order]
         hits = weights * positive[order]
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))
-
-        def summed(values: Vector) -> Vector:
-            return np.append(0.0, np.cumsum(values)[ends])
-
-        flagged = summed(weights)
-        return cls(
-            np.append(NEVER, scores[ends]),
-            flagged,
-            summed(hits),
-            summed(weights * scores),
-            _ratio(flagged**2, summed(weights**2)),
-            float(_ratio(hits.sum() ** 2, hits @ hits)),
+        flagged, found, squares = (
+            np.append(0.0, np.cumsum(values)[ends]) for values in (weights, hits, weights**2)
         )
+        rows = _ratio(flagged**2, squares)
+        return cls(np.append(NEVER, scores[ends]), flagged, found, rows, effective_size(hits))
 
     @property
     def recall(self) -> Vector:
@@ -93,13 +92,35 @@ class Curve:
     def f1(self) -> Vector:
         return _ratio(2 * self.hits, self.flagged + self.hits[-1])
 
-    def threshold(self, at: int) -> float:
-        """Just under `thresholds[at]`, so that rows tied with it stay in despite rounding."""
-        if at == 0:
-            return NEVER
-        below = self.thresholds[at + 1] if at + 1 < len(self.thresholds) else -np.inf
-        value = self.thresholds[at]
-        return float(value - min(ROUNDING * abs(value), (value - below) / 2))
+    @property
+    def grid(self) -> Vector:
+        """Places on the curve, after the first: all of them, or about `_GRID`."""
+        last = len(self.thresholds) - 1
+        if last <= _GRID:
+            return np.arange(1, last + 1)
+        return np.unique(np.ceil(np.linspace(0, 1, _GRID + 1)[1:] ** 2 * last).astype(np.intp))
+
+    def smoothed(self) -> "Curve":
+        """With the hits that Platt scaling of the scores expects, free of single rows' noise."""
+        predictors = np.stack([np.ones(len(self.rows) - 1), log_odds(self.thresholds[1:])], axis=1)
+        ends, unit = np.append(0, self.grid), self.rows[-1] / self.flagged[-1]
+        coefficients = logistic_regression(
+            predictors[(ends[:-1] + ends[1:] - 1) // 2],
+            np.diff(self.hits[ends]) * unit,
+            np.diff(self.flagged[ends]) * unit,
+        )
+        expected = sigmoid(predictors @ coefficients) * np.diff(self.flagged)
+        return replace(self, hits=np.append(0.0, np.cumsum(expected)))
+
+    def threshold(self, at: int, reach: float = ROUNDING) -> float:
+        """Under `thresholds[at]` by the share `reach`, but at most half way to the next score.
+
+        So rows that tie with it stay flagged despite rounding.
+        """
+        if at in (0, len(self.thresholds) - 1):
+            return 0.0 if at else NEVER
+        value, below = self.thresholds[at : at + 2]
+        return float(value - min(reach * value, (value - below) / 2))
 
 
 def choose_threshold(
@@ -109,8 +130,12 @@ def choose_threshold(
     target: float = 0.0,
     weights: Vector | None = None,
     confidence: float = 0.9,
+    groups: Vector | None = None,
 ) -> Choice:
     """The threshold that meets `target` on new rows with probability `confidence`.
+
+    If the rows cannot show the target, `met` is false and the threshold is the nearest there is:
+    0 for recall, `NEVER` for rate, and for precision the one with the highest lower bound.
 
     Args:
         scores: Each row's probability of being positive. Rows at or over the threshold are flagged.
@@ -120,49 +145,81 @@ def choose_threshold(
         target: The value to reach.
         weights: Row weights. The guarantee uses their effective sample size.
         confidence: The share of datasets on which the target is truly met.
+        groups: An integer a row. Rows of one group count for less, as far as they are alike.
 
     Example:
         choice = choose_threshold(p, labels == 1, "recall", 0.8)
         flagged = new_p >= choice.threshold
     """
-    curve, met, bound = Curve.of(scores, positive, weights), True, None
+    curve = Curve.of(scores, positive, weights)
+    choice = _choose(curve, metric, target, confidence)
+    if groups is None or choice.bound is None or not choice.met:
+        return choice
+    flagged, weights = (
+        scores >= choice.threshold,
+        np.ones(len(scores)) if weights is None else weights,
+    )
+    among = {"recall": positive, "precision": flagged}.get(metric, True)
+    effect = _design_effect(positive if metric == "precision" else flagged, weights * among, groups)
+    curve = replace(curve, rows=curve.rows / effect, positives=curve.positives / effect)
+    return _choose(curve, metric, target, confidence)
+
+
+def _choose(curve: Curve, metric: TargetMetric, target: float, confidence: float) -> Choice:
+    recall, precision, rate, f1 = curve.recall, curve.precision, curve.rate, curve.f1
+    places, rows, met, bound = range(len(rate)), curve.rows, True, None
     if metric == "threshold":
         at = int(np.count_nonzero(curve.thresholds[1:] >= np.float32(target)))
     elif metric == "f1":
-        at = int(curve.f1.argmax())
+        # The smoothed curve's peak does better on new rows, unless it is clearly not the best.
+        at = int(curve.smoothed().f1.argmax())
+        if f1.max() - f1[at] > 0.5 / np.sqrt(curve.positives + 1):
+            at = int(f1.argmax())
     elif metric == "recall":
-        shown = shows(curve.recall, curve.positives, target, confidence)
-        met, at = bool(shown.any()), int(shown.argmax() if shown.any() else len(shown) - 1)
-        bound = float(lower_bound(curve.recall[at], curve.positives, confidence))
+        at = bisect_left(
+            places,
+            True,
+            key=lambda at: bool(shows(recall[at], curve.positives, target, confidence)),
+        )
+        met, at = at in places, min(at, places[-1])
+        bound = float(lower_bound(recall[at], curve.positives, confidence))
     elif metric == "rate":
-        shown = shows(1 - curve.rate, curve.rows[-1], 1 - target, confidence)
-        at = max(int(shown.sum()) - 1, 0)
-        met, bound = at > 0, 1 - float(lower_bound(1 - curve.rate[at], curve.rows[-1], confidence))
+        over = bisect_left(
+            places, True, key=lambda at: not shows(1 - rate[at], rows[-1], 1 - target, confidence)
+        )
+        met, at = over > 1, max(over - 1, 0)
+        bound = 1 - float(lower_bound(1 - rate[at], rows[-1], confidence))
     else:
-        at = most_rows_at_precision(curve, target, confidence)
+        at = _fixed_sequence(curve, target, confidence)
         if not (met := at > 0):
-            at = int(lower_bound(curve.precision, curve.rows, confidence).argmax())
-        bound = float(lower_bound(curve.precision[at], curve.rows[at], confidence))
+            grid = curve.grid
+            at = int(grid[lower_bound(precision[grid], rows[grid], confidence).argmax()])
+        bound = float(lower_bound(precision[at], rows[at], confidence))
+    threshold = curve.threshold(at, 1.0 if metric == "f1" else ROUNDING)
     return Choice(
-        threshold=target if metric == "threshold" else curve.threshold(at),
+        threshold=target if metric == "threshold" else threshold,
         met=met,
         bound=bound,
-        recall=float(curve.recall[at]),
-        precision=float(curve.precision[at]) if at else None,
-        rate=float(curve.rate[at]),
-        f1=float(curve.f1[at]),
+        recall=float(recall[at]),
+        precision=float(precision[at]) if at else None,
+        rate=float(rate[at]),
+        f1=float(f1[at]),
     )
 
 
-def most_rows_at_precision(curve: Curve, target: float, confidence: float) -> int:
-    """The last place on `curve` that a fixed-sequence test shows to reach `target`; 0 if none."""
-    margin = (_ratio(curve.expected_hits, curve.flagged) - target) * np.sqrt(curve.rows)
+def _fixed_sequence(curve: Curve, target: float, confidence: float) -> int:
+    """Lower the threshold for as long as its precision is shown to reach `target`; 0 if never.
+
+    The top few rows can show nothing, so the sequence starts where the smoothed curve promises
+    the most evidence. Trying other starts after a failure would spend the confidence twice.
+    """
     possible = np.flatnonzero(target**curve.rows <= 1 - confidence)
     if len(possible) == 0:
         return 0
-    start = int(possible[margin[possible].argmax()])
-    shown = shows(curve.precision[start:], curve.rows[start:], target, confidence)
-    passed = int(np.append(shown, False).argmin())
+    margins = (curve.smoothed().precision - target) * np.sqrt(curve.rows)
+    start, precision = int(possible[margins[possible].argmax()]), curve.precision
+    run = slice(start, start + int(np.append(precision[start:] >= target, False).argmin()))
+    passed = int(np.append(shows(precision[run], curve.rows[run], target, confidence), 0).argmin())
     return start + passed - 1 if passed else 0
 
 
@@ -182,6 +239,41 @@ def lower_bound(share: Vector, rows: Vector | float, confidence: float) -> Vecto
     return np.asarray(betaincinv(hits, rows - hits + 1, 1 - confidence))
 
 
+def _design_effect(flags: Vector, weights: Vector, groups: Vector) -> float:
+    """How many times the variance of the flags' mean is that of independent rows; at least 1."""
+    errors = weights * (flags - np.average(flags, weights=weights))
+    if not errors.any():  # Nothing shows how alike a group's rows are, so take them for copies.
+        errors = weights
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], errors)
+    return max(float(sums @ sums / (errors @ errors)), 1.0)
+
+
+def log_odds(probabilities: Vector) -> Vector:
+    held = np.clip(probabilities.astype(np.float64), LOG_ODDS_LIMIT, 1 - LOG_ODDS_LIMIT)
+    return np.asarray(np.log(held / (1 - held)))
+
+
+def logistic_regression(predictors: Vector, hits: Vector, rows: Vector) -> Vector:
+    """Coefficients, with a unit ridge towards the second predictor alone, a log odds."""
+    centre = np.eye(predictors.shape[1])[1]
+
+    def loss(at: Vector) -> float:
+        odds = predictors @ at
+        return float(rows @ np.logaddexp(0, odds) - hits @ odds + np.sum((at - centre) ** 2) / 2)
+
+    found = centre
+    for _ in range(30):  # Newton's method, with step halving.
+        chance = sigmoid(predictors @ found)
+        curvature = predictors.T * (rows * chance * (1 - chance)) @ predictors + np.eye(len(centre))
+        step = np.linalg.solve(curvature, (rows * chance - hits) @ predictors + found - centre)
+        while np.abs(step).max() > 1e-4 and loss(found - step) > loss(found):
+            step /= 2
+        found = found - step
+        if np.abs(step).max() <= 1e-4:
+            break
+    return found
+
+
 def _ratio(top: Vector, bottom: Vector) -> Vector:
     """0 where `bottom` is."""
     return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
@@ -191,7 +283,7 @@ def _ratio(top: Vector, bottom: Vector) -> Vector:
 class OperatingPoint:
     """A decision rule that serves a fit's `target` or its objective `f1`."""
 
-    rule: Threshold | MacroF1
+    rule: Threshold | MacroF1 | None
     choice: Choice | None = None
     """None for macro F1, which has no single threshold."""
     warnings: tuple[str, ...] = ()
@@ -210,11 +302,91 @@ def fit_operating_point(
     prior: Vector | None,
 ) -> OperatingPoint:
     """The rule that serves `target`, for `adjuster`, which was fitted on `data` for `prior`."""
-    index = target.column or 0
-    found = measure([(adjuster, data)], {"p": lambda scored, _: scored.probability_of(index)})
-    weights = row_weights(data.labels, prior, data.columns.weights)
-    positive = data.labels == index
-    choice = choose_threshold(
-        found["p"], positive, target.metric, target.value or 0.0, weights, confidence
+    if (index := target.column) is None:
+        return OperatingPoint(_fit_macro_f1(adjuster, data, held_out, prior))
+    # Calibration keeps a binary model's rows in order, so none needs holding out.
+    keeps_order = data.classes == 2 and not replace(adjuster, rule=None).needs
+    choices = []
+    for fit in [HeldOut([(adjuster, data)])] if keeps_order else both_fits(held_out, adjuster):
+        scores = Scores.of(fit.parts, {"score": lambda scored, _: scored.probability_of(index)})
+        choices.append(
+            choose_threshold(
+                scores.more["score"],
+                scores.labels == index,
+                target.metric,
+                target.value or 0.0,
+                scores.weights(prior),
+                confidence,
+                scores.columns.groups,
+            )
+        )
+    caution = {"recall": -1, "precision": 1, "rate": 1}.get(target.metric, 0)
+    choice = max(choices, key=lambda each: (not each.met, caution * each.threshold))
+    warnings = () if choice.met else (_shortfall(target, confidence, choice, adjuster),)
+    return OperatingPoint(Threshold(index, choice.threshold), choice, warnings)
+
+
+def _shortfall(target: Target, confidence: float, best: Choice, adjuster: Adjuster) -> str:
+    name, value = adjuster.classes[target.column or 0], target.value or 0.0
+    if target.metric == "recall":
+        needed = int(np.ceil(np.log(1 - confidence) / np.log(value)))
+        outcome = (
+            f"That takes {needed:,} rows of the class; these can show a recall of {best.bound:.3f} "
+            "at most. The version flags every row"
+        )
+    elif target.metric == "rate":
+        outcome = "Even the top score is too common, or the rows too few. The version flags no row"
+    else:
+        outcome = (
+            f"The best threshold, {best.threshold:.4g}, gives a precision of {best.precision:.3f} "
+            f"(at least {best.bound:.3f}) and a recall of {best.recall:.3f}. The version uses it"
+        )
+    return (
+        f"The target cannot be met: no threshold shows a {target.metric} of {value:g} for {name!r} "
+        f"with {confidence:.0%} confidence. {outcome}. Fit on more rows, or ease the target or "
+        "`confidence`."
     )
-    return OperatingPoint(Threshold(index, choice.threshold), choice)
+
+
+_MACRO_F1_NUMBERS = 1 << 23
+"""The probabilities that macro F1 is fitted on are cut to 32 MB."""
+
+
+def _fit_macro_f1(
+    adjuster: Adjuster, data: LabelledData, held_out: HeldOut, prior: Vector | None
+) -> MacroF1 | None:
+    """Frank-Wolfe steps on the expected confusion matrix (Narasimhan et al., 2015).
+
+    Predicting class k for a row raises its F1 in proportion to (2 p - F1) / (true + predicted).
+    None where that does no better on held-out rows than the likeliest class does.
+    """
+    sample, classes = data.sample(_MACRO_F1_NUMBERS // data.classes), data.classes
+    chances = measure([(adjuster, sample)], {"p": lambda scored, _: scored.probabilities})["p"]
+    weights = row_weights(sample.labels, prior, sample.columns.weights)
+    true = weights.astype(np.float32) @ chances + 1 / (classes * effective_size(weights))
+    rule, counts = MacroF1(np.ones(classes, np.float32), np.zeros(classes, np.float32)), 0.0
+    for step in range(20):
+        decided = best_columns(chances * rule.scale - rule.shift)
+        right = chances[np.arange(len(decided)), decided]
+        found = np.stack(
+            [np.bincount(decided, each, classes) for each in (weights * right, weights)]
+        )
+        hits, predicted = counts = counts + (found - counts) * 2 / (step + 2)
+        scale = 1 / (true + predicted)
+        scale /= scale.mean()
+        shift = scale * hits / (true + predicted)
+        rule = MacroF1(scale.astype(np.float32), shift.astype(np.float32))
+
+    def by_rule(scored: Scored, _: Array) -> Array:
+        return replace(scored, adjuster=replace(scored.adjuster, rule=rule)).decided
+
+    scores = held_out.scores({"new": by_rule, "plain": lambda scored, _: scored.likeliest})
+    labels, weights = scores.labels, scores.weights(prior)
+
+    def summed_f1(decided: Vector) -> float:
+        totals = np.bincount(labels, weights, classes) + np.bincount(decided, weights, classes)
+        return float(
+            _ratio(np.bincount(labels, weights * (decided == labels), classes), totals).sum()
+        )
+
+    return rule if summed_f1(scores.more["new"]) >= summed_f1(scores.more["plain"]) else None
