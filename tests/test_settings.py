@@ -24,6 +24,15 @@ def test_an_option_wins_over_its_variable(monkeypatch):
     assert read_settings().allowed_hosts == ("a.example", "b.example")
 
 
+@pytest.mark.parametrize("service", ["", "_API", "_WORKER"])
+def test_the_variables_that_kubernetes_sets_for_a_service_change_nothing(monkeypatch, service):
+    before, address = read_settings(), "tcp://192.0.2.7:80"
+    links = {"PORT": address, "PORT_80_TCP": address, "PORT_80_TCP_ADDR": "192.0.2.7"}
+    for name, value in (links | {"SERVICE_HOST": "192.0.2.7", "SERVICE_PORT": "80"}).items():
+        monkeypatch.setenv(f"CALIBRANT{service}_{name}", value)
+    assert read_settings() == before
+
+
 @pytest.mark.parametrize(("name", "value"), [("device", "gpu"), ("api_key", " \n")])
 def test_a_bad_value_is_named(name, value):
     with pytest.raises(InputError, match=f"CALIBRANT_{name.upper()}"):

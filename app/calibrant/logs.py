@@ -2,12 +2,17 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import orjson
 
+from calibrant.errors import UnavailableError
 from calibrant.settings import Settings
+
+log = logging.getLogger(__name__)
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 """The id of the current request or job."""
@@ -55,6 +60,17 @@ def configure_logging(settings: Settings) -> None:
     handler_for_dbos.setLevel(LIBRARY_LEVEL)
     dbos = logging.getLogger("dbos")
     dbos.handlers, dbos.propagate = [handler_for_dbos], False
+
+
+@contextmanager
+def logging_failures() -> Iterator[None]:
+    """For background work that will be tried again: log what it raises, and carry on."""
+    try:
+        yield
+    except UnavailableError as error:
+        log.debug("Background work is waiting: %s", error)
+    except Exception:
+        log.exception("Background work failed")
 
 
 def _encodable(text: str) -> str:

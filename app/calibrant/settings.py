@@ -47,8 +47,19 @@ class Settings(BaseSettings):
 
     @property
     def is_local(self) -> bool:
-        """Whether only this machine can reach the server."""
+        """Whether the server listens on loopback."""
         return is_loopback(self.host)
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether other machines can reach the server, directly or through a proxy."""
+        return not all(map(is_loopback, (self.host, *self.allowed_hosts)))
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, port: object) -> object:
+        """Kubernetes sets CALIBRANT_PORT=tcp://ADDRESS:PORT near a Service named calibrant."""
+        return cls.model_fields["port"].default if "://" in str(port) else port
 
     @field_validator("data_dir")
     @classmethod

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.soak.fleet import Fleet
 from benchmarks.soak.tenant import Tenant
 from benchmarks.support.timing import print_table, seconds, verdict
-from calibrant.services import upkeep
+from calibrant.services import maintenance
 from tests.support.server import eventually
 
 KILL_SECONDS, MEMORY_SECONDS, PREDICT_SECONDS, WORK_SECONDS = 20, 2, 0.05, 3
@@ -70,7 +70,7 @@ def faults(fleet, tenants):
         "wrong predictions": sum(tenant.wrong_predictions() for tenant in tenants),
         "jobs stuck or failed": stuck,
         "duplicate jobs or versions": surplus,
-        "missing or damaged blobs": len(upkeep.damaged(fleet.replicas[0].store)),
+        "missing or damaged blobs": len(maintenance.damaged(fleet.replicas[0].store)),
     }
 
 

@@ -72,7 +72,7 @@ def uploading(server, rows):
     return upload, before
 
 
-def test_sigterm_finishes_the_requests_in_hand(start_server):
+def test_sigterm_finishes_the_requests_in_progress(start_server):
     server = start_server(worker=False, drain_seconds=30)
     upload, before = uploading(server, 400_000)
     server.process.terminate()
@@ -153,11 +153,11 @@ def test_overload_is_refused_at_once_and_crowds_out_nothing_else(start_server):
         return [each for each in sent if each.connection.sock is not refused]
 
     held = fill("PUT", f"{PETS}/live", {"version": 0})
-    refused = server.api.get(PETS)
+    refused = server.api.delete(f"{PETS}/versions/1")
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert is_right(server.api.post(f"{PETS}/predict", json=LOGITS))
     held += fill("POST", f"{PETS}/predict", LOGITS)
     assert server.api.post(f"{PETS}/predict", json=LOGITS).json()["code"] == "overloaded"
-    assert server.api.get("/healthz").status_code == 200
+    assert [server.api.get(path).status_code for path in ("/healthz", PETS)] == [200, 200]
     assert [request.finish() for request in held] == [200] * 6
-    assert server.api.get(PETS).status_code == 200
+    assert server.api.delete(f"{PETS}/versions/1").status_code == 204

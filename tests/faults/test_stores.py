@@ -1,7 +1,9 @@
 """A database that goes away, a disk that fills, and bytes that rot."""
 
 import os
+import subprocess
 import time
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -16,7 +18,7 @@ from tests.support.needs import need
 from tests.support.pets import LOGITS, dataset, is_right, stock
 from tests.support.rig import halfway, submit, times_stored
 from tests.support.rigged import RIGGED
-from tests.support.server import eventually
+from tests.support.server import Server, eventually
 
 PETS = "/v1/models/pets"
 OUTAGE_SECONDS = 30
@@ -53,21 +55,54 @@ def test_predictions_outlast_an_outage_of_postgresql(start_server, postgres, tmp
     assert server.wait(submit(server, "busy"))["status"] == "succeeded"
 
 
-def test_a_full_disk_is_named_and_stores_nothing(start_server):
-    """A limit on the size of files fails writes as a full disk does, and needs no privileges."""
-    limit = need(getattr(psutil, "RLIMIT_FSIZE", None), "Linux, to limit the size of files")
-    server = start_server(worker=False)
-    stock(server.store)
-    before, upload = server.files(), dataset(400_000)
-    usual = server.process.rlimit(limit)
-    server.process.rlimit(limit, (4_000_000, usual[1]))
-    reply = server.api.put(f"{PETS}/datasets/val", **upload)
-    assert (reply.status_code, reply.json()["code"]) == (503, "disk_full")
-    assert eventually(lambda: server.files() == before)
-    assert server.api.get(f"{PETS}/datasets").json()["items"] == []
-    assert is_right(server.api.post(f"{PETS}/predict?version=2", json=LOGITS))
-    server.process.rlimit(limit, usual)
-    assert server.api.put(f"{PETS}/datasets/val", **upload).json()["rows"] == 400_000
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder]
+    need(subprocess.run(mount, capture_output=True).returncode == 0, "the right to mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(disk):
+    with suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+    assert psutil.disk_usage(disk).free == 0
+
+
+def test_a_full_disk_still_predicts_rolls_back_deletes_and_restarts(small_disk, tmp_path):
+    server = Server(tmp_path, worker=False, workers=2, data_dir=small_disk / "data")
+    with closing(server):
+        api = server.start().api
+        stock(server.store)
+        api.put(f"{PETS}/datasets/large", **dataset(200_000)).raise_for_status()
+        api.put(f"{PETS}/live", json={"version": 2}).raise_for_status()
+        before = server.files()
+        fill(small_disk)
+
+        for version in [0, 1, 2, 3] * 5:  # New connections, so that both processes get some.
+            headers = {"Connection": "close"}
+            assert is_right(
+                api.post(f"{PETS}/predict?version={version}", json=LOGITS, headers=headers)
+            )
+        assert 'rows_total{model="pets",version="3"} 40.0' in api.get("/metrics").text
+        for refused in (
+            api.put(f"{PETS}/datasets/val", **dataset(1000)),
+            api.put("/v1/models/other", json={"classes": ["a", "b"]}),
+        ):
+            assert (refused.status_code, refused.json()["code"]) == (503, "disk_full")
+        assert eventually(lambda: server.files() == before)
+
+        for version in (1, 2, 3):
+            assert api.put(f"{PETS}/live", json={"version": version}).json()["version"] == version
+            fill(small_disk)
+        server.kill()
+        fill(small_disk)
+        assert server.start().api.post(f"{PETS}/predict", json=LOGITS).json()["version"] == 3
+        fill(small_disk)
+        assert api.delete(f"{PETS}/datasets/large").status_code == 204
+        assert api.put(f"{PETS}/datasets/val", **dataset(1000)).json()["rows"] == 1000
 
 
 def flip_a_bit(path):

@@ -6,9 +6,12 @@ from contextlib import closing
 import psutil
 import pytest
 
-from calibrant.services import backups, jobs
+from calibrant.errors import InputError
+from calibrant.services import jobs, maintenance
 from calibrant.settings import Settings
 from calibrant.storage.store import Store
+from calibrant.worker import gpu
+from calibrant.worker.runner import Runner
 from tests.support.pets import CLASSES, dataset
 from tests.support.rig import halfway, submit, times_stored
 from tests.support.rigged import RIGGED
@@ -48,7 +51,7 @@ def test_a_job_that_kills_every_worker_fails_after_three_runs(start_server, tmp_
 
     ended = jobs.get(server.store, poison)
     assert ended.started_at < ended.finished_at
-    backups.backup(server.store, tmp_path / "backup")
+    maintenance.backup(server.store, tmp_path / "backup")
     with closing(Store(Settings(data_dir=tmp_path / "backup"))) as copy:
         assert jobs.get(copy, poison).finished_at == ended.finished_at
 
@@ -75,6 +78,37 @@ def test_another_worker_takes_over_from_one_that_is_frozen_or_dead(start_server,
     done = server.wait(job)
     assert (done["status"], done["runs"], times_stored(server, job)) == ("succeeded", 2, 1)
     assert done["result"]["pid"] != doomed.pid
+
+
+def test_a_cuda_error_ends_the_worker_and_not_the_job(start_server):
+    server = start_server(**RIGGED)
+    done = server.wait(submit(server, then="break the GPU"))
+    assert (done["status"], done["runs"]) == ("succeeded", 2)
+    assert "The GPU failed, so this worker restarts" in server.log
+
+
+def test_a_gpu_that_cannot_run_a_kernel_is_not_used(monkeypatch):
+    import torch
+
+    def no_kernel(*size, device):
+        raise RuntimeError(f"CUDA error: no kernel image is available for {device}\nAdvice.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert gpu.working_device("auto") == "cpu"
+    with pytest.raises(InputError, match=r"no kernel image is available for cuda:0\. Check"):
+        gpu.working_device("cuda:0")
+
+
+def test_the_gpus_cache_is_freed_after_each_job(store, monkeypatch):
+    import torch
+
+    freed = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: freed.append(True))
+    for device in ("cpu", "cuda:0"):
+        Runner(store, "worker", device, {}, lambda: None).run("a job that has ended")
+    assert freed == [True]
 
 
 def test_a_worker_told_to_stop_hands_back_a_long_job_and_finishes_a_short_one(

@@ -176,9 +176,19 @@ def test_foreign_hosts_and_origins_are_refused(locked, headers, status):
     assert locked.api.post(f"{PETS}/predict", json=LOGITS, headers=headers).status_code == status
 
 
-def test_it_will_not_listen_beyond_loopback_without_a_key(tmp_path):
+@pytest.mark.parametrize("exposed", [{"host": "0.0.0.0"}, {"allowed_hosts": "calibrant.example"}])
+def test_it_will_not_serve_other_machines_without_a_key(tmp_path, exposed):
     # The test holds the port, so that even a broken check could not open it to other machines.
     with socket.create_server(("127.0.0.1", 0)) as held:
-        ended = Server(tmp_path, port=held.getsockname()[1]).run("serve", "--host", "0.0.0.0")
+        ended = Server(tmp_path, port=held.getsockname()[1], **exposed).run("serve")
     assert ended.returncode != 0
-    assert "CALIBRANT_API_KEY" in ended.stderr
+    assert "Set CALIBRANT_API_KEY" in ended.stderr
+
+
+def test_a_key_is_not_made_in_the_wrong_folder(tmp_path):
+    nowhere, create = Server(tmp_path), ("keys", "create", "shop", "--scope", "predict")
+    refused = nowhere.run(*create)
+    assert (refused.returncode, refused.stdout) == (4, "")
+    assert "no Calibrant service" in refused.stderr
+    assert not nowhere.data_dir.exists()
+    assert nowhere.run(*create, "--create-database").stdout.startswith(keys.PREFIX)

@@ -38,7 +38,7 @@ def test_a_job_goes_from_queued_to_succeeded(rigged, tmp_path):
 @pytest.mark.parametrize("deaf", [False, True])
 def test_a_cancelled_job_stores_nothing_even_if_it_runs_on(rigged, tmp_path, deaf):
     running, queued = halfway(rigged, tmp_path / "gate", deaf=deaf), submit(rigged)
-    before = rigged.store.blobs.shelf.listing()
+    before = rigged.store.blobs.backend.listing()
     for job in (queued, running):
         assert rigged.api.post(f"/v1/jobs/{job}/cancel").json()["status"] == "cancelled"
     if deaf:
@@ -46,7 +46,7 @@ def test_a_cancelled_job_stores_nothing_even_if_it_runs_on(rigged, tmp_path, dea
     assert rigged.wait(submit(rigged, then="refuse"))["status"] == "failed"
     for job in (queued, running):
         assert (rigged.job(job)["status"], times_stored(rigged, job)) == ("cancelled", 0)
-    assert rigged.store.blobs.shelf.listing() == before
+    assert rigged.store.blobs.backend.listing() == before
 
 
 def test_a_refusal_is_reported_in_its_own_words(rigged):
@@ -63,7 +63,7 @@ def test_a_bug_goes_to_the_log_and_not_to_the_caller(rigged):
 
 def test_what_a_job_needs_cannot_be_deleted_until_it_ends(rigged, tmp_path):
     rigged.api.put("/v1/models/busy", json={"classes": ["cat", "dog"], "counts": [2, 1]})
-    before = set(rigged.store.blobs.shelf.listing())
+    before = set(rigged.store.blobs.backend.listing())
     job = halfway(rigged, tmp_path / "gate", model="busy")
     for path in ("/v1/models/busy", "/v1/models/busy/counts", f"/v1/jobs/{job}"):
         assert rigged.api.delete(path).json()["code"] == "in_use"
@@ -71,7 +71,7 @@ def test_what_a_job_needs_cannot_be_deleted_until_it_ends(rigged, tmp_path):
     rigged.wait(job)
     assert rigged.api.delete("/v1/models/busy").status_code == 204
     assert rigged.api.get(f"/v1/jobs/{job}").status_code == 404
-    assert set(rigged.store.blobs.shelf.listing()) < before
+    assert set(rigged.store.blobs.backend.listing()) < before
 
 
 def test_a_version_that_a_job_scores_with_cannot_be_deleted(store):

@@ -3,7 +3,7 @@
 import pytest
 
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.services import audit, backups, jobs, keys, live, registry, upkeep, versions
+from calibrant.services import audit, jobs, keys, live, maintenance, registry, versions
 from calibrant.services.paging import Paging
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
@@ -25,9 +25,9 @@ def test_a_restored_store_has_everything_and_carries_on(store, empty, tmp_path):
     keys.create(store, "shop", ["predict"])
     waiting, cancelled = (jobs.submit(store, "pets", "fit", {}).id for _ in range(2))
     jobs.cancel(store, cancelled)
-    assert backups.backup(store, tmp_path / "backup") == []
+    assert maintenance.backup(store, tmp_path / "backup") == []
     as_made = files(tmp_path / "backup")
-    assert backups.restore(tmp_path / "backup", empty) == []
+    assert maintenance.restore(tmp_path / "backup", empty) == []
 
     assert files(tmp_path / "backup") == as_made
     assert registry.describe(empty, "pets") == registry.describe(store, "pets")
@@ -36,16 +36,16 @@ def test_a_restored_store_has_everything_and_carries_on(store, empty, tmp_path):
     restoring, *trail = audit.trail(empty, Paging()).items
     assert (restoring.action, trail) == ("store.restore", audit.trail(store, Paging()).items)
     assert versions.load_adjuster(empty, "pets", 2).steps[0].shift.tolist() == [0, 1, 0]
-    assert upkeep.damaged(empty) == []
+    assert maintenance.damaged(empty) == []
 
 
 def test_nothing_is_overwritten(store, tmp_path):
     stock(store)
-    backups.backup(store, tmp_path / "backup")
+    maintenance.backup(store, tmp_path / "backup")
     with pytest.raises(ConflictError, match="already holds"):
-        backups.backup(store, tmp_path / "backup")
+        maintenance.backup(store, tmp_path / "backup")
     with pytest.raises(ConflictError, match="has been used"):
-        backups.restore(tmp_path / "backup", store)
+        maintenance.restore(tmp_path / "backup", store)
 
 
 def test_a_deletion_during_a_backup_leaves_it_whole(store, empty, tmp_path, monkeypatch):
@@ -59,16 +59,16 @@ def test_a_deletion_during_a_backup_leaves_it_whole(store, empty, tmp_path, monk
         return path(key)
 
     monkeypatch.setattr(store.blobs, "path", delete_first)
-    assert backups.backup(store, tmp_path / "backup") == []
-    assert backups.restore(tmp_path / "backup", empty) == []
-    assert len(empty.blobs.shelf.listing()) == 4
+    assert maintenance.backup(store, tmp_path / "backup") == []
+    assert maintenance.restore(tmp_path / "backup", empty) == []
+    assert len(empty.blobs.backend.listing()) == 4
     with pytest.raises(NotFoundError):
         registry.describe(empty, "doomed")
 
 
 def test_one_damaged_blob_is_reported_and_the_rest_saved(store, tmp_path):
     stock(store)
-    damaged, *whole = store.blobs.shelf.listing()
+    damaged, *whole = store.blobs.backend.listing()
     store.blobs.path(damaged).write_bytes(b"rot")
-    assert backups.backup(store, tmp_path / "backup") == [damaged]
+    assert maintenance.backup(store, tmp_path / "backup") == [damaged]
     assert {path.name for path in (tmp_path / "backup/blobs").iterdir()} == set(whole)

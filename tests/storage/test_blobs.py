@@ -7,16 +7,14 @@ import pytest
 
 from calibrant.core.data.spec import Counts
 from calibrant.errors import ConflictError, InputError, UnavailableError
-from calibrant.services import jobs, models, registry, upkeep, versions
-from calibrant.settings import Settings
+from calibrant.services import jobs, maintenance, models, registry, versions
 from calibrant.storage import queue
-from calibrant.storage.migrate import open_store
 from calibrant.storage.store import used_blobs
 from tests.support.pets import CLASSES, stock
 
 
-def shelved(store):
-    return set(store.blobs.shelf.listing())
+def stored(store):
+    return set(store.blobs.backend.listing())
 
 
 def used(store):
@@ -28,15 +26,15 @@ def test_a_blob_goes_with_its_row(store):
     stock(store)
     models.put_resource(store, models.get(store, "pets"), "counts", Counts(np.arange(1, 4)))
     versions.delete(store, "pets", 1)
-    assert shelved(store) == used(store)
+    assert stored(store) == used(store)
     assert len(used(store)) == 3
     registry.delete(store, "pets")
-    assert shelved(store) == set()
+    assert stored(store) == set()
 
 
 def test_a_change_that_rolls_back_keeps_the_old_blob_and_drops_the_new(store):
     stock(store)
-    before = shelved(store)
+    before = stored(store)
     with (
         pytest.raises(InputError),
         store.blobs.adding(b"new") as blob,
@@ -45,7 +43,7 @@ def test_a_change_that_rolls_back_keeps_the_old_blob_and_drops_the_new(store):
         models.set_resource(db, model, "counts", blob)
         db.flush()
         raise InputError("late", "Found late.")
-    assert shelved(store) == used(store) == before
+    assert stored(store) == used(store) == before
 
 
 def test_a_blob_stays_if_its_commit_may_have_been_made(store):
@@ -68,22 +66,21 @@ def test_input_checked_against_other_classes_is_not_stored(store):
     registry.register(store, "pets", CLASSES[::-1])
     with pytest.raises(ConflictError):
         models.put_resource(store, stale, "counts", Counts(np.arange(1, 4)))
-    assert shelved(store) == set()
+    assert stored(store) == set()
 
 
-def test_the_sweeper_takes_only_its_own_old_orphans(store, tmp_path):
+def test_the_sweeper_takes_only_its_own_old_orphans(store):
     stock(store)
-    folder = store.blobs.shelf.root
-    neighbour = open_store(Settings(data_dir=tmp_path / "other", storage_url=str(folder)))
-    stock(neighbour)
+    folder = store.blobs.backend.root
+    (folder / f"{'0' * 40}-{'0' * 32}").write_text("a blob that another database wrote")
     (folder / "notes.txt").write_text("someone's own file")
     orphan = store.blobs.put(b"old")
     for path in folder.iterdir():
         os.utime(path, (0, 0))
     store.blobs.put(b"about to be committed")
-    before = shelved(store)
-    assert upkeep.sweep(store) == [orphan]
-    assert shelved(store) == before - {orphan}
+    before = stored(store)
+    assert maintenance.sweep(store) == [orphan]
+    assert stored(store) == before - {orphan}
 
 
 def test_the_sweeper_drops_the_queues_record_of_a_deleted_job(store):
@@ -91,6 +88,6 @@ def test_the_sweeper_drops_the_queues_record_of_a_deleted_job(store):
     gone, waiting = (jobs.submit(store, model, "fit", {}).id for _ in range(2))
     jobs.cancel(store, gone)
     jobs.delete(store, gone)
-    upkeep.sweep(store)
+    maintenance.sweep(store)
     with store.reading() as db:
         assert db.scalars(queue.workflows.select()).all() == [waiting]

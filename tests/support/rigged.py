@@ -27,6 +27,8 @@ def run(job):
             os.kill(os.getpid(), signal.SIGKILL)
         case "exhaust memory":
             bytearray(2**60)
+        case "break the GPU" if job.run == 1:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
         case "refuse":
             raise InputError("unsuitable", "It does not suit.", "Send another.")
         case "crash":

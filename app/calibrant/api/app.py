@@ -1,20 +1,19 @@
-"""Put the API together: the edge, then the guard, then the routes."""
+"""Put the API together. A request passes through the layers of `create_app`, last line first."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI
-from fastapi.routing import APIRoute, iter_route_contexts
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import Depends, FastAPI
+from fastapi.routing import iter_route_contexts
+from starlette.types import ASGIApp
 
-from calibrant import __version__, limits
-from calibrant.api.auth import REFRESH_SECONDS, AuthMiddleware, Keyring, authorise, is_open, needs
-from calibrant.api.background import repeating
-from calibrant.api.errors import handle_errors
+from calibrant import __version__
+from calibrant.api.admission import JsonBodyMiddleware, admit_write, validate_large_body
+from calibrant.api.auth import REFRESH_SECONDS, AuthMiddleware, KeyCache, authorise, is_open, needs
+from calibrant.api.errors import ProblemMiddleware, handle_errors
 from calibrant.api.middleware import RequestMiddleware
 from calibrant.api.openapi import complete
 from calibrant.api.routes import (
@@ -36,6 +35,7 @@ from calibrant.api.routes import (
     traffic,
     versions,
 )
+from calibrant.logs import logging_failures
 from calibrant.storage.store import Store
 from calibrant.tuning import release_memory
 
@@ -63,19 +63,18 @@ ROUTERS = (
 LIFESPANS = (predict.lifespan, traffic.lifespan)
 """Each takes the store, spans the life of the process, and yields entries for `request.state`."""
 
-FORM = "application/x-www-form-urlencoded"
 RELEASE_SECONDS = 10.0
 
 
 def create_app(store: Store) -> ASGIApp:
-    keyring = Keyring(store)
+    key_cache = KeyCache(store)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         state: dict[str, Any] = {}
         async with (
-            repeating(keyring.refresh, REFRESH_SECONDS),
-            repeating(partial(asyncio.to_thread, release_memory), RELEASE_SECONDS),
+            _repeating(key_cache.refresh, REFRESH_SECONDS),
+            _repeating(partial(asyncio.to_thread, release_memory), RELEASE_SECONDS),
             AsyncExitStack() as stack,
         ):
             for begin in LIFESPANS:
@@ -84,11 +83,12 @@ def create_app(store: Store) -> ASGIApp:
 
     api = create_api(lifespan)
     api.state.store = store
-    app = predict.middleware(_untyped_bodies_as_json(api), store)
     open_paths = [route.path_regex for route in iter_route_contexts(api.routes) if is_open(route)]
-    return RequestMiddleware(
-        AuthMiddleware(app, store.settings, keyring, open_paths), store.settings.max_requests
-    )
+
+    app: ASGIApp = ProblemMiddleware(JsonBodyMiddleware(api))
+    app = predict.middleware(app, store)
+    app = AuthMiddleware(app, store.settings, key_cache, open_paths)
+    return RequestMiddleware(app, store.settings.max_requests)
 
 
 def create_api(lifespan: Any = None) -> FastAPI:
@@ -98,14 +98,13 @@ def create_api(lifespan: Any = None) -> FastAPI:
         summary="Make a deployed classifier better without retraining it.",
         version=__version__,
         lifespan=lifespan,
-        dependencies=[Depends(authorise)],
+        dependencies=[Depends(authorise), Depends(validate_large_body), Depends(admit_write)],
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     handle_errors(api)
     for router in ROUTERS:
-        _limit_parsed_bodies(router)
         api.include_router(router)
 
     @api.get("/openapi.json", include_in_schema=False, openapi_extra=needs("any"))
@@ -115,20 +114,18 @@ def create_api(lifespan: Any = None) -> FastAPI:
     return api
 
 
-def _limit_parsed_bodies(router: APIRouter) -> None:
-    for route in router.routes:
-        if isinstance(route, APIRoute) and route.body_field and route.max_body_size is None:
-            route.max_body_size = limits.REQUEST_BYTES
+@asynccontextmanager
+async def _repeating(work: Callable[[], Awaitable[object]], seconds: float) -> AsyncIterator[None]:
+    """Await `work` with this pause before each time, whether or not the last time failed."""
 
+    async def loop() -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            with logging_failures():
+                await work()
 
-def _untyped_bodies_as_json(app: ASGIApp) -> ASGIApp:
-    """`curl -d '{...}'` calls its body a form. No route takes one, and the guard stops pages."""
-
-    async def relabel(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            headers = MutableHeaders(scope=scope)
-            if headers.get("content-type", FORM) == FORM:
-                headers["content-type"] = "application/json"
-        await app(scope, receive, send)
-
-    return relabel
+    task = asyncio.create_task(loop())
+    try:
+        yield
+    finally:
+        task.cancel()

@@ -23,18 +23,18 @@ from calibrant.storage.store import Store
 REFRESH_SECONDS = 1.0
 
 
-class Keyring:
+class KeyCache:
     """The keys, in memory: checking one needs no database, even while that is away."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._is_local = store.settings.is_local
+        self._needs_key = store.settings.needs_key
         self._callers = keys.callers(store)
         self._read_at = time.monotonic()
         self._reading = asyncio.Lock()
 
-    def holder(self, secret: bytes) -> keys.Caller | None:
-        if self._is_local and not self._callers:
+    def caller(self, secret: bytes) -> keys.Caller | None:
+        if not (self._callers or self._needs_key):
             return keys.ANYONE
         return self._callers.get(keys.digest(secret))
 
@@ -55,32 +55,32 @@ class AuthMiddleware:
         self,
         app: ASGIApp,
         settings: Settings,
-        keyring: Keyring,
+        key_cache: KeyCache,
         open_paths: Sequence[re.Pattern[str]],
     ) -> None:
         self.app = app
         self.settings = settings
-        self.keyring = keyring
+        self.key_cache = key_cache
         self.open_paths = open_paths
         self.check_source = lru_cache(maxsize=64)(self._check_source)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            headers = dict(scope["headers"])
+            headers = scope["header_map"]
             self.check_source(headers.get(b"host", b""), headers.get(b"origin"))
             scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
             secret = secret.strip() if scheme.lower() == b"bearer" else b""
-            caller = self.keyring.holder(secret) or await self._stranger(scope["path"], secret)
+            caller = self.key_cache.caller(secret) or await self._unknown_key(scope, secret)
             scope["caller"] = caller
             audit.actor.set(caller.name if caller else "")
         await self.app(scope, receive, send)
 
-    async def _stranger(self, path: str, secret: bytes) -> keys.Caller | None:
-        if any(pattern.match(path) for pattern in self.open_paths):
+    async def _unknown_key(self, scope: Scope, secret: bytes) -> keys.Caller | None:
+        if any(pattern.match(scope["path"]) for pattern in self.open_paths):
             return None
         if secret.startswith(keys.PREFIX.encode()):
-            await self.keyring.refresh()  # It may have been made a moment ago.
-        if caller := self.keyring.holder(secret):
+            await self.key_cache.refresh()  # It may have been made a moment ago.
+        if caller := self.key_cache.caller(secret):
             return caller
         raise no_key()
 
@@ -130,7 +130,7 @@ def is_open(route: RouteContext) -> bool:
 
 
 async def authorise(request: Request) -> None:
-    """Runs first for every route. The guard has already turned away callers with no valid key."""
+    """Runs first for every route. `AuthMiddleware` has refused callers with no valid key."""
     declared = request.scope["route"].openapi_extra or {}
     scope = declared.get("x-scope", default_scope(request.method))
     if scope == "open":

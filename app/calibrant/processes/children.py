@@ -19,7 +19,7 @@ STEADY_SECONDS = 10
 """A child that dies sooner than this waits longer, each time, before it is restarted."""
 
 MISCONFIGURED = 78
-"""The exit status of a child that no restart can help. Its parent then stops too."""
+"""The exit status of a child with a bad setting. On its first start, its parent stops too."""
 
 
 class Child:
@@ -28,15 +28,16 @@ class Child:
     def __init__(self, name: str, target: str, settings: Settings, *arguments: object) -> None:
         self._name = name
         self._arguments = (target, settings, *arguments)
-        self._patience = settings.drain_seconds + 5
+        self._stop_timeout = settings.drain_seconds + 5
         self._stopping = threading.Event()
         self._lock = threading.Lock()
+        self._misconfigured = False
         self._process = self._start()
-        self._keeper = threading.Thread(target=self._keep, daemon=True)
-        self._keeper.start()
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        self._supervisor.start()
 
     def stop(self) -> None:
-        """Ask it to finish what it has in hand, and not to come back."""
+        """Ask it to finish its work, and not to come back."""
         with self._lock:
             if not self._stopping.is_set():
                 self._stopping.set()
@@ -44,12 +45,12 @@ class Child:
 
     def join(self) -> None:
         self.stop()
-        self._keeper.join(self._patience)
+        self._supervisor.join(self._stop_timeout)
         self._process.kill()
-        self._keeper.join()
+        self._supervisor.join()
 
     def raise_if_misconfigured(self) -> None:
-        if self._process.exitcode == MISCONFIGURED:
+        if self._misconfigured:
             raise InputError("bad_setting", f"The {self._name} cannot start.", "The log says why.")
 
     def _start(self) -> multiprocessing.process.BaseProcess:
@@ -57,12 +58,14 @@ class Child:
         process.start()
         return process
 
-    def _keep(self) -> None:
+    def _supervise(self) -> None:
         pause = 0.0
         while True:
             started = time.monotonic()
             self._process.join()
-            if self._process.exitcode == MISCONFIGURED:
+            # A GPU that fails later must not take the predictions of `serve` with it.
+            if self._process.exitcode == MISCONFIGURED and not pause:
+                self._misconfigured = True
                 os.kill(os.getpid(), signal.SIGTERM)
                 return
             steady = time.monotonic() - started > STEADY_SECONDS

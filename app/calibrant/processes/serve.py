@@ -1,12 +1,14 @@
-"""`calibrant serve`: this process answers requests, and supervises the worker and more APIs."""
+"""`calibrant serve`, which answers requests and supervises the others, and `calibrant worker`."""
 
 import gc
 import logging
-import os
+import secrets
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import uvicorn
 
@@ -14,7 +16,6 @@ from calibrant.errors import ConflictError, InputError
 from calibrant.logs import configure_logging
 from calibrant.processes.children import Child
 from calibrant.processes.connections import GatheringProtocol
-from calibrant.processes.work import start_worker
 from calibrant.services import keys
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
@@ -34,22 +35,16 @@ def serve(
     store = open_store(settings)
     _refuse_if_exposed(store)
     listener = _listen(settings.host, settings.port)
-    if settings.workers > 1:
-        # prometheus_client reads this when it is imported, here and in the children.
-        (store.scratch / "metrics").mkdir()
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(store.scratch / "metrics")
-    children = [
-        Child("API process", f"{__name__}:answer", settings, listener)
-        for _ in range(settings.workers - 1)
-    ]
+    store.keep_reserve()
+    children = _start_api_processes(settings, listener)
     try:
         if worker:
-            children.append(start_worker(settings))
+            children.append(_start_worker(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"
         log.info("Calibrant is at %s", url)
         listening(url)
-        _answer(store, listener, children)
+        _run_api(store, listener, children)
     finally:
         for child in children:
             child.join()
@@ -58,10 +53,45 @@ def serve(
         child.raise_if_misconfigured()
 
 
-def answer(settings: Settings, listener: socket.socket) -> None:
+def work(settings: Settings) -> None:
+    """Supervise one worker until SIGTERM or Ctrl-C."""
+    configure_logging(settings)
+    open_store(settings).close()
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    worker = _start_worker(settings)
+    stop.wait()
+    worker.join()
+    worker.raise_if_misconfigured()
+
+
+def _start_worker(settings: Settings) -> Child:
+    worker_id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+    return Child("worker", "calibrant.worker.main:work", settings, worker_id)
+
+
+def _start_api_processes(settings: Settings, listener: socket.socket) -> list[Child]:
+    """Those after the first, which is this one."""
+    if settings.workers == 1:
+        return []
+    from calibrant.api import metrics
+
+    counts = [metrics.shared_memory() for _ in range(settings.workers)]
+    metrics.share_counts(counts, 0)
+    return [
+        Child("API process", f"{__name__}:api_process", settings, listener, counts, number)
+        for number in range(1, settings.workers)
+    ]
+
+
+def api_process(settings: Settings, listener: socket.socket, counts: list[Any], own: int) -> None:
     """The life of each API process after the first."""
+    from calibrant.api import metrics
+
+    metrics.share_counts(counts, own)
     store = Store(settings)
-    _answer(store, listener, ())
+    _run_api(store, listener, ())
     store.close()
 
 
@@ -74,7 +104,8 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _answer(store: Store, listener: socket.socket, children: Sequence[Child]) -> None:
+def _run_api(store: Store, listener: socket.socket, children: Sequence[Child]) -> None:
+    # Imported late: the worker starts meanwhile, and its supervisor needs none of the API.
     from calibrant.api.app import create_app
 
     config = uvicorn.Config(
@@ -100,11 +131,17 @@ def _answer(store: Store, listener: socket.socket, children: Sequence[Child]) ->
 
 
 def _refuse_if_exposed(store: Store) -> None:
-    if not (store.settings.is_local or any(keys.callers(store).values())):
+    settings = store.settings
+    if settings.needs_key and not any(keys.callers(store).values()):
+        address, instead = (
+            (", ".join(settings.allowed_hosts), "unset CALIBRANT_ALLOWED_HOSTS")
+            if settings.is_local
+            else (settings.host, "bind 127.0.0.1")
+        )
         raise InputError(
             code="key_required",
-            cause=f"Other machines can reach {store.settings.host}, and no key is set.",
-            remedy="Set CALIBRANT_API_KEY to a long random string, or bind 127.0.0.1.",
+            cause=f"Other machines can reach {address}, and no key is set.",
+            remedy=f"Set CALIBRANT_API_KEY to a long random string, or {instead}.",
         )
 
 

@@ -12,7 +12,13 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from calibrant.errors import ConflictError, InputError, NotFoundError, OverloadedError
+from calibrant.errors import (
+    ConflictError,
+    InputError,
+    NotFoundError,
+    OverloadedError,
+    UnavailableError,
+)
 from calibrant.services import audit, models, workers
 from calibrant.services.job_status import ACTIVE, STATUS, Status, select_jobs
 from calibrant.services.paging import Page, Paging, paged
@@ -34,7 +40,8 @@ class JobError(BaseModel):
 WORKERS_DIED = JobError(
     code="workers_died",
     detail=f"The worker died in each of this job's {queue.MOST_RUNS} runs, most likely for lack "
-    "of memory. Give the worker more memory, or use a smaller dataset.",
+    "of memory, or else from a GPU error. Its log says which. Give the worker more memory, or use "
+    "a smaller dataset.",
 )
 
 
@@ -63,7 +70,7 @@ def submit(
     datasets: Collection[str] = (),
     idempotency_key: str | None = None,
 ) -> JobRecord:
-    """Queue `worker.jobs.<kind>.run`. `request` is JSON; `datasets` stay put until it ends."""
+    """Queue a job of a kind in `worker.jobs.JOBS`. `datasets` cannot change until it ends."""
     queue.client(store.writer)  # Its first use imports DBOS, which is too slow to do under a lock.
     with models.editing(store, model) as (db, current):
         job_id = _submitted_before(db, current, idempotency_key, kind, request)
@@ -136,7 +143,7 @@ def cancel(store: Store, job_id: str) -> JobRecord:
         cancelled = _record(db, job_id)
     # A running job keeps its worker's place in DBOS until it has noticed, and stopped.
     if record.status == "queued":
-        with database_errors():
+        with suppress(UnavailableError), database_errors():  # A worker would pass over it.
             queue.client(store.writer).cancel_workflow(job_id)
     return cancelled
 
@@ -195,14 +202,14 @@ def _record(db: Session, job_id: str) -> JobRecord:
 
 def _described(db: Session) -> sa.Select[*tuple[Any, ...]]:
     runs, ended = queue.workflows.c.recovery_attempts, queue.workflows.c.completed_at
-    attended = sa.exists().where(workers.alive(db))
-    return select_jobs(Job, Model.name, STATUS, runs, ended, attended).join(
+    has_worker = sa.exists().where(workers.alive(db))
+    return select_jobs(Job, Model.name, STATUS, runs, ended, has_worker).join(
         Model, Model.id == Job.model_id
     )
 
 
 def _describe(
-    job: Job, model: str, status: Status, runs: int | None, ended: int | None, attended: bool
+    job: Job, model: str, status: Status, runs: int | None, ended: int | None, has_worker: bool
 ) -> JobRecord:
     """A job whose workers all died could not write its own ending."""
     error = JobError(**job.error) if job.error else WORKERS_DIED
@@ -215,7 +222,7 @@ def _describe(
         progress=job.progress,
         result=job.result,
         error=error if status == "failed" else None,
-        warnings=[NO_WORKER] if status in ("queued", "running") and not attended else [],
+        warnings=[NO_WORKER] if status in ("queued", "running") and not has_worker else [],
         runs=min(runs or 0, queue.MOST_RUNS),
         created_at=job.created_at,
         started_at=job.started_at,

@@ -1,19 +1,22 @@
-"""Which workers are alive."""
+"""Which workers are alive, and how the queue that they serve stands."""
 
 import os
 import socket
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from calibrant.services.job_status import held_by, select_jobs
+from calibrant.services.job_status import ACTIVE, STATUS, held_by, select_jobs
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage import queue
 from calibrant.storage.database import clock, database_errors
 from calibrant.storage.queue import workflows
 from calibrant.storage.store import Store
+from calibrant.storage.tables.base import now
 from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
+from calibrant.storage.tables.models import Model
 
 
 class WorkerRecord(BaseModel):
@@ -28,7 +31,7 @@ def alive(db: Session) -> sa.ColumnElement[bool]:
     return WorkerHeartbeat.expires > clock(db)
 
 
-def beat(store: Store, worker_id: str, device: str) -> None:
+def record_heartbeat(store: Store, worker_id: str, device: str) -> None:
     with store.writing() as db:
         db.merge(
             WorkerHeartbeat(
@@ -41,12 +44,12 @@ def beat(store: Store, worker_id: str, device: str) -> None:
         )
 
 
-def sign_off(store: Store, worker_id: str) -> None:
+def deregister(store: Store, worker_id: str) -> None:
     with store.writing() as db:
         db.execute(sa.delete(WorkerHeartbeat).where(WorkerHeartbeat.worker_id == worker_id))
 
 
-def hand_back(store: Store, worker_id: str) -> None:
+def requeue_jobs(store: Store, worker_id: str) -> None:
     """Queue a worker's unfinished jobs again, as if they had never run."""
     with store.reading() as db:
         held = db.scalars(select_jobs(Job.id).where(held_by(worker_id))).all()
@@ -75,3 +78,26 @@ def _describe(worker: WorkerHeartbeat, job: str | None) -> WorkerRecord:
     return WorkerRecord(
         id=worker.worker_id, host=worker.host, pid=worker.pid, device=worker.device, job=job
     )
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceMetrics:
+    """What the database says of the whole service. Every replica gives the same answer."""
+
+    jobs: dict[str, int]
+    longest_wait: float
+    workers: int
+    live_versions: dict[str, int]
+
+
+def service_metrics(store: Store) -> ServiceMetrics:
+    statuses = select_jobs(STATUS.label("status")).subquery().c.status
+    first_queued = select_jobs(sa.func.min(Job.created_at)).where(ACTIVE, STATUS == "queued")
+    with store.reading() as db:
+        since = db.scalar(first_queued)
+        return ServiceMetrics(
+            jobs=dict(db.execute(sa.select(statuses, sa.func.count()).group_by(statuses)).all()),
+            longest_wait=(now() - since).total_seconds() if since else 0.0,
+            workers=db.scalar(sa.select(sa.func.count()).where(alive(db))) or 0,
+            live_versions=dict(db.execute(sa.select(Model.name, Model.live_version)).all()),
+        )

@@ -1,19 +1,18 @@
-"""The two places where blobs can lie: a folder, or a bucket behind a local cache."""
+"""The two places where blobs can be kept: a folder, or a bucket behind a local cache."""
 
-import errno
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from calibrant.errors import UnavailableError
+from calibrant.errors import InputError, UnavailableError
+from calibrant.storage.disk import NO_SPACE
 from calibrant.storage.tables.base import new_id
-
-NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 RECENT_SECONDS = 10
 """A cached file this fresh is about to be opened by whoever asked for it, so it stays."""
@@ -28,8 +27,14 @@ class BlobBackend(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def listing(self) -> dict[str, float]:
-        """Each name, and when it was written."""
+    def listing(self, folder: str = "") -> dict[str, float]:
+        """Each file's name, and when it was written."""
+
+    def touch(self, name: str) -> None:
+        """Make an empty file, and any folder in its name."""
+
+    def abort_uploads(self, prefix: str, idle_since: float) -> None:
+        """Free the unfinished uploads of names that begin with `prefix`, if idle since then."""
 
 
 class Folder:
@@ -56,8 +61,15 @@ class Folder:
     def delete(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
 
-    def listing(self) -> dict[str, float]:
-        return {path.name: status.st_mtime for path, status in _files(self.root)}
+    def listing(self, folder: str = "") -> dict[str, float]:
+        return {path.name: status.st_mtime for path, status in _files(self.root / folder)}
+
+    def touch(self, name: str) -> None:
+        (self.root / name).parent.mkdir(exist_ok=True)
+        (self.root / name).touch()
+
+    def abort_uploads(self, prefix: str, idle_since: float) -> None:
+        """Here they are `.partial` files, which are listed, and so swept as orphans."""
 
 
 class Bucket:
@@ -77,7 +89,14 @@ class Bucket:
         options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
         if self.url.startswith("s3"):
             options |= {"max_concurrency": 2, "config_kwargs": {"retries": {"max_attempts": 1}}}
-        return fsspec.url_to_fs(self.url, **options)[0]
+        try:
+            return fsspec.url_to_fs(self.url, **options)[0]
+        except (ImportError, ValueError) as error:
+            raise InputError(
+                code="bad_storage_url",
+                cause=f"CALIBRANT_STORAGE_URL cannot be opened: {str(error).rstrip('.')}.",
+                remedy='Use a folder or s3://bucket/prefix. For S3, run `pip install ".[s3]"`.',
+            ) from error
 
     def put(self, source: Path, name: str) -> None:
         with self._reached():
@@ -104,15 +123,36 @@ class Bucket:
         with suppress(FileNotFoundError), self._reached(FileNotFoundError):
             self.files.rm_file(f"{self.url}/{name}")
 
-    def listing(self) -> dict[str, float]:
-        with self._reached():
-            found = self.files.find(self.url, maxdepth=1, detail=True)
+    def listing(self, folder: str = "") -> dict[str, float]:
+        # Not `find`, which takes a refusal for an empty folder.
+        with suppress(FileNotFoundError), self._reached(FileNotFoundError):
             return {
-                path.rpartition("/")[2]: (
-                    info.get("LastModified") or self.files.modified(path)
+                info["name"].rpartition("/")[2]: (
+                    info.get("LastModified") or self.files.modified(info["name"])
                 ).timestamp()
-                for path, info in found.items()
+                for info in self.files.ls(f"{self.url}/{folder}", detail=True)
+                if info["type"] == "file"
             }
+        return {}
+
+    def touch(self, name: str) -> None:
+        with self._reached():
+            self.files.pipe_file(f"{self.url}/{name}", b"")
+
+    def abort_uploads(self, prefix: str, idle_since: float) -> None:
+        """S3 keeps, and charges for, the parts of an upload whose process was killed."""
+        if not self.url.startswith("s3"):
+            return
+        bucket, keys, _ = self.files.split_path(f"{self.url}/{prefix}")
+        call = partial(self.files.call_s3, Bucket=bucket)
+        with self._reached():
+            for upload in call("list_multipart_uploads", Prefix=keys).get("Uploads", ()):
+                which = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
+                parts = call("list_parts", **which).get("Parts", ())
+                # SeaweedFS does not say when an upload began.
+                times = [upload.get("Initiated"), *(part["LastModified"] for part in parts)]
+                if any(times) and max(filter(None, times)).timestamp() < idle_since:
+                    call("abort_multipart_upload", **which)
 
     def _keep(self, source: Path, name: str) -> None:
         os.utime(source)
@@ -128,7 +168,7 @@ class Bucket:
         """Each fsspec backend fails with errors of its own; all mean the same to a caller."""
         try:
             yield
-        except expected:
+        except (InputError, *expected):
             raise
         except Exception as error:
             if getattr(error, "errno", None) in NO_SPACE:
@@ -141,9 +181,10 @@ class Bucket:
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in folder.iterdir():
+    for path in folder.glob("*"):
         with suppress(FileNotFoundError):
-            yield path, path.stat()
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                yield path, status
 
 
 def _sync(path: Path) -> None:

@@ -1,6 +1,7 @@
 """Immutable files. Each key ends in its file's checksum, so damage is found before use."""
 
 import hashlib
+import io
 import logging
 import shutil
 from collections.abc import Iterator
@@ -11,15 +12,14 @@ from typing import Any, Protocol, cast
 import xxhash
 
 from calibrant.errors import CalibrantError, ConflictError, DamagedError, UnavailableError
-from calibrant.storage.backends import NO_SPACE, BlobBackend
-from calibrant.storage.blob_writer import BlobWriter
-from calibrant.storage.database import disk_full
+from calibrant.storage.backends import BlobBackend
+from calibrant.storage.disk import disk_errors as disk_errors
 from calibrant.storage.tables.base import new_id
 
 log = logging.getLogger(__name__)
 
 
-class Ledger(Protocol):
+class BlobIndex(Protocol):
     """What the database knows about blobs."""
 
     @property
@@ -28,11 +28,37 @@ class Ledger(Protocol):
     def uses_blob(self, key: str) -> bool: ...
 
 
+class BlobWriter(io.RawIOBase):
+    """A file that is checksummed as it is written, so that storing it need not read it again."""
+
+    def __init__(self, path: Path) -> None:
+        self.size = 0
+        self._path = path
+        self._file = path.open("wb")
+        self._hash = xxhash.xxh3_128()
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    @property
+    def checksum(self) -> str:
+        return self._hash.hexdigest()
+
+    def write(self, data: Any) -> int:
+        self._hash.update(data)
+        self.size += (written := self._file.write(data))
+        return written
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+
 class Blobs:
-    def __init__(self, shelf: BlobBackend, scratch: Path, ledger: Ledger) -> None:
-        self.shelf = shelf
+    def __init__(self, backend: BlobBackend, scratch: Path, index: BlobIndex) -> None:
+        self.backend = backend
         self._scratch = scratch
-        self._ledger = ledger
+        self._index = index
 
     @contextmanager
     def adding(self, content: bytes | Path | BlobWriter) -> Iterator[str]:
@@ -47,7 +73,7 @@ class Blobs:
         except Exception as error:
             if not (isinstance(error, UnavailableError) and error.code == "database_unavailable"):
                 with suppress(UnavailableError):
-                    if not self._ledger.uses_blob(key):
+                    if not self._index.uses_blob(key):
                         self.discard(key)
             raise
 
@@ -59,8 +85,8 @@ class Blobs:
                 if isinstance(content, bytes):
                     source.write_bytes(content)
                 digest = content.checksum if isinstance(content, BlobWriter) else checksum(source)
-                key = f"{self._ledger.tag}{new_id()}-{digest}"
-                self.shelf.put(source, key)
+                key = f"{self._index.tag}{new_id()}-{digest}"
+                self.backend.put(source, key)
         finally:
             source.unlink(missing_ok=True)
         return key
@@ -69,7 +95,7 @@ class Blobs:
         """A local file to open or memory-map at once. It has just been read through and checked."""
         for uncached in (afresh, True):
             with self._found(key):
-                path = self.shelf.fetch(key, afresh=uncached)
+                path = self.backend.fetch(key, afresh=uncached)
                 if key.endswith(checksum(path)):
                     return path
         raise _damaged(key, "no longer matches its checksum")
@@ -78,7 +104,7 @@ class Blobs:
         """The bytes, checked on every read."""
         for afresh in (False, True):
             with self._found(key):
-                content = self.shelf.fetch(key, afresh=afresh).read_bytes()
+                content = self.backend.fetch(key, afresh=afresh).read_bytes()
             if key.endswith(xxhash.xxh3_128_hexdigest(content)):
                 return content
         raise _damaged(key, "no longer matches its checksum")
@@ -89,14 +115,14 @@ class Blobs:
         try:
             with disk_errors():
                 shutil.copyfile(other.path(key), copy)
-                self.shelf.put(copy, key)
+                self.backend.put(copy, key)
         finally:
             copy.unlink(missing_ok=True)
 
     def discard(self, key: str) -> None:
         """Delete a blob if that is possible now. Otherwise the sweeper will."""
         try:
-            self.shelf.delete(key)
+            self.backend.delete(key)
         except (OSError, CalibrantError) as error:
             log.warning("Blob %s is left for the sweeper: %s", key, error)
 
@@ -106,7 +132,7 @@ class Blobs:
             with disk_errors():
                 yield
         except FileNotFoundError:
-            if self._ledger.uses_blob(key):
+            if self._index.uses_blob(key):
                 raise _damaged(
                     key, "is missing from this process's CALIBRANT_STORAGE_URL"
                 ) from None
@@ -120,16 +146,6 @@ class Blobs:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in NO_SPACE:
-            raise disk_full("files") from error
-        raise
 
 
 def _damaged(key: str, how: str) -> DamagedError:

@@ -4,6 +4,7 @@ import selectors
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -12,12 +13,15 @@ from sqlalchemy.orm import Session
 
 from calibrant.errors import InputError, UnavailableError
 from calibrant.settings import Settings
+from calibrant.storage.disk import disk_full
 
 DATABASE_FILE = "calibrant.db"
 DBOS_SCHEMA = "dbos"
 ANSWER_SECONDS = 3
 LOCK_MS = 30_000
 """How long a writer may keep others waiting."""
+WRITERS = 8
+"""Write transactions that one process has open at once. Reads keep the pool's other 7."""
 
 POSTGRES_OPTIONS = {
     "connect_timeout": str(ANSWER_SECONDS),
@@ -51,6 +55,11 @@ def database_url(settings: Settings) -> sa.URL:
         cause="CALIBRANT_DATABASE_URL names neither a PostgreSQL database nor a SQLite file.",
         remedy="Use postgresql://user:password@host/database or sqlite:////path/to/file.db.",
     )
+
+
+def database_file(url: sa.URL) -> Path | None:
+    """SQLite's file, or None for PostgreSQL."""
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
 
 
 def connect(url: sa.URL) -> sa.Engine:
@@ -121,7 +130,7 @@ def clock(db: Session) -> sa.ColumnElement[Any]:
 
 @contextmanager
 def database_errors() -> Iterator[None]:
-    """Say in our own words that the database is away or full, or cannot hold a value."""
+    """Say in our own words that the database is away, full or forbidden, or cannot hold a value."""
     try:
         yield
     except (sa.exc.DataError, OverflowError, UnicodeEncodeError) as error:
@@ -129,6 +138,14 @@ def database_errors() -> Iterator[None]:
             code="unstorable_value",
             cause="A number is too large, or some text holds a NUL or half a surrogate pair.",
             remedy="Send whole numbers below 2**63, and ordinary text.",
+        ) from error
+    except sa.exc.ProgrammingError as error:
+        if getattr(error.orig, "sqlstate", "") != "42501":
+            raise
+        raise UnavailableError(
+            code="database_denied",
+            cause="The database's role lacks a privilege that Calibrant needs.",
+            remedy="Make the role of CALIBRANT_DATABASE_URL the owner of its database.",
         ) from error
     except _OUTAGES as error:
         cause = getattr(error, "orig", None)
@@ -147,11 +164,3 @@ def reason(error: BaseException) -> str:
     """What the driver or the system said. It is for operators, and never sent to callers."""
     cause = getattr(error.__cause__, "orig", error.__cause__)
     return str(cause or "").partition("\n")[0]
-
-
-def disk_full(of: str) -> UnavailableError:
-    return UnavailableError(
-        code="disk_full",
-        cause=f"The disk of the server's {of} is full, so nothing was stored.",
-        remedy="Free some space on it, and try again.",
-    )

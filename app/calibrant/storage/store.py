@@ -1,18 +1,27 @@
 """The one handle that services are given: the database, the blobs and the settings."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from calibrant.errors import UnavailableError
 from calibrant.settings import Settings
 from calibrant.storage.backends import BlobBackend, Bucket, Folder
 from calibrant.storage.blobs import Blobs
-from calibrant.storage.database import connect, database_errors, database_url
-from calibrant.storage.scratch import Scratch, remove_abandoned
+from calibrant.storage.database import (
+    LOCK_MS,
+    WRITERS,
+    connect,
+    database_errors,
+    database_file,
+    database_url,
+)
+from calibrant.storage.disk import Reserve, Scratch, disk_errors, may_use_reserve, remove_abandoned
 from calibrant.storage.tables.base import blob_columns
 from calibrant.storage.tables.installation import Installation
 
@@ -26,10 +35,15 @@ class Store:
         self.settings = settings
         self.engine = connect(database_url(settings))
         self.writer = self.engine.execution_options(writes=True)
+        self._writers = threading.Semaphore(WRITERS)
+        self.database_file = database_file(self.engine.url)
+        self.reserve = self.database_file and Reserve(self.database_file)
+        if self.reserve:
+            self.reserve.release()  # So that a process can start on a full disk.
         self._scratch = Scratch(settings.data_dir / "scratch")
         self.scratch = self._scratch.path
         """Where to spool files. `blobs` can take them from here without a copy."""
-        self.blobs = Blobs(_shelf(settings, self.scratch), self.scratch, self)
+        self.blobs = Blobs(_backend(settings, self.scratch), self.scratch, self)
         self.watchers: list[Callable[[str], None]] = []
         """Each is called with a model's name once this process has committed a change to it."""
 
@@ -44,11 +58,35 @@ class Store:
 
         Rows that it deletes, or points at other blobs, take their old blobs with them.
         """
-        with database_errors(), Session(self.writer, expire_on_commit=False) as db, db.begin():
+        with self._transaction(may_use_reserve.get()) as db:
             sa.event.listen(db, "before_flush", self._release_blobs)
             yield db
         for action in db.info.get("after_commit", ()):
             action()
+        if self.reserve and not self.reserve.is_whole():
+            self.keep_reserve()  # Before anything else can fill the space that was not needed.
+
+    def keep_reserve(self) -> None:
+        """Set space aside, as far as there is any, so that deletions work on a full disk."""
+        if self.reserve:
+            with suppress(UnavailableError), disk_errors():
+                self.reserve.path.touch()
+                with self._transaction(use_reserve=False):
+                    pass
+
+    @contextmanager
+    def _transaction(self, use_reserve: bool) -> Iterator[Session]:
+        if not self._writers.acquire(timeout=LOCK_MS / 1000):
+            cause = f"Other writes have kept the database busy for {LOCK_MS // 1000} s."
+            raise UnavailableError("database_unavailable", cause, "Try again shortly.")
+        try:
+            with database_errors(), Session(self.writer, expire_on_commit=False) as db, db.begin():
+                if self.reserve:
+                    db.connection()  # Only the holder of the write lock touches the reserve.
+                    (self.reserve.release if use_reserve else self.reserve.refill)()
+                yield db
+        finally:
+            self._writers.release()
 
     def close(self) -> None:
         self.engine.dispose()
@@ -86,7 +124,7 @@ def used_blobs(db: Session) -> set[str]:
     return {key for column in blob_columns() for key in db.scalars(sa.select(column)) if key}
 
 
-def _shelf(settings: Settings, scratch: Path) -> BlobBackend:
+def _backend(settings: Settings, scratch: Path) -> BlobBackend:
     url = (settings.storage_url or str(settings.data_dir / "blobs")).removeprefix("file://")
     if "://" in url:
         return Bucket(url, settings.data_dir / "cache", settings.blob_cache_bytes, scratch)

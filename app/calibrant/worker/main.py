@@ -1,4 +1,4 @@
-"""A worker: DBOS hands it jobs, and threads beside that keep the queue honest."""
+"""A worker: DBOS hands it jobs, and other threads report progress and recover jobs."""
 
 import gc
 import logging
@@ -13,19 +13,20 @@ from functools import partial
 from dbos import DBOS, DBOSPortableJSONSerializer
 
 from calibrant.errors import UnavailableError
-from calibrant.services import upkeep, workers
+from calibrant.logs import logging_failures
+from calibrant.services import maintenance, workers
 from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.store import Store
 from calibrant.tuning import tune_for_arrays
-from calibrant.worker.heartbeat import Heartbeat
-from calibrant.worker.jobs import JOBS
+from calibrant.worker import gpu
 from calibrant.worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.2
 JOB_NICENESS = 5
+BEATS_PER_TIMEOUT = 5
 
 
 def work(settings: Settings, worker_id: str) -> None:
@@ -33,18 +34,23 @@ def work(settings: Settings, worker_id: str) -> None:
     tune_for_arrays()
     store = Store(settings)
     heartbeat = Heartbeat(store, worker_id)
+    if not settings.device.startswith("cuda"):
+        # Jobs need not warn of having no worker while it loads. A GPU must first prove itself.
+        with suppress(UnavailableError):
+            heartbeat.beat()
+    heartbeat.device = gpu.working_device(settings.device)
     _repeat(heartbeat.beat, heartbeat.interval)
-    heartbeat.device = _device(settings.device)
-    runner = Runner(store, worker_id, heartbeat.device, JOBS)
+    from calibrant.worker.jobs import JOBS  # Only now: it may import torch.
+
+    runner = Runner(store, worker_id, heartbeat.device, JOBS, heartbeat.stop)
 
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    heartbeat.beat()
     gc.freeze()  # The collection after each job then passes over all that was imported.
     _launch(store, runner)
     _repeat(runner.report, REPORT_SECONDS)
-    _repeat(heartbeat.rescue, heartbeat.interval, until=stop)
-    _repeat(partial(upkeep.sweep, store), settings.orphan_seconds, until=stop)
+    _repeat(heartbeat.recover_jobs, heartbeat.interval, until=stop)
+    _repeat(partial(maintenance.sweep, store), settings.orphan_seconds, until=stop)
     log.info(
         "Worker %s is ready, on %s, for %s", worker_id, heartbeat.device, store.engine.url.database
     )
@@ -52,12 +58,43 @@ def work(settings: Settings, worker_id: str) -> None:
     _drain(store, runner, heartbeat)
 
 
-def _device(asked: str) -> str:
-    if asked == "cpu":
-        return asked
-    from calibrant.training.devices import resolve_device
+class Heartbeat:
+    """Tells the others that this worker is alive, and requeues the jobs of those that are not."""
 
-    return resolve_device(asked)
+    def __init__(self, store: Store, worker_id: str) -> None:
+        self.store = store
+        self.worker_id = worker_id
+        self.device = store.settings.device
+        self.timeout = store.settings.worker_timeout_seconds
+        self.interval = self.timeout / BEATS_PER_TIMEOUT
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._last_beat = time.monotonic()
+        self._trusted_from = 0.0
+
+    def beat(self) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            workers.record_heartbeat(self.store, self.worker_id, self.device)
+            if self._has_lapsed():
+                # What silenced this worker, such as an outage, may have silenced the others too.
+                self._trusted_from = time.monotonic() + self.timeout
+            self._last_beat = time.monotonic()
+
+    def recover_jobs(self) -> None:
+        dead = workers.dead_with_jobs(self.store)
+        if dead and not self._has_lapsed() and time.monotonic() >= self._trusted_from:
+            log.warning("Queueing again the jobs of dead workers: %s", ", ".join(dead))
+            DBOS.recover_workflows(dead)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            workers.deregister(self.store, self.worker_id)
+
+    def _has_lapsed(self) -> bool:
+        return time.monotonic() - self._last_beat > self.timeout / 2
 
 
 def _launch(store: Store, runner: Runner) -> None:
@@ -77,14 +114,14 @@ def _launch(store: Store, runner: Runner) -> None:
 
     @DBOS.workflow(name=queue.WORKFLOW, max_recovery_attempts=queue.MOST_RUNS - 1)
     def run_job(job_id: str) -> None:
-        _give_way()
+        _lower_priority()
         runner.run(job_id)
 
     DBOS.launch()
     DBOS.register_queue(queue.QUEUE, worker_concurrency=1, polling_interval_sec=0.1)
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     """Put predictions on this machine before fits. On Linux only this thread is slowed."""
     if os.name == "posix":
         os.nice(max(JOB_NICENESS - os.nice(0), 0))
@@ -95,7 +132,7 @@ def _drain(store: Store, runner: Runner, heartbeat: Heartbeat) -> None:
     log.info("Worker %s is stopping", runner.worker_id)
     DBOS.destroy(workflow_completion_timeout_sec=int(store.settings.drain_seconds))
     with suppress(UnavailableError):
-        workers.hand_back(store, runner.worker_id)
+        workers.requeue_jobs(store, runner.worker_id)
         heartbeat.stop()
     log.info("Worker %s has stopped", runner.worker_id)
     store.close()
@@ -107,12 +144,8 @@ def _repeat(
 ) -> None:
     def loop() -> None:
         while not (until and until.is_set()):
-            try:
+            with logging_failures():
                 work()
-            except UnavailableError as error:
-                log.debug("Background work is waiting: %s", error)
-            except Exception:
-                log.exception("Background work failed")
             time.sleep(seconds)
 
     threading.Thread(target=loop, daemon=True).start()

@@ -6,8 +6,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -21,6 +22,7 @@ from calibrant.storage.tables.base import now
 from calibrant.storage.tables.jobs import Job
 from calibrant.storage.tables.models import Model
 from calibrant.tuning import release_memory
+from calibrant.worker import gpu
 from calibrant.worker.running import RunningJob, Stopped
 
 log = logging.getLogger(__name__)
@@ -46,44 +48,57 @@ class Runner:
         worker_id: str,
         device: str,
         kinds: Mapping[str, Callable[[RunningJob], None]],
+        deregister: Callable[[], None],
     ) -> None:
         self.store = store
         self.worker_id = worker_id
         self.device = device
         self.kinds = kinds
+        self.deregister = deregister
         self.current: RunningJob | None = None
         # DBOS may start the next job while one that has passed elsewhere has yet to notice.
-        self._turn = threading.Lock()
+        self._one_at_a_time = threading.Lock()
 
     def run(self, job_id: str) -> None:
         """Take a job to its end. An outage of a store is waited out, and uses up no run."""
         request_id.set(job_id)
-        with self._turn:
-            for tries_left in reversed(range(TRIES)):
-                error = self._attempt(job_id)
-                if error is None:
-                    return
-                if not (tries_left and _is_outage(error)):
-                    _patiently(partial(self._fail, job_id, error))
-                    return
-                log.warning("The job will start again: %s", error)
-                time.sleep(RETRY_SECONDS)
+        with self._one_at_a_time:
+            self._run_to_end(job_id)
+            gc.collect()  # Or a cycle could keep this job's arrays through the next one.
+            release_memory()
+            try:
+                gpu.free_cache(self.device)
+            except RuntimeError as error:
+                self._exit("The GPU failed", error)
 
     def report(self) -> None:
         """Store the current job's progress, and stop it if it is no longer this worker's."""
         if (job := self.current) is None:
             return
         with self.store.reading() as db:
-            ours = self._ours(job.id, Job.progress).where(workflows.c.recovery_attempts == job.run)
-            stored = db.scalar(ours)
+            held = self._if_held(job.id, Job.progress).where(
+                workflows.c.recovery_attempts == job.run
+            )
+            stored = db.scalar(held)
         if stored is None:
             job.stopped = True
         elif job.done > stored:
             self._update(job.id, progress=job.done)
 
+    def _run_to_end(self, job_id: str) -> None:
+        for tries_left in reversed(range(TRIES)):
+            error = self._attempt(job_id)
+            if error is None:
+                return
+            if not (tries_left and _is_outage(error)):
+                _retried(partial(self._fail, job_id, error))
+                return
+            log.warning("The job will start again: %s", error)
+            time.sleep(RETRY_SECONDS)
+
     def _attempt(self, job_id: str) -> Exception | None:
         """Run the job, unless it has already ended, and return what it raised."""
-        if (begun := _patiently(partial(self._begin, job_id))) is None:
+        if (begun := _retried(partial(self._begin, job_id))) is None:
             return None
         kind, self.current = begun
         try:
@@ -95,14 +110,12 @@ class Runner:
             return error
         finally:
             self.current = None
-            gc.collect()  # Or a cycle could keep this job's arrays through the next one.
-            release_memory()
         return None
 
     def _begin(self, job_id: str) -> tuple[str, RunningJob] | None:
         with self.store.reading() as db:
-            ours = self._ours(job_id, Job, Model, workflows.c.recovery_attempts)
-            found = db.execute(ours.join(Model, Model.id == Job.model_id)).first()
+            held = self._if_held(job_id, Job, Model, workflows.c.recovery_attempts)
+            found = db.execute(held.join(Model, Model.id == Job.model_id)).first()
         if found is None:
             return None
         row, model, run = found
@@ -112,10 +125,10 @@ class Runner:
         return row.kind, RunningJob(self.store, job_id, model, row.request, self.device, run)
 
     def _fail(self, job_id: str, error: Exception) -> None:
+        if gpu.is_cuda_error(error):
+            self._exit("The GPU failed", error)
         if _is_out_of_memory(error):
-            # As if the kernel had killed it: a fresh process, or a larger worker, gets a turn.
-            log.error("The job ran out of memory, so this worker restarts", exc_info=error)
-            os._exit(1)
+            self._exit("The job ran out of memory", error)
         known = error if isinstance(error, CalibrantError) else UNEXPECTED
         log.error(
             "The job failed: %s", error, exc_info=error if known is UNEXPECTED else error.__cause__
@@ -123,7 +136,14 @@ class Runner:
         problem = {"code": known.code, "detail": str(known)}
         self._update(job_id, outcome="failed", error=problem, finished_at=now())
 
-    def _ours(self, job_id: str, *columns: object) -> sa.Select[*tuple[Any, ...]]:
+    def _exit(self, why: str, error: Exception) -> NoReturn:
+        """Another worker takes the job at once, or else this one does when it has restarted."""
+        log.error("%s, so this worker restarts", why, exc_info=error)
+        with suppress(Exception):
+            self.deregister()
+        os._exit(1)
+
+    def _if_held(self, job_id: str, *columns: object) -> sa.Select[*tuple[Any, ...]]:
         return select_jobs(*columns).where(Job.id == job_id, held_by(self.worker_id))
 
     def _update(self, job_id: str, **values: object) -> None:
@@ -131,7 +151,7 @@ class Runner:
             db.execute(sa.update(Job).where(Job.id == job_id, Job.outcome.is_(None)).values(values))
 
 
-def _patiently(write: Callable[[], T]) -> T:
+def _retried(write: Callable[[], T]) -> T:
     while True:
         try:
             return write()

@@ -1,4 +1,4 @@
-"""A job in a worker's hands."""
+"""A job that a worker is running."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

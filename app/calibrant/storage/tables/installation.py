@@ -1,4 +1,4 @@
-"""What tells this database's blobs from those of another that shares its folder or bucket."""
+"""What tells this database, and the blobs that it wrote, from any other."""
 
 from sqlalchemy.orm import Mapped, mapped_column
 

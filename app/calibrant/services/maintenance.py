@@ -1,27 +1,33 @@
-"""Back up and restore. A backup is a data folder: one SQLite file, and the blobs that it names.
+"""An operator's tasks: back up, restore, remove what crashes leave, and find damaged files.
 
-So either end can be SQLite or PostgreSQL, a folder or a bucket.
+A backup is a data folder: one SQLite file, and the blobs that it names. So either end of a backup
+or a restore can be SQLite or PostgreSQL, a folder or a bucket.
 """
 
+import logging
 import shutil
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from calibrant.errors import ConflictError, DamagedError, InputError
-from calibrant.services import audit
+from calibrant.errors import ConflictError, DamagedError, InputError, UnavailableError
+from calibrant.services import audit, workers
 from calibrant.services.job_status import ACTIVE, select_jobs
 from calibrant.settings import Settings
 from calibrant.storage import queue
-from calibrant.storage.blobs import disk_errors
-from calibrant.storage.database import DATABASE_FILE
-from calibrant.storage.migrate import open_store
+from calibrant.storage.database import DATABASE_FILE, database_errors, reason
+from calibrant.storage.disk import disk_errors, remove_abandoned
+from calibrant.storage.migrate import claim_blobs, migrate
 from calibrant.storage.store import Store, used_blobs
-from calibrant.storage.tables.base import all_tables, new_id
+from calibrant.storage.tables.base import all_tables, blob_columns, new_id
 from calibrant.storage.tables.installation import Installation
 from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
+from calibrant.storage.tables.models import Model
+
+log = logging.getLogger(__name__)
 
 NOT_COPIED = (WorkerHeartbeat.__tablename__, Installation.__tablename__)
 ROWS_AT_ONCE = 200
@@ -38,13 +44,13 @@ def backup(store: Store, folder: Path) -> list[str]:
     partial = folder.absolute().with_name(f"{folder.absolute().name}.{new_id()[:8]}.partial")
     try:
         with closing(_open_folder(partial, partial / "blobs")) as copy:
-            damaged = _copy(store, copy)
+            left_out = _copy(store, copy)
         shutil.rmtree(partial / "scratch")
         (partial / f"{DATABASE_FILE}.lock").unlink(missing_ok=True)
         partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    return damaged
+    return left_out
 
 
 def restore(folder: Path, store: Store) -> list[str]:
@@ -68,14 +74,63 @@ def restore(folder: Path, store: Store) -> list[str]:
         for file in folder.glob(f"{DATABASE_FILE}*"):
             shutil.copyfile(file, upgraded / file.name)
     with closing(_open_folder(upgraded, folder / "blobs")) as source:
-        damaged = _copy(source, store)
+        left_out = _copy(source, store)
     with store.writing() as db:
         audit.record(db, "store.restore", None, backup=str(folder))
-    return damaged
+    return left_out
+
+
+def sweep(store: Store) -> list[str]:
+    """Delete this database's blobs that no row holds, and return their keys.
+
+    A blob is written before its row is committed, so recent ones are left alone. Unfinished
+    uploads of the same age go too.
+    """
+    claim_blobs(store)
+    remove_abandoned(store.scratch.parent)
+    written_before = time.time() - store.settings.orphan_seconds
+    stored = store.blobs.backend.listing()
+    with store.reading() as db:
+        used = used_blobs(db)
+    orphans = [
+        key
+        for key, written in stored.items()
+        if key.startswith(store.tag) and key not in used and written < written_before
+    ]
+    for key in orphans:
+        store.blobs.backend.delete(key)
+        log.info("Deleted the orphaned blob %s", key)
+    _delete_stale_rows(store)
+    try:
+        store.blobs.backend.abort_uploads(store.tag, written_before)
+    except UnavailableError as error:  # It takes permissions that nothing else needs.
+        log.warning("Unfinished uploads could not be swept: %s", reason(error))
+    return orphans
+
+
+def damaged(store: Store) -> list[str]:
+    """Read every blob, and say what each missing or damaged one belongs to."""
+    found = []
+    for column in blob_columns():
+        table = column.table
+        identity = [part for part in table.primary_key if part.name != "model_id"]
+        query = sa.select(column, Model.name, *identity).join(Model, Model.id == table.c.model_id)
+        with store.reading() as db:
+            rows = db.execute(query.where(column.is_not(None))).all()
+        for key, model, *names in rows:
+            try:
+                with suppress(ConflictError):  # It was deleted meanwhile.
+                    store.blobs.path(key, afresh=True)
+            except DamagedError as error:
+                found.append("/".join(map(str, (model, table.name, *names))) + f": {error.cause}")
+    return found
 
 
 def _open_folder(folder: Path, blobs: Path) -> Store:
-    return open_store(Settings(data_dir=folder, database_url=None, storage_url=str(blobs)))
+    """Its blobs are not claimed, since a backup can be restored many times."""
+    store = Store(Settings(data_dir=folder, database_url=None, storage_url=str(blobs)))
+    migrate(store)
+    return store
 
 
 def _tables() -> list[sa.Table]:
@@ -89,13 +144,13 @@ def _copy(source: Store, target: Store) -> list[str]:
         with source.reading() as db:
             if source.engine.dialect.name == "postgresql":
                 db.connection(execution_options={"isolation_level": "REPEATABLE READ"})
-            keys, damaged, moved_on = used_blobs(db), [], False
+            keys, left_out, moved_on = used_blobs(db), [], False
             for key in keys - copied:
                 try:
                     target.blobs.copy_from(source.blobs, key)
                     copied.add(key)
                 except DamagedError:
-                    damaged.append(key)
+                    left_out.append(key)
                 except ConflictError:
                     moved_on = True
             if moved_on:
@@ -103,7 +158,7 @@ def _copy(source: Store, target: Store) -> list[str]:
             _copy_rows(db, target)
         for key in copied - keys:
             target.blobs.discard(key)
-        return damaged
+        return left_out
     raise ConflictError(
         code="changed_meanwhile",
         cause=f"Files were deleted or replaced during each of {SNAPSHOTS} tries to copy them.",
@@ -128,3 +183,19 @@ def _copy_rows(source: Session, target: Store) -> None:
         given_up = select_jobs(Job.id, ended).where(Job.finished_at.is_(None), ended.is_not(None))
         for job_id, at in source.execute(given_up):
             db.execute(sa.update(Job).filter_by(id=job_id).values(finished_at=queue.moment(at)))
+
+
+def _delete_stale_rows(store: Store) -> None:
+    """Dead workers' heartbeats, and DBOS's records of deleted jobs."""
+    workflow = queue.workflows.c.workflow_uuid
+    jobless = sa.select(workflow).where(
+        queue.workflows.c.name == queue.WORKFLOW,
+        queue.workflows.c.status != "PENDING",
+        ~sa.exists().where(Job.id == workflow),
+    )
+    with store.writing() as db:
+        db.execute(sa.delete(WorkerHeartbeat).where(~workers.alive(db)))
+        ids = list(db.scalars(jobless.limit(10_000)))
+    if ids:
+        with database_errors():
+            queue.client(store.writer).delete_workflows(ids)
