@@ -16,7 +16,7 @@ from calibrant import limits
 from calibrant.api.admission import COMPUTE_LIMIT, COMPUTING, MOST_WAITING, fail_fast_validator
 from calibrant.api.app import create_api
 from calibrant.api.errors import PROBLEM_JSON, error_response, handle_errors
-from calibrant.services import models
+from calibrant.services import datasets, models
 from tests.support.pets import dataset
 
 JSON = {"Content-Type": "application/json"}
@@ -45,6 +45,7 @@ class Reports:
         async def report():
             self.begun += 1
             await self.release.wait()
+            await anyio.to_thread.run_sync(lambda: datasets.interrupt.get()())
 
     async def ask(self, hang_up=anyio.sleep_forever):
         async def receive():
@@ -90,6 +91,20 @@ def test_reports_whose_callers_gave_up_leave_the_queue_and_never_run():
     anyio.run(crowd)
 
 
+def test_a_running_report_stops_when_its_caller_gives_up():
+    async def give_up():
+        reports, gave_up = Reports(), anyio.Event()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(reports.ask, gave_up.wait)
+            await anyio.wait_all_tasks_blocked()
+            gave_up.set()
+            await anyio.wait_all_tasks_blocked()
+            reports.release.set()
+        assert (reports.begun, reports.statuses) == (1, [400])
+
+    anyio.run(give_up)
+
+
 def test_reads_go_on_while_sixty_writers_wait(server, api, pets):
     path = f"/v1/models/{pets}"
     writers = [HTTPConnection("127.0.0.1", server.port, timeout=60) for _ in range(60)]
@@ -129,7 +144,7 @@ def test_a_large_body_is_refused_by_its_first_fault(api, pets):
     assert code(reply) == (422, "invalid_request")
     assert "`prior.0` in the body is 'x'" in reply.json()["cause"]
     assert "more faults" not in reply.json()["cause"]
-    reply = api.post(fits, json={"dataset": "val"} | dict.fromkeys(map(str, range(5000))))
+    reply = api.post(fits, json={"dataset": "val"} | dict.fromkeys(map(str, range(5000)), 1))
     assert "fields that this route does not take" in reply.json()["cause"]
 
 

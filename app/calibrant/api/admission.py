@@ -22,9 +22,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from calibrant import limits
 from calibrant.api.auth import default_scope
 from calibrant.errors import InputError, OverloadedError
+from calibrant.services import datasets
 from calibrant.storage.disk import may_use_reserve
 
-REQUEST_VALUES = 500_000
 FORM = "application/x-www-form-urlencoded"
 
 LARGE_BODY_BYTES = 16_384
@@ -87,7 +87,7 @@ def _has_json_body(scope: Scope) -> bool:
 def _check_body(size: int, values: int) -> None:
     subject, remedy = "the request body", "Send less at a time."
     limits.within(size, limits.REQUEST_BYTES, "bytes", subject, remedy)
-    limits.within(values, REQUEST_VALUES, "values", subject, remedy)
+    limits.within(values, limits.REQUEST_VALUES, "values", subject, remedy)
 
 
 async def validate_large_body(request: Request) -> None:
@@ -152,6 +152,12 @@ async def _compute_slot(request: Request) -> AsyncIterator[None]:
             remedy="Try again shortly.",
         )
     waiting = CancelScope()
+
+    def stop_if_abandoned() -> None:
+        if waiting.cancel_called:
+            raise ClientDisconnect
+
+    datasets.interrupt.set(stop_if_abandoned)
     watcher = asyncio.create_task(_cancel_on_disconnect(request, waiting))
     try:
         with waiting:
@@ -177,5 +183,6 @@ async def _cancel_on_disconnect(request: Request, scope: CancelScope) -> None:
 COMPUTE_LIMIT = [Depends(_compute_slot, scope="function")]
 """The `dependencies` of a route that computes over a whole dataset.
 
-A few such requests run at once and the rest queue. One whose caller hangs up is dropped.
+A few such requests run at once and the rest queue. One whose caller hangs up is dropped,
+from the queue or between two chunks of its dataset.
 """
