@@ -25,6 +25,7 @@ from tests.support.adjusters import (
     HEAD,
     ON_PROBABILITIES,
     PLAIN,
+    TAGGER,
     WITH_COLUMNS,
     D,
     K,
@@ -66,7 +67,7 @@ def test_every_stored_part_that_predicts_has_an_equivalent_and_an_example():
     predicting |= set(get_args(Rule)) - {Penalty}
     tables = (onnx_parts.apply, onnx_parts.risks, onnx_parts.answer, onnx_parts.decide)
     assert predicting - {cls for table in tables for cls in table.registry} == set()
-    assert predicting - {type(value) for value in parts.contents(EXAMPLES)} == set()
+    assert predicting - {type(value) for value in parts.contents((EXAMPLES, TAGGER))} == set()
 
 
 @pytest.mark.parametrize("adjuster", EXAMPLES.values(), ids=EXAMPLES)
@@ -75,6 +76,15 @@ def test_onnx_gives_the_same_answers(adjuster):
     given = {**outputs.arrays, **column_arrays(adjuster, 500)}
     assert {each.name for each in model.graph.input} == set(given)
     assert_same_answers(run(model, **given), adjuster, outputs.arrays, outputs.columns)
+
+
+@pytest.mark.parametrize("kind", ["logits", "probabilities"])
+@pytest.mark.parametrize("rule", [None, TAGGER.rule], ids=["half", "thresholds"])
+def test_a_multilabel_version(kind, rule):
+    adjuster, outputs = replace(TAGGER, rule=rule), rows_for(TAGGER, kind=kind)
+    found, scored = run(standalone(adjuster, kind), **outputs.arrays), adjuster.score(outputs)
+    np.testing.assert_array_equal(found["labels"], scored.decided)
+    np.testing.assert_allclose(found["adjusted_probabilities"], scored.probabilities, rtol=1e-4)
 
 
 def test_the_default_input_is_what_the_version_was_fitted_on():
@@ -86,14 +96,19 @@ def test_an_expected_cost_alone_does_not_make_amounts_required():
     assert [each.name for each in graph.input] == ["logits"]
 
 
-@pytest.mark.parametrize("name", ["everything", "binary", "amounts"])
+@pytest.mark.parametrize("name", ["everything", "binary", "amounts", "segments"])
 def test_a_triton_folder_is_valid_for_batching(name):
     files = triton_files(EXAMPLES[name], 'a "model" é')
     config = text_format.Parse(files["config.pbtxt"].decode(), model_config_pb2.ModelConfig())
     assert (config.name, config.platform) == ('a "model" é', "onnxruntime_onnx")
     assert config.max_batch_size > 0 and config.HasField("dynamic_batching")
     session = onnxruntime.InferenceSession(files["1/model.onnx"])
-    types = {"float": "TYPE_FP32", "int64": "TYPE_INT64", "bool": "TYPE_BOOL"}
+    types = {
+        "float": "TYPE_FP32",
+        "int64": "TYPE_INT64",
+        "bool": "TYPE_BOOL",
+        "string": "TYPE_STRING",
+    }
     pairs = zip(
         (*config.input, *config.output), session.get_inputs() + session.get_outputs(), strict=True
     )
@@ -106,8 +121,9 @@ def test_a_triton_folder_is_valid_for_batching(name):
 
 
 @pytest.mark.parametrize("kind", ["probabilities", "features"])
-def test_other_inputs(kind):
-    adjuster = ADJUSTERS["everything"]
+@pytest.mark.parametrize("name", ["everything", "abstention with OOD"])
+def test_other_inputs(kind, name):
+    adjuster = ADJUSTERS[name]
     arrays = rows_for(adjuster, kind=kind).arrays
     assert_same_answers(run(standalone(adjuster, kind), **arrays), adjuster, arrays)
 

@@ -33,6 +33,12 @@ def test_a_part_comes_back_as_it_went_in():
     assert parts.dump(back, metadata) == data
 
 
+def test_every_module_with_stored_parts_is_listed():
+    sources = Path(calibrant.__file__).parent.rglob("*.py")
+    defining = {str(path) for path in sources if "\n@stored(" in path.read_text()}
+    assert defining == {module.__file__ for module in parts.STORED_IN}
+
+
 def test_the_file_is_ordinary_safetensors():
     np.testing.assert_array_equal(load(parts.dump(ADJUSTER))["part.steps.0.scale"], [1, 2, 3])
 

@@ -13,11 +13,28 @@ from benchmarks.support.peers import CACHE, peer_python
 from calibrant.api.routes.inference import InferenceResponse
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
-from tests.support.adjusters import ADJUSTERS, PLAIN, K, install, rows_for
+from tests.support.adjusters import (
+    ADJUSTERS,
+    ON_PROBABILITIES,
+    PLAIN,
+    TAGGER,
+    WITH_COLUMNS,
+    K,
+    column_arrays,
+    install,
+    rows_for,
+)
 from tests.support.needs import need
 
 EVERYTHING = ADJUSTERS["everything"]
 LOGITS = (rows_for(PLAIN, 30).logits * 8).round() / 8  # Exact in every datatype.
+VERSIONS = {
+    "everything": EVERYTHING,
+    "retrained": ADJUSTERS["retrained"],
+    "tags": TAGGER,
+    "probabilities": ON_PROBABILITIES,
+    **{name: WITH_COLUMNS[name] for name in ("amounts", "segments")},
+}
 TENSOR = {"name": "logits", "datatype": "FP32", "shape": [1, K], "data": [0] * K}
 
 
@@ -50,23 +67,78 @@ def test_health_and_metadata(client, model):
     assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
     metadata = client.get_model_metadata(model)
     assert metadata["versions"] == ["0", "1", "2"]
-    assert metadata["inputs"][0] == {"name": "logits", "datatype": "FP32", "shape": [-1, K]}
-    assert len(client.get_model_metadata(model, "1")["outputs"]) == 5
+    assert metadata["inputs"] == [{"name": "logits", "datatype": "FP32", "shape": [-1, K]}]
 
 
 @pytest.mark.parametrize("binary", [True, False])
-def test_every_listed_output_is_as_its_metadata_says(client, model, binary):
-    listed = client.get_model_metadata(model)["outputs"]
-    wanted = [triton.InferRequestedOutput(each["name"], binary) for each in listed]
-    result = client.infer(model, [tensor(LOGITS, "FP32")], outputs=wanted)
-    for each in listed:
-        output = result.get_output(each["name"])
-        assert output["datatype"] == each["datatype"]
-        assert output["shape"] == [len(LOGITS), *each["shape"][1:]]
+@pytest.mark.parametrize("name", VERSIONS)
+def test_the_listed_inputs_give_exactly_the_listed_outputs(api, client, model_name, name, binary):
+    install(api, model_name, adjuster := VERSIONS[name])
+    metadata, outputs = client.get_model_metadata(model_name), rows_for(adjuster, 5)
+    given = outputs.arrays | column_arrays(adjuster, 5)
+    given = {key: a.astype(object) if a.dtype.kind == "U" else a for key, a in given.items()}
+    inputs = [
+        tensor(given[t["name"]], t["datatype"], binary, t["name"]) for t in metadata["inputs"]
+    ]
+    result = client.infer(model_name, inputs)
+    found = [(t["name"], t["datatype"], t["shape"][1:]) for t in result.get_response()["outputs"]]
+    assert found == [(t["name"], t["datatype"], t["shape"][1:]) for t in metadata["outputs"]]
+    confidences = result.as_numpy("probabilities" if adjuster is TAGGER else "confidences")
+    np.testing.assert_allclose(confidences, adjuster.score(outputs).confidence, atol=1e-6)
+    for at in range(len(inputs) if len(inputs) > 1 else 0):
+        with pytest.raises(triton.InferenceServerException):
+            client.infer(model_name, inputs[:at] + inputs[at + 1 :])
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_optional_outputs_are_given_by_name(client, model, binary):
     arrays = expected(include=["probabilities", "logits", "sets", "expected_cost"])
+    wanted = [triton.InferRequestedOutput(name, binary) for name in arrays]
+    result = client.infer(model, [tensor(LOGITS, "FP32")], outputs=wanted)
     for name, array in arrays.items():
-        found = result.as_numpy(name)
-        np.testing.assert_allclose(found.clip(-1e9), array.clip(-1e9), atol=1e-6)
+        np.testing.assert_allclose(result.as_numpy(name).clip(-1e9), array.clip(-1e9), atol=1e-6)
+
+
+def test_tokens_come_back_in_their_shape(client, model):
+    result = client.infer(model, [tensor(LOGITS.reshape(5, 6, K), "FP32")])
+    np.testing.assert_array_equal(result.as_numpy("indices"), expected()["indices"].reshape(5, 6))
+    assert result.as_numpy("labels").shape == (5, 6)
+
+
+def test_unnamed_tensors_and_an_upstreams_reply(api, model_name):
+    install(api, model_name, ON_PROBABILITIES)
+    outputs = rows_for(ON_PROBABILITIES, 3)
+    scores = {**TENSOR, "name": "output-0", "shape": [3, K], "data": outputs.probabilities.tolist()}
+    logs = {**scores, "name": "logits", "data": np.log(outputs.probabilities).tolist()}
+    labels = {"name": "label", "datatype": "INT64", "shape": [3], "data": [0, 1, 1]}
+    upstream = {"model_name": "net", "model_version": None, "id": "r", "parameters": None}
+    for body in (
+        {"inputs": [scores]},
+        {"inputs": [logs]},
+        upstream | {"outputs": [scores]},
+        upstream | {"outputs": [labels, scores]},
+        upstream | {"outputs": [{**logs, "name": "hidden"}, {**scores, "name": "predict_proba"}]},
+        upstream | {"outputs": [logs, {**scores, "name": "probabilities"}]},
+    ):
+        reply = api.post(f"/v2/models/{model_name}/infer", json=body).raise_for_status().json()
+        confidences = ON_PROBABILITIES.score(outputs).confidence
+        np.testing.assert_allclose(reply["outputs"][2]["data"], confidences, atol=1e-6)
+        assert reply.get("id") == body.get("id")
+
+
+def test_an_upstreams_predicted_labels_are_not_taken_for_binary_scores(api, model_name):
+    install(api, model_name, ADJUSTERS["binary"])
+    labels = {"name": "predict", "datatype": "INT64", "shape": [3, 1], "data": [0, 1, 1]}
+    reply = api.post(f"/v2/models/{model_name}/infer", json={"outputs": [labels]})
+    assert reply.json()["code"] == "unknown_input"
+
+
+def test_long_json_lists_of_ids_keep_their_digits(api, model_name):
+    install(api, model_name, ADJUSTERS["binary"])
+    ids = {"name": "ids", "datatype": "INT64", "shape": [40_000]}
+    scores = {**TENSOR, "shape": [40_000], "data": [2] * 40_000}
+    body = {"inputs": [scores, ids | {"data": list(range(2**60, 2**60 + 40_000))}]}
+    assert api.post(f"/v2/models/{model_name}/infer", json=body).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -147,7 +219,8 @@ def test_data_may_be_flat_or_nested(api, model):
         ({}, b""),
         ({"inputs": [3]}, b""),
         ({"inputs": [TENSOR, TENSOR]}, b""),
-        ({"inputs": [{**TENSOR, "name": "input-0"}]}, b""),
+        ({"inputs": [TENSOR, {**TENSOR, "name": "input-0"}]}, b""),
+        ({"outputs": [{**TENSOR, "name": "a"}, {**TENSOR, "name": "b"}]}, b""),
         ({"inputs": [{**TENSOR, "datatype": "BYTES"}]}, b""),
         ({"inputs": [{**TENSOR, "shape": [2, K]}]}, b""),
         ({"inputs": [{**TENSOR, "shape": [-1, K]}]}, b""),

@@ -3,16 +3,38 @@ import io
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from fastapi import FastAPI
+from starlette.testclient import TestClient
 
 from calibrant import limits
+from calibrant.api.predictions import DirectRoutes, PredictHandler
+from calibrant.api.routes import inference, predict
 from calibrant.api.routes.predict import Predictions
 from calibrant.core.adjuster.steps import Affine
 from calibrant.core.predict import Predictor
-from tests.support.adjusters import ADJUSTERS, CLASSES, PLAIN, TREE, D, K, install, rows_for
+from calibrant.formats.export import parts
+from calibrant.services import exports
+from calibrant.services.keys import ROOT
+from calibrant.services.version_cache import VersionCache
+from tests.support.adjusters import (
+    ADJUSTERS,
+    CLASSES,
+    ON_PROBABILITIES,
+    PLAIN,
+    TAGGER,
+    TREE,
+    WITH_COLUMNS,
+    D,
+    K,
+    column_arrays,
+    install,
+    rows_for,
+)
 from tests.support.server import eventually
 
 EVERYTHING = ADJUSTERS["everything"]
@@ -93,6 +115,109 @@ def test_other_kinds_of_input(api, url, kind):
     assert as_json.json()["indices"] == as_npy.json()["indices"] == expected
 
 
+def npz_reply(api, url, **arrays):
+    headers = NPZ | {"Accept": NPZ["Content-Type"]}
+    reply = api.post(url, headers=headers, content=saved(np.savez, **arrays))
+    return np.load(io.BytesIO(reply.raise_for_status().content))
+
+
+def test_unnamed_outputs_are_what_the_version_was_fitted_on(api, model_name):
+    install(api, model_name, ON_PROBABILITIES)
+    url, outputs = f"/v1/models/{model_name}/predict", rows_for(ON_PROBABILITIES, 20)
+    given = outputs.probabilities
+    for reply in (
+        api.post(url, headers=NPY, content=saved(np.save, given)).json(),
+        api.post(url, json={"outputs": given.tolist()}).json(),
+        npz_reply(api, url, outputs=given),
+    ):
+        expected = ON_PROBABILITIES.score(outputs).confidence
+        np.testing.assert_allclose(reply["confidences"], expected, atol=1e-6)
+    assert (
+        api.post(url, json={"logits": given.tolist()}).json()["code"] == "probabilities_as_logits"
+    )
+
+
+@pytest.mark.parametrize(("name", "named"), [("amounts", "`amounts`"), ("segments", "'country'")])
+def test_row_columns_are_read_and_missed_by_name(api, model_name, name, named):
+    install(api, model_name, adjuster := WITH_COLUMNS[name])
+    url, outputs = f"/v1/models/{model_name}/predict", rows_for(adjuster, 40)
+    columns, body = column_arrays(adjuster, 40), {"logits": outputs.logits.clip(-1e9).tolist()}
+    refusal = api.post(url, json=body).json()
+    assert refusal["code"] == f"missing_{name}" and named in refusal["cause"]
+    listed = {key.removeprefix("segment_"): column.tolist() for key, column in columns.items()}
+    if name == "segments":  # A number is the same segment as its text, and null is a missing one.
+        listed = {name: {k: [{"7": 7, "": None}.get(v, v) for v in c] for k, c in listed.items()}}
+    scored = adjuster.score(outputs)
+    as_json = api.post(url, json=body | listed | {"weights": None, "groups": [0]}).json()
+    for reply in (as_json, npz_reply(api, url, logits=outputs.logits, **columns)):
+        np.testing.assert_array_equal(reply["indices"], scored.decided)
+        np.testing.assert_allclose(reply["confidences"], scored.confidence, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 9_000)])
+def test_tokens_come_back_in_their_shape(api, url, shape):
+    logits = rows_for(EVERYTHING, np.prod(shape)).logits.clip(-1e9)
+    url, tokens = f"{url}?top_k=2&include=sets,probabilities", logits.reshape(*shape, K)
+    flat = api.post(url, headers=NPY, content=saved(np.save, logits)).json()
+    ids = np.arange(len(logits)).reshape(shape).tolist()
+    reply = api.post(url, json={"logits": tokens.tolist(), "ids": ids, "amounts": [1] * shape[0]})
+    found = reply.raise_for_status().json()
+    for ours, theirs in [(found, flat), (found.pop("top_k"), flat.pop("top_k"))]:
+        for name in theirs.keys() - {"version"}:
+            assert [len(sentence) for sentence in ours[name]] == [shape[1]] * shape[0]
+            assert [token for sentence in ours[name] for token in sentence] == theirs[name]
+    binary = npz_reply(api, url, logits=tokens)
+    assert binary["labels"].tolist() == found["labels"]
+    assert binary["sets"].shape == tokens.shape
+
+
+def test_one_token_a_row_is_just_rows(api, url):
+    assert np.shape(api.post(url, json={"logits": [ROW, ROW]}).json()["labels"]) == (2,)
+
+
+def test_a_row_may_list_its_likeliest_classes(api, url):
+    rows = [{"dog": -0.2, "cat": -3.1}, {"g": -0.1}]
+    reply = api.post(f"{url}?version=0&include=probabilities", json={"logits": rows}).json()
+    assert reply["labels"] == ["dog", "g"]
+    assert np.min(reply["probabilities"]) > 0
+
+
+def test_a_multilabel_reply_lists_each_rows_tags(api, model_name):
+    install(api, model_name, TAGGER)
+    url, outputs = f"/v1/models/{model_name}/predict", rows_for(TAGGER, 2_000)
+    scored = TAGGER.score(outputs)
+    reply = api.post(url, headers=NPY, content=saved(np.save, outputs.logits)).json()
+    assert set(reply) == {"version", "labels", "indices", "confidences"}
+    assert reply["indices"] == [np.flatnonzero(flags).tolist() for flags in scored.decided]
+    assert reply["labels"] == [[CLASSES[index] for index in row] for row in reply["indices"]]
+    confidences = np.concatenate(reply["confidences"])
+    np.testing.assert_allclose(confidences, scored.probabilities[scored.decided], atol=1e-6)
+    binary = npz_reply(api, url, logits=outputs.logits)
+    assert set(binary) == {"version", "labels", "probabilities", "classes"}
+    np.testing.assert_array_equal(binary["labels"], scored.decided)
+
+
+def test_fastapi_and_the_direct_routes_give_the_same_replies(store):
+    exports.import_version(store, "m", parts.dump(PLAIN))
+    (routed := FastAPI()).include_router(predict.router)
+    routed.include_router(inference.router)
+    tensor = {"name": "logits", "datatype": "FP32", "shape": [1, K], "data": ROW}
+
+    def replies(app):
+        async def serving(scope, receive, send):
+            await app(scope | {"caller": ROOT, "state": {"predictions": handler}}, receive, send)
+
+        client = TestClient(serving)
+        return [
+            client.post("/v1/models/m/predict?version=1&top_k=2", json={"logits": ROW}).json(),
+            client.post("/v2/models/m/versions/1/infer", json={"inputs": [tensor]}).json(),
+        ]
+
+    with closing(PredictHandler(VersionCache(store, 1 << 30))) as handler:
+        direct = replies(DirectRoutes(None, [predict.router, inference.router]))
+        assert direct == replies(routed) and direct[0]["version"] == 1
+
+
 def test_every_way_to_give_a_prior(api, url):
     def confidence(query="", **body):
         reply = api.post(f"{url}?version=1{query}", json={"logits": ROW, **body})
@@ -118,7 +243,15 @@ def test_every_way_to_give_a_prior(api, url):
         ("", {"logits": ROW, "features": [[0] * (D + 1)]}, 422, "wrong_width"),
         ("", {"logits": ROW, "ids": [1, 2]}, 422, "bad_ids"),
         ("", {"logits": ROW, "ids": ["a\0"]}, 422, "bad_ids"),
-        ("", {"logits": ROW, "ids": [[1]]}, 422, "bad_ids"),
+        ("", {"logits": ROW, "ids": [{}]}, 422, "bad_ids"),
+        ("", {"logits": ROW, "outputs": ROW}, 422, "conflicting_outputs"),
+        ("", {"logits": [{"cat": 0}, ROW[0]]}, 422, "wrong_type"),
+        ("", {"logits": ROW, "amounts": 3}, 422, "bad_column"),
+        ("", {"logits": ROW, "amounts": [-1]}, 422, "bad_column"),
+        ("", {"logits": ROW, "amounts": [1, 2]}, 422, "length_mismatch"),
+        ("", {"logits": ROW, "segments": ["DE"]}, 422, "bad_column"),
+        ("", {"logits": ROW, "segments": {"country": [{}]}}, 422, "bad_column"),
+        ("", {"logits": [ROW * 2] * 2, "ids": [[1, 2], [3]]}, 422, "bad_ids"),
         ("", {"logits": ROW, "prior": {"cat": "1"}}, 422, "bad_prior"),
         ("?prior=balanced", {"logits": ROW, "prior": "balanced"}, 422, "bad_prior"),
         ("?prior=nan,1,1,1,1,1,1", {"logits": ROW}, 422, "bad_prior"),
@@ -147,8 +280,10 @@ def test_bad_requests(api, url, query, body, status, code):
         (NPY, saved(np.save, np.array(1.0)), 422),
         (NPZ, saved(np.savez, logits=ROW)[:-9], 422),
         (NPZ, saved(np.savez, logits=ROW, ids=[0.5]), 422),
+        (NPZ, saved(np.savez, logits=ROW, segment_a=np.array([1 << 30], "u4").view("U1")), 422),
+        ({}, b'{%b"logits": [[0]]}' % (b'"labels": 0, ' * 100), 422),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_bad_bodies(api, url, headers, content, status):
     assert api.post(url, headers=headers, content=content).status_code == status
@@ -213,32 +348,32 @@ def test_each_reply_comes_from_the_version_that_it_names(server, api, model_name
         install(api, model_name, replace(PLAIN, steps=(Affine.of(0, 9 * np.eye(K)[favourite]),)))
     base = f"/v1/models/{model_name}"
 
-    def predict(rows):
+    def predicted(rows):
         reply = api.post(f"{base}/predict", json={"logits": ROW * rows}).json()
         assert set(reply["indices"]) == {reply["version"]}
         return reply["version"]
 
     with ThreadPoolExecutor(3) as threads:
-        load = threads.map(predict, [1, 5_000] * 20)
+        load = threads.map(predicted, [1, 5_000] * 20)
         for version in (1, 2) * 5:
             api.put(f"{base}/live", json={"version": version})
-            assert predict(1) == version
+            assert predicted(1) == version
         list(load)
 
 
 def test_what_is_deleted_or_replaced_stops_answering_at_once(api, model_name):
     base = f"/v1/models/{model_name}"
 
-    def predict(query="", row=ROW):
+    def predicted(query="", row=ROW):
         return api.post(f"{base}/predict{query}", json={"logits": row}).json()
 
     install(api, model_name, PLAIN)
-    assert predict()["version"] == 1
+    assert predicted()["version"] == 1
     install(api, model_name, PLAIN)
     api.delete(f"{base}/versions/1")
-    assert predict("?version=1")["code"] == "version_not_found"
-    assert predict("?version=0")["labels"] == ["cat"]
+    assert predicted("?version=1")["code"] == "version_not_found"
+    assert predicted("?version=0")["labels"] == ["cat"]
     api.delete(base)
-    assert predict()["code"] == "model_not_found"
+    assert predicted()["code"] == "model_not_found"
     api.put(base, json={"classes": ["off", "on"]})
-    assert predict(row=[3.0])["labels"] == ["on"]
+    assert predicted(row=[3.0])["labels"] == ["on"]

@@ -1,3 +1,4 @@
+import weakref
 from contextlib import contextmanager
 
 import numpy as np
@@ -5,10 +6,11 @@ import pytest
 
 from calibrant.errors import DamagedError, NotFoundError, UnavailableError
 from calibrant.formats.export import parts
-from calibrant.services import exports, live, models, registry
+from calibrant.services import exports, live, models, registry, version_cache
 from calibrant.services.version_cache import VersionCache
 from calibrant.storage.store import Store
 from tests.support.adjusters import ADJUSTERS, HEAD, PLAIN
+from tests.support.pets import stock
 from tests.support.server import eventually
 
 
@@ -82,3 +84,26 @@ def test_a_damaged_version_never_answers(store):
     path.write_bytes(content)
     with pytest.raises(DamagedError):
         VersionCache(store, 1 << 30).get("m", 1)
+
+
+def test_an_idle_version_is_dropped_unless_it_is_live(store, monkeypatch):
+    monkeypatch.setattr(version_cache, "IDLE_SECONDS", -1)
+    stock(store)
+    live.promote(store, "pets", 2)
+    cache = VersionCache(store, 2**30)
+    assert [cache.get("pets", number).number for number in (2, 1)] == [2, 1]
+    with cache.following():
+        eventually(lambda: cache.peek("pets", 1) is None, 30, pause=0.3)
+    assert cache.peek("pets", None).number == 2
+
+
+def test_a_version_that_was_only_ever_the_live_one_leaves_with_the_next_promotion(store):
+    stock(store)
+    live.promote(store, "pets", 2)
+    cache = VersionCache(store, 2**30)
+    superseded = weakref.ref(cache.get("pets", None).adjuster.steps[0].scale)
+    named = cache.get("pets", 1)
+    with cache.following():
+        live.promote(store, "pets", 0)
+        eventually(lambda: superseded() is None, 30, pause=0.1)
+    assert cache.peek("pets", 1) is named

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, Threshold
+from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, TagThresholds, Threshold
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
 from calibrant.core.adjuster.hierarchy import Latent
 from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.adjuster.one_vs_one import OneVsOne
+from calibrant.core.adjuster.pooled import SegmentEffect, SegmentScaling, TagFeatures, TagScaling
 from calibrant.core.adjuster.steps import Affine, GapCurve, Matrix, OddsCurve
 from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.columns import checked_columns
@@ -17,7 +18,7 @@ from calibrant.core.uncertainty.abstention import Abstention
 from calibrant.core.uncertainty.ancestors import Ancestors
 from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.core.uncertainty.ood import KnnOodScorer
-from calibrant.core.uncertainty.sets import Sets
+from calibrant.core.uncertainty.sets import SegmentThresholds, Sets
 from calibrant.formats.export import parts
 
 CLASSES = ("cat", "dog", "=1+1", "-1", 'é,"q"', "NA", "g")
@@ -61,6 +62,7 @@ EXTRAS = {
     "expected_cost": ExpectedCost(DENSE),
     "ood_scores": KnnOodScorer.of(2 * _normal(40, K), _normal(40, D)),
 }
+_wary = Abstention(0.9, 0.6, np.array([0.2, 1, -0.5]), Abstention(0.9, 0.5, np.array([0, 1, -1.0])))
 _knots, _slopes = np.array([-9.0, -2, -0.5, 0, 3]), np.array([0.3, 0.7, 1.4, 0.9])
 
 ADJUSTERS = {
@@ -90,16 +92,35 @@ ADJUSTERS = {
     "threshold": replace(PLAIN, rule=Threshold(2, 0.1)),
     "binary threshold": Adjuster(("no", "yes"), rule=Threshold(1, 0.0)),
     "macro F1": replace(PLAIN, rule=MacroF1(_rng.uniform(0.5, 2, K), _rng.uniform(0, 0.2, K))),
+    "abstention with OOD": replace(
+        PLAIN, extras={"abstain": _wary, "ood_scores": EXTRAS["ood_scores"]}
+    ),
     "kept decisions": PLAIN.keeping(Adjuster(CLASSES, rule=DENSE), 1),
 }
 ON_PROBABILITIES = replace(PLAIN, intake=InputTransform(1e-6, kind="probabilities"))
 
 _BY_AMOUNT = AmountCosts(DENSE.actions, DENSE.matrix, _rng.uniform(0, 0.1, DENSE.shape))
+COUNTRIES = ("7", "DE", "FR")
+_seen = np.float32([1, 1, 1, 0])
+_effects = (
+    SegmentEffect("country", COUNTRIES, _seen * _normal(4), _seen[:, None] * _normal(4, K)),
+    SegmentEffect("home", COUNTRIES, _seen * _normal(4) / 4, _seen[:, None] * _normal(4, 1)),
+)
+_by_segment = tuple(SegmentThresholds(c, COUNTRIES, _rng.uniform(0, 0.3, 4)) for c in "ab")
 WITH_COLUMNS = {
+    "segments": replace(PLAIN, steps=(*PLAIN.steps, SegmentScaling(_effects))),
+    "sets by segment": replace(PLAIN, extras={"sets": Sets(0.9, np.ones(1), _by_segment)}),
     "amounts": replace(PLAIN, rule=_BY_AMOUNT, extras={"expected_cost": ExpectedCost(_BY_AMOUNT)}),
 }
 """Versions that need row columns."""
-COUNTRIES = ("DE", "FR", "7")
+
+_features = TagFeatures(-5.0, 4.0, 2.0, _normal(K), np.full(K, 2, np.float32), _normal(K, 2) / 4)
+TAGGER = Adjuster(
+    CLASSES,
+    InputTransform(1e-6, task="multilabel"),
+    (TagScaling(_features, _normal(5, K)),),
+    TagThresholds(_rng.uniform(0.3, 0.8, K).astype(np.float32)),
+)
 
 
 def column_arrays(adjuster, count):

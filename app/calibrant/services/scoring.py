@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from calibrant.core.outputs import Outputs
-from calibrant.core.predict import INCLUDES, PredictionArrays, Predictor
+from calibrant.core.predict import INCLUDES, PredictionArrays, Predictor, require_columns
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.wire.scores import ScoresFormat, write_scores
 from calibrant.services import datasets, jobs, live, models, versions
@@ -17,9 +17,9 @@ from calibrant.storage.store import Store
 
 KIND = "scores"
 
-_RUN_VALUES = 1 << 21
+_CHUNK_VALUES = 1 << 21
 """Values that are written at once: a Parquet row group of a few megabytes."""
-_RUN_LOGITS = 1 << 24
+_CHUNK_LOGITS = 1 << 24
 """Logits between reports of progress."""
 
 
@@ -54,7 +54,7 @@ def submit(
     if job := jobs.retried(store, model, KIND, scoring.model_dump(), idempotency_key):
         return job
     predictor, outputs = _prepare(store, name, scoring)
-    predictor(predictor.checked(outputs[:1].arrays))  # What would fail in the job fails now.
+    predictor(outputs[:1])  # What would fail in the job fails now.
     return jobs.submit(
         store,
         model,
@@ -71,15 +71,15 @@ def write(
     """Write the file, and give its number of rows."""
     predictor, outputs = _prepare(store, model, scoring)
     classes = len(predictor.adjuster.classes)
-    step = max(1, min(_RUN_VALUES // predictor.values_a_row, _RUN_LOGITS // classes))
+    step = max(1, min(_CHUNK_VALUES // predictor.values_a_row, _CHUNK_LOGITS // classes))
 
-    def runs() -> Iterator[PredictionArrays]:
+    def chunks() -> Iterator[PredictionArrays]:
         for start in range(0, len(outputs), step):
             progress(start / len(outputs))
             yield predictor(outputs[start : start + step])
 
     with disk_errors():
-        write_scores(runs(), predictor.adjuster, path, scoring.format)
+        write_scores(chunks(), predictor.adjuster, path, scoring.format)
     return len(outputs)
 
 
@@ -97,4 +97,5 @@ def _prepare(store: Store, model: str, scoring: Scoring) -> tuple[Predictor, Out
     adjuster = versions.load_adjuster(store, model, scoring.version)
     predictor = Predictor.asking(adjuster, scoring.top_k, scoring.include, scoring.prior)
     data = datasets.open_dataset(store, model, scoring.dataset, need_logits=False)
+    require_columns(predictor.needs, data.outputs.columns)
     return predictor, data.outputs

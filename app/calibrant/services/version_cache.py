@@ -7,12 +7,15 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
 from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.one_vs_one import OneVsOne
+from calibrant.core.adjuster.steps import Affine
 from calibrant.core.predict import warm_up
 from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.formats.export import parts
@@ -30,6 +33,9 @@ IDLE_SECONDS = 60
 
 None is dropped while the database is away."""
 
+_PRODUCTS_A_LOGIT = 128
+"""About how many multiplications BLAS does in the time that one logit takes to adjust."""
+
 
 @dataclass(slots=True)
 class Loaded:
@@ -40,8 +46,12 @@ class Loaded:
     number: int
     adjuster: Adjuster
     size: int
+    row_work: Mapping[str, int]
+    """What one row takes, in logits, for each kind of input and each optional output."""
     used: float
     named: float = -math.inf
+    plans: dict[Any, Any] = field(default_factory=dict)
+    """Kept here by `services.predictions`, so that they leave memory with the version."""
 
     def use(self, number: int | None) -> "Loaded":
         self.used = time.monotonic()
@@ -173,12 +183,13 @@ class VersionCache:
                     raise ConflictError("changed_meanwhile", "The raw model has just changed.")
             warm_up(adjuster)
             size = _footprint(adjuster)
-            loaded = Loaded(model, listing.model_id, number, adjuster, size, time.monotonic())
-            self._make_room(size)
+            work, now = _row_work(adjuster), time.monotonic()
+            loaded = Loaded(model, listing.model_id, number, adjuster, size, work, now)
+            self._evict_for(size)
             self._loaded[key] = loaded
             return loaded
 
-    def _make_room(self, size: int) -> None:
+    def _evict_for(self, size: int) -> None:
         """Drop the versions that have gone unused for longest."""
         entries = sorted(self._loaded.copy().items(), key=lambda entry: entry[1].used)
         excess = size + sum(loaded.size for _, loaded in entries) - self._capacity
@@ -211,6 +222,26 @@ def _held(lock: threading.Lock) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _row_work(adjuster: Adjuster) -> dict[str, int]:
+    """Each stored number is taken for one multiplication a row."""
+    classes = len(adjuster.classes)
+
+    def work(part: object) -> int:
+        found = list(parts.contents(part))
+        products = sum(value.size for value in found if isinstance(value, np.ndarray))
+        products += classes**2 * any(isinstance(value, OneVsOne) for value in found)
+        return products // _PRODUCTS_A_LOGIT
+
+    scores = classes + work((adjuster.steps, adjuster.rule))
+    if adjuster.rule is None and all(isinstance(step, Affine) for step in adjuster.steps):
+        scores = classes // 8  # These are quickest on the core whose cache holds the body.
+    extras = {name: work(extra) for name, extra in adjuster.extras.items()}
+    if getattr(adjuster.extras.get("abstain"), "ood_weights", None) is not None:
+        extras["abstain"] = extras["ood_scores"]
+    features = scores + work(adjuster.intake)
+    return {"logits": scores, "probabilities": scores, "features": features, **extras}
 
 
 def _footprint(adjuster: Adjuster) -> int:

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol (KServe v2) over REST. `api.hot` answers its infer routes."""
+"""The Open Inference Protocol (KServe v2) over REST."""
 
 from typing import Annotated, Any
 
@@ -9,21 +9,27 @@ from pydantic import BaseModel, Field
 from calibrant import __version__
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName
-from calibrant.api.predict.handler import INFER, INFER_VERSION, PredictHandler
-from calibrant.api.routes.predict import BINARY
+from calibrant.api.predictions import RAW_BYTES, SMALL_BYTES, PredictHandler, Prediction, Reply
+from calibrant.api.routes.predict import BINARY, JSON, whole_number
 from calibrant.api.routes.versions import VersionNumber
 from calibrant.api.uploads import upload_body
+from calibrant.core.predict import PredictionArrays
 from calibrant.formats.wire import inference_protocol
+from calibrant.formats.wire.native import Admit, Rows
+from calibrant.services.predictions import Batch, Plan, planned
+from calibrant.services.version_cache import Loaded
 
 router = APIRouter(tags=["open inference protocol"])
 
-
-async def _desk(request: Request) -> PredictHandler:
-    desk: PredictHandler = request.state.desk
-    return desk
+HEADER_LENGTH = b"inference-header-content-length"
 
 
-DeskDep = Annotated[PredictHandler, Depends(_desk)]
+async def _handler(request: Request) -> PredictHandler:
+    handler: PredictHandler = request.state.predictions
+    return handler
+
+
+HandlerDep = Annotated[PredictHandler, Depends(_handler)]
 
 
 class Live(BaseModel):
@@ -54,8 +60,8 @@ class ModelMetadata(BaseModel):
     name: str
     versions: list[str]
     platform: str = "calibrant"
-    inputs: list[TensorMetadata] = Field(description="Send one of them.")
-    outputs: list[TensorMetadata]
+    inputs: list[TensorMetadata] = Field(description="Those that every request needs.")
+    outputs: list[TensorMetadata] = Field(description="What a request that names none gets.")
 
 
 class Tensor(TensorMetadata):
@@ -73,8 +79,10 @@ class InferenceRequest(BaseModel):
     parameters: dict[str, Any] | None = Field(
         None, description="`top_k`, `include`, `prior` and `binary_data_output`."
     )
-    inputs: list[Tensor]
-    outputs: list[RequestedOutput] | None = None
+    inputs: list[Tensor] | None = None
+    outputs: list[RequestedOutput] | list[Tensor] | None = Field(
+        None, description="The outputs wanted; or, with no `inputs`, an upstream model's tensors."
+    )
 
 
 class InferenceResponse(BaseModel):
@@ -91,6 +99,7 @@ def _infer_options() -> dict[str, Any]:
     content = {"application/json": json["application/json"], **binary}
     return {
         "description": "A binary body has its JSON's length in `Inference-Header-Content-Length`.",
+        "response_model": InferenceResponse,
         "responses": {200: {"content": binary}},
         "openapi_extra": needs("predict") | {"requestBody": {"required": True, "content": content}},
     }
@@ -112,9 +121,9 @@ async def server_ready() -> Ready:
 
 
 @router.get("/v2/models/{model}", summary="Describe a model", openapi_extra=needs("predict"))
-async def model_metadata(model: ModelName, desk: DeskDep) -> ModelMetadata:
+async def model_metadata(model: ModelName, handler: HandlerDep) -> ModelMetadata:
     """The tensors are those of the live version."""
-    return await _metadata(desk, model, None)
+    return await _metadata(handler, model, None)
 
 
 @router.get(
@@ -123,15 +132,15 @@ async def model_metadata(model: ModelName, desk: DeskDep) -> ModelMetadata:
     openapi_extra=needs("predict"),
 )
 async def version_metadata(
-    model: ModelName, version: VersionNumber, desk: DeskDep
+    model: ModelName, version: VersionNumber, handler: HandlerDep
 ) -> ModelMetadata:
-    return await _metadata(desk, model, version)
+    return await _metadata(handler, model, version)
 
 
 @router.get("/v2/models/{model}/ready", summary="Is a model ready?", openapi_extra=needs("predict"))
-async def model_ready(model: ModelName, desk: DeskDep) -> ModelReady:
+async def model_ready(model: ModelName, handler: HandlerDep) -> ModelReady:
     """Asking loads the live version, so that the first prediction is as quick as the rest."""
-    await desk.find(model, None)
+    await handler.find(model, None)
     return ModelReady(name=model)
 
 
@@ -140,24 +149,57 @@ async def model_ready(model: ModelName, desk: DeskDep) -> ModelReady:
     summary="Is a version ready?",
     openapi_extra=needs("predict"),
 )
-async def version_ready(model: ModelName, version: VersionNumber, desk: DeskDep) -> ModelReady:
-    await desk.find(model, version)
+async def version_ready(
+    model: ModelName, version: VersionNumber, handler: HandlerDep
+) -> ModelReady:
+    await handler.find(model, version)
     return ModelReady(name=model)
 
 
-@router.post(INFER, summary="Infer with the live version", **_infer_options())
-async def infer(model: ModelName) -> InferenceResponse:
-    raise AssertionError("`api.hot` answers before the router is reached")
+@router.post("/v2/models/{model}/infer", summary="Infer with the live version", **_infer_options())
+async def infer(request: Request, model: ModelName) -> Prediction:
+    return Prediction(model, InferenceCodec(request, None))
 
 
-@router.post(INFER_VERSION, summary="Infer with a version", **_infer_options())
-async def infer_with_version(model: ModelName, version: VersionNumber) -> InferenceResponse:
-    raise AssertionError("`api.hot` answers before the router is reached")
+@router.post(
+    "/v2/models/{model}/versions/{version}/infer",
+    summary="Infer with a version",
+    **_infer_options(),
+)
+async def infer_with_version(
+    request: Request, model: ModelName, version: VersionNumber
+) -> Prediction:
+    return Prediction(model, InferenceCodec(request, whole_number("version", str(version))))
 
 
-async def _metadata(desk: PredictHandler, model: str, version: int | None) -> ModelMetadata:
-    loaded = await desk.find(model, version)
-    numbers = await to_thread.run_sync(desk.versions.numbers, model)
+class InferenceCodec:
+    _request: inference_protocol.Inference
+
+    def __init__(self, request: Request, version: int | None) -> None:
+        self.headers, self.version = dict(request.scope["headers"]), version
+        given = self.headers.get(HEADER_LENGTH)
+        text = None if given is None else given.decode("latin-1")
+        self._header_length = length = whole_number("Inference-Header-Content-Length", text)
+        self.loop_bytes = SMALL_BYTES if length is None or length > SMALL_BYTES else RAW_BYTES
+
+    def read(self, body: bytes, loaded: Loaded, admit: Admit) -> tuple[Rows, Plan]:
+        asked = inference_protocol.read_request(body, self._header_length, loaded.adjuster, admit)
+        self._request = asked
+        return asked.rows, planned(loaded, asked.top_k, asked.include, asked.rows.prior)
+
+    def write(self, loaded: Loaded, batch: Batch, answers: PredictionArrays) -> Reply:
+        body, length = inference_protocol.write_reply(
+            self._request, loaded.model, loaded.number, answers, batch.shape
+        )
+        if length is None:
+            return body, ((b"content-type", JSON),)
+        binary = (b"content-type", b"application/octet-stream")
+        return body, (binary, (HEADER_LENGTH, b"%d" % length))
+
+
+async def _metadata(handler: PredictHandler, model: str, version: int | None) -> ModelMetadata:
+    loaded = await handler.find(model, version)
+    numbers = await to_thread.run_sync(handler.versions.numbers, model)
     inputs, outputs = await to_thread.run_sync(inference_protocol.signature, loaded.adjuster)
     return ModelMetadata.model_validate(
         {"name": model, "versions": map(str, numbers), "inputs": inputs, "outputs": outputs}

@@ -196,12 +196,19 @@ def _outputs(adjuster: Adjuster, given: Value, kind: Kind) -> dict[str, Output]:
     if adjuster.needs_for(["expected_cost"]) != adjuster.needs:
         del extras["expected_cost"]  # Nobody asked for it, so it must not add a required input.
     answers = {name: answer(extra, rows) for name, extra in extras.items()}
-    return {
-        "indices": Output(rows.decided.flat(), INT),
-        "confidences": Output(rows.confidence.flat(), FLOAT),
-        "adjusted_probabilities": Output(rows.probabilities, FLOAT, (rows.classes,)),
-        "adjusted_logits": Output(rows.logits, FLOAT, (rows.classes,)),
-    } | {name: output for name, output in answers.items() if output}
+    if adjuster.intake.task == "multilabel":
+        decided = {"labels": Output(rows.decided, BOOL, (rows.classes,))}
+    else:
+        confidences = Output(rows.confidence.flat(), FLOAT)
+        decided = {"indices": Output(rows.decided.flat(), INT), "confidences": confidences}
+    return (
+        decided
+        | {
+            "adjusted_probabilities": Output(rows.probabilities, FLOAT, (rows.classes,)),
+            "adjusted_logits": Output(rows.logits, FLOAT, (rows.classes,)),
+        }
+        | {name: output for name, output in answers.items() if output}
+    )
 
 
 def _two_columns(given: Value, kind: Kind) -> Value:
@@ -213,7 +220,9 @@ def _two_columns(given: Value, kind: Kind) -> Value:
 
 
 def _takes_one_score(adjuster: Adjuster, kind: Kind) -> bool:
-    return kind != "features" and len(adjuster.classes) == 2
+    return (
+        kind != "features" and len(adjuster.classes) == 2 and adjuster.intake.task != "multilabel"
+    )
 
 
 def _width(adjuster: Adjuster, kind: Kind) -> int:

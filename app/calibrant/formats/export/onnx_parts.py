@@ -1,17 +1,24 @@
 """The ONNX equivalent of each step, decision rule and optional output."""
 
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import reduce, singledispatch
 from itertools import pairwise
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, MacroF1, Threshold
+from calibrant.core.adjuster.adjuster import (
+    Adjuster,
+    KeptDecisions,
+    MacroF1,
+    TagThresholds,
+    Threshold,
+)
 from calibrant.core.adjuster.base import Penalty
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
 from calibrant.core.adjuster.hierarchy import Hierarchy, Latent, Tree
-from calibrant.core.adjuster.inputs import Head
-from calibrant.core.adjuster.one_vs_one import LIFT, OneVsOne, simplex_angle
+from calibrant.core.adjuster.inputs import LARGEST_LOG_ODDS, NEAREST_TO_ONE, Head
+from calibrant.core.adjuster.one_vs_one import LIFT, MOST_COUNTED, OneVsOne, simplex_angle
+from calibrant.core.adjuster.pooled import LEAST_SCALE, SegmentScaling, TagScaling
 from calibrant.core.adjuster.steps import Affine, Anchor, GapCurve, Matrix, OddsCurve
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import MASKED_BELOW, Kind
@@ -19,6 +26,7 @@ from calibrant.core.uncertainty.abstention import Abstention
 from calibrant.core.uncertainty.ancestors import Ancestors
 from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.core.uncertainty.ood import SKETCH_WIDTH, KnnOodScorer, NeighborIndex, sketch_signs
+from calibrant.core.uncertainty.operating_points import LOG_ODDS_LIMIT
 from calibrant.core.uncertainty.sets import Sets
 from calibrant.errors import InputError
 from calibrant.formats.export.onnx_graph import BOOL, FLOAT, INT, Value
@@ -27,6 +35,10 @@ from calibrant.formats.export.onnx_graph import BOOL, FLOAT, INT, Value
 @singledispatch
 def apply(step: object, logits: Value) -> Value:
     raise NotImplementedError(f"{type(step).__name__} has no ONNX equivalent")
+
+
+def _after(logits: Value, step: object) -> Value:
+    return apply(step, logits)
 
 
 @apply.register
@@ -60,6 +72,38 @@ def _odds_curve(step: OddsCurve, logits: Value) -> Value:
 
 
 @apply.register
+def _segment_scaling(step: SegmentScaling, logits: Value) -> Value:
+    scale, shift = logits.graph.constant([1.0]), logits.graph.constant([0.0])
+    for effect in step.effects:
+        places = logits.graph.segment(effect.column, effect.values)
+        scale, shift = scale + places.look_up(effect.slopes), shift + places.look_up(effect.shifts)
+    return logits * scale.op("Max", LEAST_SCALE).upright() + shift
+
+
+@apply.register
+def _tag_scaling(step: TagScaling, logits: Value) -> Value:
+    given = step.features
+    logits = logits.op("Clip", float(given.low), float(given.high))
+    probabilities, standardised = _sigmoid(logits), (logits - given.means) / given.deviations
+    own = np.square(given.loadings).sum(axis=1)
+    features = (
+        logits / float(given.unit),
+        logits * 2.0 / (logits.op("Abs") + 2.0),
+        (probabilities.reduce("Sum") - probabilities + 1.0).op("Log"),
+        (standardised @ given.loadings @ given.loadings.T - standardised * own) / (1 - own),
+    )
+    adjusted = logits.graph.constant(step.coefficients[0])
+    for feature, slopes in zip(features, step.coefficients[1:], strict=True):
+        adjusted += feature * slopes
+    return adjusted
+
+
+def _sigmoid(logits: Value) -> Value:
+    """onnxruntime's own Sigmoid is an approximation that loses small probabilities."""
+    return (logits.op("Neg").op("Exp") + 1.0).op("Reciprocal")
+
+
+@apply.register
 def _one_vs_one(step: OneVsOne, logits: Value) -> Value:
     logits = _anchored(logits, "mean" if step.center else "none")
     scores = logits * step.scale
@@ -74,26 +118,26 @@ def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) 
     classes = len(log_strengths)
     half = simplex_angle(classes) / 2
 
-    def play(
-        playing: Value, missed: Value, holder: Value, fewest: Value
+    def count_wins(
+        counted: Value, missed: Value, best: Value, fewest: Value
     ) -> tuple[Value, list[Value]]:
-        tilt = ((playing.look_up(log_strengths) - log_strengths) * 0.5).op("Tanh") * half
-        ours = (tilt + half).op("Cos") * logits.pick(playing)
+        tilt = ((counted.look_up(log_strengths) - log_strengths) * 0.5).op("Tanh") * half
+        ours = (tilt + half).op("Cos") * logits.pick(counted)
         theirs = (tilt - half).op("Cos") * logits
         count = (ours <= theirs).cast(INT).reduce("Sum")
-        lead = logits.pick(playing) - logits.pick(holder)
-        wins_tie = (lead > 0.0) | (lead.equals(0.0) & (playing < holder))
+        lead = logits.pick(counted) - logits.pick(best)
+        wins_tie = (lead > 0.0) | (lead.equals(0.0) & (counted < best))
         better = (count < fewest) | (count.equals(fewest) & wins_tie)
-        holder, fewest = better.where(playing, holder), better.where(count, fewest)
+        best, fewest = better.where(counted, best), better.where(count, fewest)
 
-        missed = playing.equals(np.arange(classes)).where(
-            classes + 1, missed + (ours >= theirs).cast(INT)
-        )
-        hope = missed.reduce("Min")
-        unsettled = (hope <= fewest) & (logits.op("Abs").reduce("Max") > 0.0)
+        strength = counted.look_up(log_strengths)
+        equals = (logits.equals(logits.pick(counted)) & strength.equals(log_strengths)).cast(INT)
+        missed += (ours >= theirs).cast(INT) * equals.reduce("Sum") + equals * classes
+        least = missed.reduce("Min")
+        unsettled = (least <= fewest) & (logits.op("Abs").reduce("Max") > 0.0)
         again = unsettled.cast(INT).op("ReduceMax", keepdims=0).cast(BOOL)
-        playing = missed.equals(hope).where(scores, -np.inf).argmax()
-        return again, [playing, missed, holder, fewest]
+        counted = missed.equals(least).where(scores, -np.inf).argmax()
+        return again, [counted, missed, best, fewest]
 
     start = [
         guess,
@@ -101,7 +145,7 @@ def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) 
         guess,
         guess.per_row(np.array([classes + 1])),
     ]
-    return logits.graph.loop(classes, start, play)[2]
+    return logits.graph.loop(min(classes, MOST_COUNTED), start, count_wins)[2]
 
 
 def _anchored(logits: Value, anchor: Anchor) -> Value:
@@ -121,15 +165,18 @@ def _broken_line(values: Value, knots: Vector, slopes: Vector) -> Value:
 class Decided:
     """The equivalent of `Scored`. What has one entry a row is a column."""
 
-    classes: int
+    adjuster: Adjuster
     given: Value
     kind: Kind
-    feature_width: int | None
     raw: Value
     mask: Value
     logits: Value
     probabilities: Value
     decided: Value
+
+    @property
+    def classes(self) -> int:
+        return len(self.adjuster.classes)
 
     @property
     def confidence(self) -> Value:
@@ -146,7 +193,7 @@ class Output:
 
 def score(adjuster: Adjuster, given: Value, kind: Kind) -> Decided:
     """The equivalent of `Adjuster.score`, for outputs of this `kind` with a column a class."""
-    intake, classes = adjuster.intake, len(adjuster.classes)
+    intake = adjuster.intake
     if kind != "features" and intake.retrained:
         cause = "This version has a retrained head, so it predicts from features."
         raise InputError("missing_features", cause, "Export it for features.")
@@ -157,14 +204,20 @@ def score(adjuster: Adjuster, given: Value, kind: Kind) -> Decided:
     if kind == "probabilities":
         raw = raw.op("Max", float(intake.floor)).op("Log")
     mask = raw <= MASKED_BELOW
-    mean = mask.where(0.0, raw).reduce("Sum") / mask.op("Not").cast(FLOAT).reduce("Sum")
-    logits = raw = mask.where(mean, raw)
-    for step in adjuster.steps:
-        logits = apply(step, logits)
-    logits = mask.where(-np.inf, logits)
-    probabilities = mask.where(0.0, logits.op("Softmax", axis=1))
-    width = intake.head.width if intake.head else None
-    rows = Decided(classes, given, kind, width, raw, mask, logits, probabilities, logits.argmax())
+    if intake.task == "multilabel":
+        if kind == "probabilities":
+            rest = (given.op("Neg") + 1.0).op("Max", float(max(intake.floor, NEAREST_TO_ONE)))
+            raw -= rest.op("Log")
+        else:
+            raw = raw.op("Clip", -float(LARGEST_LOG_ODDS), float(LARGEST_LOG_ODDS))
+        logits = reduce(_after, adjuster.steps, raw)
+        probabilities, decided = _sigmoid(logits), logits >= 0.0
+    else:
+        mean = mask.where(0.0, raw).reduce("Sum") / mask.op("Not").cast(FLOAT).reduce("Sum")
+        raw = mask.where(mean, raw)
+        logits = mask.where(-np.inf, reduce(_after, adjuster.steps, raw))
+        probabilities, decided = mask.where(0.0, logits.op("Softmax", axis=1)), logits.argmax()
+    rows = Decided(adjuster, given, kind, raw, mask, logits, probabilities, decided)
     return rows if adjuster.rule is None else replace(rows, decided=decide(adjuster.rule, rows))
 
 
@@ -195,6 +248,11 @@ def _threshold(rule: Threshold, rows: Decided) -> Value:
 @decide.register
 def _macro_f1(rule: MacroF1, rows: Decided) -> Value:
     return rows.mask.where(-np.inf, rows.probabilities * rule.scale - rule.shift).argmax()
+
+
+@decide.register
+def _tag_thresholds(rule: TagThresholds, rows: Decided) -> Value:
+    return rows.probabilities >= rule.thresholds
 
 
 @decide.register
@@ -250,13 +308,36 @@ def answer(extra: object, rows: Decided) -> Output | None:
 
 @answer.register
 def _sets(extra: Sets, rows: Decided) -> Output:
-    members = (rows.probabilities >= extra.thresholds) & rows.mask.op("Not")
+    graph, thresholds = rows.logits.graph, rows.logits.graph.constant(extra.thresholds)
+    if extra.segments:
+        found = [graph.segment(s.column, s.values).look_up(s.thresholds) for s in extra.segments]
+        thresholds = graph.op("Min", *found).upright()
+    members = (rows.probabilities >= thresholds) & rows.mask.op("Not")
     return Output(members, BOOL, (rows.classes,))
 
 
 @answer.register
 def _abstention(extra: Abstention, rows: Decided) -> Output:
-    return Output((rows.confidence < float(extra.threshold)).flat(), BOOL)
+    if extra.with_features is not None and rows.kind == "features":
+        extra = extra.with_features
+    chance = rows.confidence.flat()
+    if extra.ood_weights is not None:
+        ood = answer(rows.adjuster.extras["ood_scores"], rows)
+        if ood is None:
+            cause = "This version abstains by other features than those that its head reads."
+            raise InputError("wrong_width", cause, "Export it for logits or probabilities.")
+        first, second = (_log_odds(each) for each in (chance, ood.value))
+        intercept, *slopes = extra.ood_weights.tolist()
+        chance = _sigmoid(first * slopes[0] + second * slopes[1] + intercept)
+    return Output(chance < float(extra.threshold), BOOL)
+
+
+def _log_odds(chance: Value) -> Value:
+    bounded = [
+        each.op("Clip", LOG_ODDS_LIMIT, 1 - LOG_ODDS_LIMIT)
+        for each in (chance, chance.op("Neg") + 1.0)
+    ]
+    return (bounded[0] / bounded[1]).op("Log")
 
 
 @answer.register
@@ -281,7 +362,7 @@ def _ood_scores(extra: KnnOodScorer, rows: Decided) -> Output | None:
     scale, vectors = extra.by_logits, centred
     if rows.kind == "features" and extra.by_features is not None:
         scale, vectors = extra.by_features, rows.given
-        if scale.bank.width != rows.feature_width:
+        if (head := rows.adjuster.intake.head) and scale.bank.width != head.width:
             return None
     distances = _nearest(scale.bank, vectors)
     values = distances / scale.distance_spread - centred.reduce("Max") / scale.top_spread

@@ -6,6 +6,7 @@ promises so.
 """
 
 import hashlib
+import io
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,30 +16,38 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from calibrant.core import version
+from calibrant.core.adjuster import adjuster, costs, hierarchy, inputs, one_vs_one, pooled, steps
 from calibrant.core.adjuster.base import STORED
 from calibrant.core.arrays import Vector
+from calibrant.core.data import spec
+from calibrant.core.uncertainty import abstention, ancestors, expected_cost, ood, sets
 from calibrant.errors import InputError
+from calibrant.formats.arrays.tensors import parse_tensors, tensor_header, write_tensors
 
 T = TypeVar("T")
 
 FORMAT = 2
 """Raised when a release writes what an earlier one would misread. Every earlier format is read."""
 
+STORED_IN = (
+    *(adjuster, costs, hierarchy, inputs, one_vs_one, pooled, steps),
+    *(abstention, ancestors, expected_cost, ood, sets),
+    *(spec, version),
+)
+"""The modules that define `@stored` parts, which importing them registers."""
+
 _KEY = "calibrant"
-_DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
-    f"{letter}{8 * size}": f"<{letter.lower()}{size}" for letter in "IU" for size in (1, 2, 4, 8)
-}
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def dump(part: object, metadata: Mapping[str, Any] | None = None) -> bytes:
     """The file for `part`, with any JSON `metadata`. Equal parts give equal bytes."""
-    from safetensors.numpy import save
-
     tensors: dict[str, Vector] = {}
     content = {"part": _describe(part, "part", tensors), "metadata": dict(metadata or {})}
     envelope = {"format": FORMAT, "sha256": _checksum(content, tensors), **content}
-    return save(tensors, {_KEY: json.dumps(envelope, allow_nan=False)})
+    write_tensors(tensors, file := io.BytesIO(), {_KEY: json.dumps(envelope, allow_nan=False)})
+    return file.getvalue()
 
 
 @overload
@@ -51,12 +60,15 @@ def parse(data: bytes, expected: type[Any] = object) -> Any:
 
 
 def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, Any]]:
-    header, payload = _split(data)
     try:
-        envelope = json.loads(header.pop("__metadata__")[_KEY])
+        text = tensor_header(data)[2][_KEY]
+    except _MALFORMED as error:
+        raise _foreign("was not written by Calibrant, or its start is damaged") from error
+    try:
+        envelope = json.loads(text)
         if envelope["format"] > FORMAT:
             raise _too_new(f"is in format {envelope['format']}, and this release reads {FORMAT}")
-        tensors = {name: _tensor(payload, **entry) for name, entry in header.items()}
+        tensors = parse_tensors(bytearray(data))[0]  # torch warns of read-only arrays.
         content = {"part": envelope["part"], "metadata": envelope["metadata"]}
         if envelope["sha256"] != _checksum(content, tensors):
             raise ValueError("its checksum does not match")
@@ -151,22 +163,6 @@ def _stored_type(name: str, given: Iterable[str]) -> type:
     if unknown := set(given) - {field.name for field in fields(STORED[name])}:
         raise _too_new(f"gives {name!r} a field {min(unknown)!r}, which this release does not know")
     return STORED[name]
-
-
-def _split(data: bytes) -> tuple[dict[str, Any], memoryview]:
-    """The header of a safetensors file that we wrote, and the bytes of its tensors."""
-    end = 8 + int.from_bytes(data[:8], "little")
-    try:
-        header = json.loads(data[8:end])
-        header["__metadata__"][_KEY]
-    except _MALFORMED as error:
-        raise _foreign("was not written by Calibrant, or its start is damaged") from error
-    return header, memoryview(bytearray(memoryview(data)[end:]))  # torch warns of read-only arrays.
-
-
-def _tensor(payload: memoryview, dtype: str, shape: list[int], data_offsets: list[int]) -> Vector:
-    start, end = data_offsets
-    return np.frombuffer(payload[start:end], _DTYPES[dtype]).reshape(shape)
 
 
 def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Vector]) -> str:

@@ -11,7 +11,7 @@ from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Latent, Tree
 from calibrant.core.outputs import Kind
 from calibrant.core.predict import INCLUDES, warm_up
 from calibrant.formats.export import parts
-from calibrant.formats.wire.answers import as_document
+from calibrant.formats.wire.answers import as_arrays
 
 ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
 
@@ -58,7 +58,7 @@ def _try_out(adjuster: Adjuster) -> None:
         classes,
     ):
         raise ValueError("its head does not give a logit for each class")
-    as_document(answers)
+    as_arrays(answers)
 
 
 def _check_bounded(value: object) -> None:

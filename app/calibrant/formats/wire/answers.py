@@ -1,75 +1,67 @@
-"""Predictions as callers see them: with names for indices, as plain values or as arrays."""
+"""Predictions as callers see them: with names for indices, in the shape that the input had."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.predict import BY_CLASS, PredictionArrays
+from calibrant.core.predict import PredictionArrays
 
 
-def as_document(answers: PredictionArrays) -> dict[str, Any]:
-    """The fields of a JSON reply. Numbers stay in arrays, which orjson writes directly."""
+def reply_fields(
+    answers: PredictionArrays, shape: tuple[int, ...] | None = None
+) -> Iterator[tuple[str, Vector, Sequence[str]]]:
+    """Each field of a reply: its name, its array, and the names that the array indexes, if any.
+
+    `shape` is that of the input's leading axes, such as (batch, tokens). `sets`, and the `labels`
+    of a multi-label model, are flags with a column a class.
+    """
     adjuster, arrays = answers.adjuster, dict(answers.arrays)
-    document: dict[str, Any] = _choices(adjuster.decisions, arrays)
-    if "top_k_indices" in arrays:
-        document["top_k"] = _choices(adjuster.decisions, arrays, "top_k_")
+    if adjuster.intake.task == "multilabel":
+        tags = {"labels": arrays.pop("indices"), "probabilities": arrays.pop("confidences")}
+        arrays = tags | arrays
     for name, array in arrays.items():
-        if names := _names(answers, name):
-            document[name] = _named(names, array)
-        elif is_sets(array):
-            document[name] = members(adjuster.classes, array)
-        else:
-            document[name] = np.ascontiguousarray(array)
-    return document
-
-
-def as_arrays(answers: PredictionArrays) -> dict[str, Vector]:
-    """Rectangular arrays. Names are `object` arrays; sets stay flags, with a column a class."""
-    arrays = {}
-    for name, array in answers.arrays.items():
+        if shape:
+            array = array.reshape(*shape, *array.shape[1:])
         if name.endswith("indices"):
-            labels = _named(answers.adjuster.decisions, array)
-            arrays[name.replace("indices", "labels")] = np.array(labels, object)
-        names = _names(answers, name)
-        arrays[name] = np.array(_named(names, array), object) if names else array
+            yield name.replace("indices", "labels"), array, adjuster.decisions
+        yield name, array, getattr(adjuster.extras.get(name), "names", ())
+
+
+def as_arrays(
+    answers: PredictionArrays, shape: tuple[int, ...] | None = None, text: type = object
+) -> dict[str, Vector]:
+    """The fields as rectangular arrays. Names have the type `text`, and sets stay flags."""
+    arrays = {}
+    for name, array, names in reply_fields(answers, shape):
+        if names and array.size < len(names):
+            array = np.array(named(names, array), text)
+        elif names:
+            array = np.array(names, text).take(array)
+        arrays[name] = array
     return arrays
 
 
-def as_npz_arrays(answers: PredictionArrays) -> dict[str, Vector]:
-    """Names as text, which needs no pickle, and `classes` if any array has a column a class."""
-    arrays = as_arrays(answers)
-    if arrays.keys() & BY_CLASS:
-        arrays["classes"] = np.array(answers.adjuster.classes)
-    return {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()}
+def named(names: Sequence[str], indices: Vector) -> list[Any]:
+    """`names[index]` for each index, in lists nested as the array's axes are."""
+    flat = [names[index] for index in indices.ravel().tolist()]
+    return flat if indices.ndim == 1 else _nested(flat, indices.shape)
 
 
-def is_sets(array: Vector) -> bool:
-    return array.ndim == 2 and array.dtype == bool
-
-
-def members(classes: Sequence[str], flags: Vector) -> list[list[str]]:
+def members(classes: Sequence[Any], flags: Vector) -> list[Any]:
     """The names of the classes that each row flags."""
-    rows, columns = np.divmod(np.flatnonzero(flags), flags.shape[1])
-    flat = _named(classes, columns)
-    starts = np.searchsorted(rows, np.arange(len(flags) + 1)).tolist()
-    return [flat[start:stop] for start, stop in pairwise(starts)]
+    return by_row(named(classes, np.flatnonzero(flags) % flags.shape[-1]), flags)
 
 
-def _choices(names: Sequence[str], arrays: dict[str, Vector], prefix: str = "") -> dict[str, Any]:
-    """Take a pair of indices and confidences out of `arrays`, and add their labels."""
-    indices, confidences = arrays.pop(f"{prefix}indices"), arrays.pop(f"{prefix}confidences")
-    return {"labels": _named(names, indices), "indices": indices, "confidences": confidences}
+def by_row(flat: Any, flags: Vector) -> list[Any]:
+    """`flat` has an entry for each flag that is set. Cut it into one piece for each row."""
+    edges = np.flatnonzero(flags).searchsorted(np.arange(0, flags.size + 1, flags.shape[-1]))
+    return _nested([flat[start:stop] for start, stop in pairwise(edges.tolist())], flags.shape[:-1])
 
 
-def _named(names: Sequence[str], indices: Vector) -> list[Any]:
-    if indices.ndim == 1:
-        return [names[index] for index in indices.tolist()]
-    return [[names[index] for index in row] for row in indices.tolist()]
-
-
-def _names(answers: PredictionArrays, name: str) -> Sequence[str]:
-    """What an extra's answers index, if it answers with names."""
-    return getattr(answers.adjuster.extras.get(name), "names", ())
+def _nested(flat: list[Any], shape: tuple[int, ...]) -> list[Any]:
+    for size in shape[:0:-1]:
+        flat = [flat[start : start + size] for start in range(0, len(flat), size)]
+    return flat

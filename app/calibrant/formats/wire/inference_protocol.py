@@ -4,9 +4,7 @@ A binary body is a JSON header followed by the tensors' bytes, little-endian and
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import simdjson
@@ -19,27 +17,34 @@ from calibrant.core.predict import PredictionArrays, Predictor, warm_up
 from calibrant.errors import InputError
 from calibrant.formats.arrays.json_arrays import JsonRequest
 from calibrant.formats.arrays.tensors import from_bfloat16
+from calibrant.formats.names import listed, role_of
 from calibrant.formats.wire.answers import as_arrays
-from calibrant.formats.wire.reply import dumps, sliced
-from calibrant.formats.wire.request import SEND_LESS, Rows, array_ids, json_ids, text_prior
+from calibrant.formats.wire.native import (
+    SEGMENT,
+    SEND_LESS,
+    Admit,
+    Rows,
+    dumps,
+    is_row_column,
+    json_column,
+    json_fields,
+    json_value,
+    text_prior,
+)
 
 T = TypeVar("T")
 Fields: TypeAlias = dict[str, Any]
 
-CHOSEN = ("labels", "indices", "confidences")
-RANKED = tuple(f"top_k_{name}" for name in CHOSEN)
+RANKED = ("top_k_labels", "top_k_indices", "top_k_confidences")
 
 _NUMBERS = {"FP16": "<f2", "BF16": "<u2", "FP32": "<f4", "FP64": "<f8"} | {
     f"{sign}INT{8 * size}": f"<{kind}{size}"
     for sign, kind in (("", "i"), ("U", "u"))
     for size in (1, 2, 4, 8)
 }
-_INPUTS = (*KINDS, "ids")
+_DATATYPES: dict[np.dtype[Any], str] = {np.dtype(code): name for name, code in _NUMBERS.items()}
+_DATATYPES |= {np.dtype(object): "BYTES", np.dtype(bool): "BOOL"}
 _UNSUPPORTED = ("classification", "shared_memory_region")
-_KEYS = frozenset(
-    {"id", "inputs", "outputs", "name", "datatype", "shape", "data", "parameters", *_UNSUPPORTED}
-    | {"binary_data", "binary_data_output", "binary_data_size", "include", "prior", "top_k"}
-)
 _EXAMPLE = (
     '{"inputs": [{"name": "logits", "datatype": "FP32", "shape": [rows, classes], "data": [...]}], '
     '"parameters": {"top_k": 3, "include": "probabilities,logits", "prior": "balanced"}}'
@@ -47,55 +52,69 @@ _EXAMPLE = (
 _WORDS = {str: "a string", int: "an integer", bool: "true or false", simdjson.Array: "a list"}
 
 
-@dataclass(frozen=True, slots=True)
-class Inference:
+class Inference(NamedTuple):
     rows: Rows
     id: str | None
     top_k: int | None
-    include: str
+    include: tuple[str, ...]
     outputs: dict[str, bool]
     """The outputs that were named, and whether each is wanted in binary."""
     binary: bool
     """Whether outputs are wanted in binary when none is named."""
 
-    def predictor(self, adjuster: Adjuster) -> Predictor:
-        """Naming an output is enough to have it worked out."""
-        ranked = [name for name in self.outputs if name in RANKED]
-        if ranked and self.top_k is None:
-            cause = f"The output `{ranked[0]}` was asked for without a `top_k`."
-            raise InputError("bad_top_k", cause, 'Add "parameters": {"top_k": 5}.')
-        more = [name for name in self.outputs if name not in CHOSEN + RANKED]
-        predictor = Predictor.asking(adjuster, self.top_k, (self.include, *more), self.rows.prior)
-        if unknown := set(more) - set(predictor.include):
-            raise _malformed(f"asks for an output called {unknown.pop()[:40]!r}")
-        return predictor
 
-
-def read_request(body: bytes, header_length: int | None) -> Inference:
+def read_request(
+    body: bytes, header_length: int | None, adjuster: Adjuster, admit: Admit
+) -> Inference:
+    """A request, or the reply of an upstream model, which has `outputs` where `inputs` would be."""
     if header_length is not None and header_length > len(body):
         raise _malformed(f"has {len(body)} bytes, fewer than its Inference-Header-Content-Length")
     request = JsonRequest(body[:header_length])
     raw = memoryview(body)[len(body) if header_length is None else header_length :]
-    fields = _fields(request.fields)
+    fields = json_fields(request.fields)
     parameters = _parameters(fields)
     binary = bool(_field(parameters, "binary_data_output", bool))
     prior = _field(parameters, "prior", str)
-    arrays, ids = _read_inputs(request, fields, raw)
-    return Inference(
-        Rows(arrays, ids, text_prior(prior) if prior else None),
-        _field(fields, "id", str),
-        _field(parameters, "top_k", int),
-        _field(parameters, "include", str) or "",
-        {name: _wants_binary(output, binary) for name, output in _named(fields, "outputs")},
-        binary,
-    )
+    tensors, wanted = _named(fields, "inputs"), _named(fields, "outputs")
+    if is_reply := not tensors and any("shape" in each for each in wanted.values()):
+        tensors, wanted = wanted, {}
+    roles = _roles(tensors, adjuster, is_reply)
+    rows = Rows({}, {}, text_prior(prior) if prior else None)
+    for name, tensor in tensors.items():
+        content, size = None, _field(_parameters(tensor), "binary_data_size", int)
+        if size is not None:
+            if not 0 <= size <= len(raw):
+                raise _malformed(
+                    f"gives `{name[:40]}` {size} binary bytes, but {len(raw)} are left"
+                )
+            content, raw = raw[:size], raw[size:]
+        if role := roles.get(name):
+            array = _read_tensor(request, tensor, role, content, admit)
+            (rows.arrays if role in KINDS else rows.columns)[role] = array
+    if len(raw):
+        raise _malformed(f"ends with {len(raw)} binary bytes that belong to no input")
+    top_k, include = _field(parameters, "top_k", int), [_field(parameters, "include", str) or ""]
+    for name in wanted:  # Naming an output is enough to have it worked out.
+        if name in RANKED and top_k is None:
+            cause = f"The output `{name}` was asked for without a `top_k`."
+            raise InputError("bad_top_k", cause, 'Add "parameters": {"top_k": 5}.')
+        if not name.isidentifier():
+            raise _malformed(f"asks for an output called {name[:40]!r}")
+        if name not in _default_outputs(adjuster) + RANKED:
+            include.append(name)
+    outputs = {name: _wants_binary(output, binary) for name, output in wanted.items()}
+    return Inference(rows, _field(fields, "id", str), top_k, tuple(include), outputs, binary)
 
 
 def write_reply(
-    request: Inference, model: str, version: int, answers: PredictionArrays
+    request: Inference,
+    model: str,
+    version: int,
+    answers: PredictionArrays,
+    shape: tuple[int, ...] | None,
 ) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON header if binary tensors follow."""
-    arrays = as_arrays(answers)
+    arrays = as_arrays(answers, shape)
     outputs, tensors = [], []
     for name, binary in (request.outputs or dict.fromkeys(arrays, request.binary)).items():
         array = arrays[name]
@@ -115,72 +134,102 @@ def write_reply(
     return b"".join([header, *tensors]), len(header) if tensors else None
 
 
-def signature(adjuster: Adjuster) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The input and output tensors of a version, as its metadata lists them."""
-    widths = dict.fromkeys(() if adjuster.intake.retrained else KINDS[:2], len(adjuster.classes))
-    if head := adjuster.intake.head:
-        widths["features"] = head.width
-    inputs = [{"name": name, "datatype": "FP32", "shape": [-1, n]} for name, n in widths.items()]
+def signature(adjuster: Adjuster) -> tuple[list[Fields], list[Fields]]:
+    """The inputs that a version requires, and the outputs that a request naming none gets."""
+    predictor, head = Predictor.asking(adjuster), adjuster.intake.head
+    width = head.width if head and adjuster.input == "features" else len(adjuster.classes)
+    inputs = [{"name": adjuster.input, "datatype": "FP32", "shape": [-1, width]}]
+    for need in predictor.needs:
+        if need != "features":
+            name, datatype = (
+                need.replace("segments.", SEGMENT, 1),
+                "BYTES" if "." in need else "FP32",
+            )
+            inputs.append({"name": name, "datatype": datatype, "shape": [-1]})
     outputs = [
         {"name": name, "datatype": _datatype_of(array), "shape": [-1, *array.shape[1:]]}
         for name, array in as_arrays(warm_up(adjuster)).items()
-        if name not in RANKED
+        if name in _default_outputs(adjuster) or name in predictor.include
     ]
     return inputs, outputs
 
 
+def _default_outputs(adjuster: Adjuster) -> tuple[str, ...]:
+    is_multilabel = adjuster.intake.task == "multilabel"
+    return ("labels", "probabilities") if is_multilabel else ("labels", "indices", "confidences")
+
+
 def _datatype_of(array: Vector) -> str:
-    kind, bits = array.dtype.kind, 8 * array.dtype.itemsize
-    return {"O": "BYTES", "b": "BOOL", "f": f"FP{bits}", "i": f"INT{bits}"}[kind]
+    return _DATATYPES[array.dtype]
 
 
-def _read_inputs(
-    request: JsonRequest, fields: Fields, raw: memoryview
-) -> tuple[dict[str, Vector], list[Any] | None]:
-    arrays, ids = {}, None
-    for name, tensor in _named(fields, "inputs"):
-        if name not in _INPUTS:
-            cause = f"There is no input tensor called {name[:40]!r}."
-            raise InputError("unknown_input", cause, f"The inputs are {', '.join(_INPUTS)}.")
-        kind, shape = _datatype(tensor, name), _shape(tensor, name)
-        size = _field(_parameters(tensor), "binary_data_size", int)
-        if size is None:
-            if name == "ids":
-                ids = json_ids(tensor.get("data"))
-            else:
-                arrays[name] = _shaped(request.array(tensor.get("data"), name), shape, name)
-            continue
-        if not 0 <= size <= len(raw):
-            raise _malformed(f"gives `{name}` {size} binary bytes, but {len(raw)} are left")
-        content, raw = raw[:size], raw[size:]
-        if name != "ids":
-            arrays[name] = _shaped(_from_bytes(content, kind, name), shape, name)
-        else:
-            ids = (
-                _strings(content)
-                if kind == "BYTES"
-                else array_ids(_from_bytes(content, kind, name))
-            )
-    if len(raw):
-        raise _malformed(f"ends with {len(raw)} binary bytes that belong to no input")
-    return arrays, ids
+def _roles(tensors: dict[str, Fields], adjuster: Adjuster, is_reply: bool) -> dict[str, str]:
+    """What each tensor holds, by its name. An upstream's other tensors are passed over."""
+    roles = {name: name for name in tensors if name in KINDS or is_row_column(name)}
+    others = [name for name in tensors if name not in roles]
+    if is_reply and "logits" in roles and "probabilities" in roles:
+        del roles["logits" if adjuster.input == "probabilities" else "probabilities"]
+    if others and "logits" not in roles and "probabilities" not in roles:
+        scores = [name for name in others if _may_be_scores(tensors[name])]
+        scores = [name for name in scores if role_of(name) in KINDS] or scores
+        if len(scores) == 1:
+            role = role_of(scores[0])
+            if (kind := role if role in KINDS else adjuster.input) not in roles:
+                roles[scores[0]] = kind
+    unread = [name for name in others if name not in roles]
+    if unread and not (is_reply and set(roles.values()).intersection(KINDS)):
+        raise InputError(
+            code="unknown_input",
+            cause=f"It is not clear what the tensors {listed(unread)} hold.",
+            remedy="Send one tensor of scores, not of predicted labels, under any name; or use the "
+            f"names {', '.join(KINDS)}, ids, amounts and {SEGMENT}NAME.",
+        )
+    return roles
 
 
-def _fields(owner: Any) -> Fields:
-    """The protocol's fields in a simdjson object, which is slow to say that it lacks one."""
-    return {key: owner[key] for key in _KEYS.intersection(owner)}
+def _may_be_scores(tensor: Fields) -> bool:
+    """Text, flags, or one integer a row are a model's predicted labels."""
+    datatype = _field(tensor, "datatype", str) or ""
+    if "INT" in datatype:
+        return math.prod(_shape(tensor, "")[1:]) > 1
+    return datatype not in ("BYTES", "BOOL")
 
 
-def _named(fields: Fields, key: str) -> Iterator[tuple[str, Fields]]:
-    seen = set()
+def _read_tensor(
+    request: JsonRequest, tensor: Fields, role: str, content: memoryview | None, admit: Admit
+) -> Vector:
+    """From its binary `content`, or else from its `data`."""
+    datatype, shape = _field(tensor, "datatype", str) or "", _shape(tensor, role)
+    is_text = role not in KINDS and role != "amounts"
+    if datatype not in _NUMBERS and not (is_text and datatype in ("BYTES", "BOOL")):
+        cause = f"`{role[:40]}` has the datatype {datatype[:20]!r}."
+        raise InputError("wrong_type", cause, "Send FP16, BF16, FP32 or FP64.")
+    if content is None:
+        data = tensor.get("data")
+        array = (
+            request.array(data, role) if role in KINDS else json_column(request.value(data), role)
+        )
+    else:
+        if role not in KINDS:
+            admit(8 * len(content))  # Each value becomes a Python object.
+        array = _strings(content) if datatype == "BYTES" else _from_bytes(content, datatype, role)
+    if array.shape not in ((math.prod(shape),), tuple(shape)):
+        found = " by ".join(map(str, array.shape))
+        cause = f"`{role[:40]}` has the shape {shape}, but its data holds {found} values."
+        raise InputError("wrong_shape", cause, "Make the two agree.")
+    return array.reshape(shape)
+
+
+def _named(fields: Fields, key: str) -> dict[str, Fields]:
+    found: dict[str, Fields] = {}
     for entry in _field(fields, key, simdjson.Array) or ():
-        tensor = _fields(entry) if isinstance(entry, simdjson.Object) else {}
+        tensor = json_fields(entry) if isinstance(entry, simdjson.Object) else {}
         name = _field(tensor, "name", str)
-        if name is None or name in seen:
+        if name is None or name in found:
             raise _malformed(f"has an entry of `{key}` without a name of its own")
-        seen.add(name)
-        limits.within(len(seen), 32, key, "the request", "Name each tensor once.")
-        yield name, tensor
+        found[name] = tensor
+        limits.within(len(found), 32, key, "the request", "Name each tensor once.")
+    return found
 
 
 def _wants_binary(output: Fields, default: bool) -> bool:
@@ -191,7 +240,7 @@ def _wants_binary(output: Fields, default: bool) -> bool:
 def _parameters(owner: Fields) -> Fields:
     if (given := _field(owner, "parameters", simdjson.Object)) is None:
         return {}
-    parameters = _fields(given)
+    parameters = json_fields(given)
     for name in _UNSUPPORTED:
         if name in parameters:
             remedy = "Send tensors in the body; for the best few classes, set `top_k`."
@@ -207,14 +256,6 @@ def _field(owner: Fields, key: str, kind: type[T]) -> T | None:
     return value
 
 
-def _datatype(tensor: Fields, name: str) -> str:
-    kind = _field(tensor, "datatype", str) or ""
-    if kind in _NUMBERS or (name, kind) == ("ids", "BYTES"):
-        return kind
-    cause = f"`{name}` has the datatype {kind[:20]!r}."
-    raise InputError("wrong_type", cause, "Send FP16, BF16, FP32 or FP64.")
-
-
 def _shape(tensor: Fields, name: str) -> list[int]:
     given = _field(tensor, "shape", simdjson.Array)
     shape: list[Any] = list(given) if given is not None and len(given) <= 8 else []
@@ -223,16 +264,8 @@ def _shape(tensor: Fields, name: str) -> list[int]:
     return shape
 
 
-def _shaped(array: Vector, shape: list[int], name: str) -> Vector:
-    if array.shape not in ((math.prod(shape),), tuple(shape)):
-        found = " by ".join(map(str, array.shape))
-        cause = f"`{name}` has the shape {shape}, but its data holds {found} values."
-        raise InputError("wrong_shape", cause, "Make the two agree.")
-    return array.reshape(shape)
-
-
 def _from_bytes(content: memoryview, kind: str, name: str) -> Vector:
-    dtype = np.dtype(_NUMBERS[kind])
+    dtype = np.dtype(_NUMBERS.get(kind, "?"))
     if len(content) % dtype.itemsize:
         raise _malformed(f"gives `{name}` {len(content)} bytes, no whole number of {kind} values")
     array = np.frombuffer(content, dtype)
@@ -242,17 +275,17 @@ def _from_bytes(content: memoryview, kind: str, name: str) -> Vector:
     return from_bfloat16(array) if kind == "BF16" else array
 
 
-def _strings(content: memoryview) -> list[str]:
+def _strings(content: memoryview) -> Vector:
     """BYTES: each string follows its length, which takes four bytes."""
     strings: list[str] = []
     while len(content):
         end = 4 + int.from_bytes(content[:4], "little")
         if end > len(content):
-            raise _malformed("has a string in `ids` that runs past the tensor's end")
+            raise _malformed("has a string that runs past its tensor's end")
         strings.append(str(content[4:end], errors="surrogateescape"))
         content = content[end:]
-        limits.within(len(strings), limits.PREDICT_ROWS, "ids", "the request", SEND_LESS)
-    return strings
+        limits.within(len(strings), limits.PREDICT_ROWS, "strings", "a tensor", SEND_LESS)
+    return np.fromiter(strings, object, len(strings))
 
 
 def _to_bytes(array: Vector) -> bytes:
@@ -264,10 +297,10 @@ def _to_bytes(array: Vector) -> bytes:
 
 def _to_json(name: str, array: Vector) -> Any:
     if array.dtype == object:
-        return array.ravel().tolist()
+        return json_value(array.ravel(), np.ndarray.tolist)
     if name == "logits":  # JSON has no -inf, and a tensor has no null.
         array = np.maximum(array, np.finfo(array.dtype).min)
-    return sliced(array.ravel())
+    return json_value(array.ravel(), np.ascontiguousarray)
 
 
 def _malformed(fault: str) -> InputError:

@@ -1,4 +1,4 @@
-"""A dataset's answers as a Parquet, CSV or npz file, written a run of rows at a time."""
+"""A dataset's answers as a Parquet, CSV or npz file, written a chunk of rows at a time."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.arrays import Vector
 from calibrant.core.predict import PredictionArrays
-from calibrant.formats.wire.answers import as_arrays, is_sets, members
+from calibrant.formats.wire.answers import as_arrays, members
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,21 +37,21 @@ _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@＝＋－＠]|[\t\r\n])")
 
 
 def write_scores(
-    runs: Iterable[PredictionArrays], adjuster: Adjuster, path: Path, format: ScoresFormat
+    chunks: Iterable[PredictionArrays], adjuster: Adjuster, path: Path, format: ScoresFormat
 ) -> None:
     if format == "npz":
-        _write_npz(map(as_arrays, runs), adjuster, path)
+        _write_npz(map(as_arrays, chunks), adjuster, path)
     else:
-        write_columns(map(as_arrays, runs), adjuster.classes, path, format)
+        write_columns(map(as_arrays, chunks), adjuster.classes, path, format)
 
 
 def write_columns(
-    runs: Iterable[Arrays], classes: Sequence[str], path: Path, format: Literal["csv", "parquet"]
+    chunks: Iterable[Arrays], classes: Sequence[str], path: Path, format: Literal["csv", "parquet"]
 ) -> None:
     """Write a table from arrays that are named as in an npz reply."""
     from pyarrow import csv, parquet
 
-    tables = _tables(runs, classes, _csv_columns if format == "csv" else _parquet_columns)
+    tables = _tables(chunks, classes, _csv_columns if format == "csv" else _parquet_columns)
     first = next(tables)
     if format == "csv":
         writer = csv.CSVWriter(str(path), first.schema)
@@ -69,22 +69,22 @@ def as_text(cell: str) -> str:
 
 
 def _tables(
-    runs: Iterable[Arrays], classes: Sequence[str], columns: Callable[..., dict[str, Any]]
+    chunks: Iterable[Arrays], classes: Sequence[str], columns: Callable[..., dict[str, Any]]
 ) -> Iterator["pa.Table"]:
     import pyarrow as pa
 
     start = 0
-    for arrays in runs:
-        table = {"row": np.arange(start, start := start + len(arrays["indices"]))}
+    for arrays in chunks:
+        table = {"row": np.arange(start, start := start + len(arrays["labels"]))}
         for name, array in arrays.items():
-            table |= columns(_SINGULAR.get(name, name), array, classes)
+            table |= columns(_SINGULAR.get(name, name) if array.ndim == 1 else name, array, classes)
         yield pa.table(table)
 
 
 def _parquet_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[str, Any]:
     import pyarrow as pa
 
-    if is_sets(array):
+    if array.ndim == 2 and array.dtype == bool:
         return {name: pa.array(members(classes, array), pa.list_(pa.string()))}
     if array.ndim == 1:
         return {name: array}
@@ -94,7 +94,7 @@ def _parquet_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[s
 def _csv_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[str, Any]:
     import pyarrow as pa
 
-    if is_sets(array):
+    if array.ndim == 2 and array.dtype == bool:
         sets = members(classes, array)
         return {name: [json.dumps(names, ensure_ascii=False) for names in sets]}
     if array.dtype.kind in "OU":
@@ -109,13 +109,13 @@ def _csv_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[str, 
     return {f"top_{rank}_{singular}": column for rank, column in enumerate(array.T, 1)}
 
 
-def _write_npz(runs: Iterable[Arrays], adjuster: Adjuster, path: Path) -> None:
+def _write_npz(chunks: Iterable[Arrays], adjuster: Adjuster, path: Path) -> None:
     """A zip file takes one member at a time, so each array is spooled first."""
     spools: dict[str, tuple[IO[bytes], np.dtype[Any], tuple[int, ...]]] = {}
     with ExitStack() as files:
         rows = 0
-        for arrays in runs:
-            rows += len(arrays["indices"])
+        for arrays in chunks:
+            rows += len(arrays["labels"])
             for name, array in arrays.items():
                 if name not in spools:
                     spool = files.enter_context(tempfile.TemporaryFile(dir=path.parent))
