@@ -1,77 +1,124 @@
-"""A whole fit: the method, its out-of-fold figures, and the extras that rest on them."""
+"""A whole fit: the method, its decision rule, its out-of-fold metrics and its optional outputs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from calibrant.core.adjuster.adjuster import Adjuster
+import numpy as np
+
+from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import observed_prior, row_weights
+from calibrant.core.data.duplicates import deduplicated, row_hashes
+from calibrant.core.data.priors import observed_prior
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.methods.base import Fit, Fitted, Fold, Method, Problem
-from calibrant.core.metrics.scores import Scores
-from calibrant.core.metrics.summary import changes, figures
+from calibrant.core.metrics.curves import NEVER, operating_point
+from calibrant.core.metrics.intervals import effective_size, group_totals
+from calibrant.core.metrics.scores import Decisions, Scores, split_by_scope
+from calibrant.core.metrics.summary import Summary
+from calibrant.core.outputs import RowColumns
 from calibrant.core.request import (
     FitRequest,
     check_fields,
     check_training_set,
+    inherited_fields,
     method_named,
+    read_target,
     validate_request,
 )
+from calibrant.core.selection import promotion
 from calibrant.core.selection.diagnostics import AT_CHANCE, at_chance, cautions, miscalibration
 from calibrant.core.selection.folds import HeldOut, fit_fold, held_out_rows
+from calibrant.core.selection.promotion import PromotionConditions, Verdict
 from calibrant.core.uncertainty import BUILDERS
+from calibrant.core.uncertainty.abstention import Abstention
 from calibrant.core.uncertainty.base import Evidence
-from calibrant.core.version import HeldOutMetrics, Version, VersionMetadata
+from calibrant.core.uncertainty.operating_points import fit_operating_point
+from calibrant.core.version import HeldOutMetrics, HeldOutRows, Version, VersionMetadata
+
+ONE_CLASS = (
+    "Every label is of one class, so the fit could learn nothing about the others. "
+    "Fit on rows of at least two classes."
+)
+KEPT_DECISIONS = (
+    "Deciding by the calibrated probabilities could cost the rare classes much of their recall, so "
+    "the version keeps the decisions of {}. To change them, name an `objective` or a `target`."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """An adjuster, and the evidence for it."""
+    """A fitted version, and the evidence that the promotion guard needs."""
 
-    adjuster: Adjuster
+    version: Version
     request: FitRequest
-    device: str
+    """As the caller gave it, before it inherited anything."""
     problem: Problem
     fitted: Fitted
-    metrics: HeldOutMetrics
-    warnings: tuple[str, ...]
-    promotable: bool
     held_out: HeldOut
     scores: Scores
     """The held-out rows' scores."""
+    refusal: str | None
+    """Why no job may promote it, whatever is live."""
+
+    @property
+    def adjuster(self) -> Adjuster:
+        return self.version.adjuster
 
     @property
     def metadata(self) -> VersionMetadata:
-        """What the version says of itself."""
-        request, details = self.request, dict(self.fitted.details)
-        prior = request.prior or ("validation" if self.problem.prior is None else "balanced")
-        document = {
-            "method": request.method,
-            "objective": "f1" if request.objective == "f1" else self.problem.objective,
-            "params": dict(self.fitted.params),
-            "metrics": asdict(self.metrics),
-            "warnings": list(self.warnings),
-            "device": self.device,
-            "prior": prior if isinstance(prior, str) else "explicit",
-            "coverage": request.coverage,
-            "target_accuracy": request.target_accuracy,
-            "curve": details.pop("curve", None),
-            "leaderboard": details.pop("leaderboard", None),
-            "details": details,
-            "coverage_by": request.coverage_by,
-            "target": request.target,
-            "confidence": request.confidence_level,
-            "tags": request.tags,
-            "description": request.description,
-        }
-        return VersionMetadata.of(self.adjuster, document)
+        return self.version.metadata
+
+    @property
+    def metrics(self) -> HeldOutMetrics:
+        assert self.metadata.metrics is not None
+        return self.metadata.metrics
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(self.metadata.warnings)
+
+    @property
+    def promotable(self) -> bool:
+        return self.refusal is None
 
     def record(self) -> dict[str, Any]:
         """`metadata`, as JSON."""
         return self.metadata.as_json()
+
+    def judge(self, live: Version, conditions: PromotionConditions | None = None) -> Verdict:
+        """Whether a job may put the version in the place of `live`, and why."""
+        conditions = conditions or PromotionConditions()
+        if refusal := self.refusal or conditions.refusal or self._dropped(live):
+            return Verdict.refused(refusal)
+        return promotion.guard(
+            self.version, live, self.held_out, self.scores, self.problem, conditions.priors
+        )
+
+    def _dropped(self, live: Version) -> str | None:
+        """What callers have from `live` and would lose, though the request did not give it up.
+
+        That happens when `live` went live during the fit, or the model has lost a resource.
+        """
+        if not self.request.inherit:
+            return None
+        ours = inherited_fields(FitRequest(), self.metadata)
+        ours |= {"method": self.metadata.method, "objective": self.metadata.objective}
+        theirs = inherited_fields(self.request, live.metadata)
+        lost = [name for name in theirs if not _is_same(theirs[name], ours.get(name))]
+        lost += [f"include={name}" for name in live.adjuster.extras.keys() - self.adjuster.extras]
+        if not lost:
+            return None
+        names = ", ".join(f"`{name}`" for name in lost)
+        return f"it lacks the live version's {names}. Fit again, with `inherit` false to drop that."
+
+
+def _is_same(first: object, second: object) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return np.allclose(first, second)
+    return first == second
 
 
 def fit(
@@ -84,13 +131,42 @@ def fit(
     trainers: Mapping[str, Fit] | None = None,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Outcome:
-    """Fit `request` on the labelled rows of `data`, on the backend that `data` names."""
+    """Fit a version. The worker, the command line and `calibrant.fit` all call this.
+
+    Args:
+        data: The rows, on the backend to fit with. Unlabelled rows are left out.
+        spec: The model's classes, counts, hierarchy, costs and head.
+        request: What to fit.
+        live: The version in service, by default the raw model. The fit inherits its settings, and
+            keeps its decisions if calibrating would cost the rare classes much of their recall.
+        train: The dataset that `params.train` names.
+        trainers: The methods that need autograd, from `calibrant.training`.
+        progress: Called with the share of the work that is done.
+
+    Example:
+        outcome = fit(data, spec, FitRequest(coverage=0.9))
+        outcome.metrics.change["log_loss"], outcome.adjuster.score(outputs).probabilities
+    """
     check_fields(request)
-    request = replace(request, coverage_by=request.coverage_by or "marginal")
-    data, method = data.known(), method_named(request.method)
-    has_features = data.outputs.features is not None
+    raw = Adjuster(spec.classes, InputTransform(head=data.intake.head, task=spec.task))
+    live = live if live is not None and request.inherit else Version.raw(raw)
+    asked, inherited = request, inherited_fields(request, live.metadata, spec)
+    request = replace(request, **inherited)
+    method = method_named(request.method)
+
+    data, outside = split_by_scope(
+        replace(data, intake=replace(data.intake, kind=data.outputs.kind))
+    )
+    data = deduplicated(data) if len(data) else data
     problem = replace(
-        validate_request(method, request, spec, rows=len(data), has_features=has_features),
+        validate_request(
+            method,
+            request,
+            spec,
+            rows=len(data),
+            has_features=data.outputs.features is not None,
+            columns=_names(data.outputs.columns),
+        ),
         train=None if train is None else train.known(),
         trainers=trainers or {},
         progress=lambda done: progress(0.7 * done),
@@ -101,47 +177,83 @@ def fit(
     folds = fitted.folds or _cross_validate(partial(_fit_method, method), data, problem, progress)
     progress(0.9)
 
-    held_out = HeldOut.of(folds, data, problem)
-    scores = held_out.scores()
-    raw = held_out.under(Adjuster(spec.classes, InputTransform(head=data.intake.head))).scores()
-    metrics = HeldOutMetrics(
-        **asdict(figures(scores, spec, problem.prior)),
-        rows=len(scores.labels),
-        raw=figures(raw, spec, problem.prior),
-        change=changes(scores, raw, spec, problem.prior),
-    )
-
-    suspect = at_chance(data)
-    warnings = [AT_CHANCE] * suspect + [*cautions(data, spec.classes, raw), *fitted.warnings]
     prior = (
-        observed_prior(data.class_sizes, spec.counts) if problem.prior is None else problem.prior
+        observed_prior(data.class_totals, spec.counts) if problem.prior is None else problem.prior
     )
     adjuster = replace(fitted.adjuster(spec, data.intake), prior=prior)
-    weights = row_weights(scores.labels, problem.prior)
-    warnings += miscalibration(metrics.ece, weights)
+    held_out, details = HeldOut.of(folds, data, problem), dict(fitted.details)
+    raw_scores = held_out.under(raw).scores()
+    faults = [ONE_CLASS] * bool(np.count_nonzero(data.class_sizes) < 2) + [AT_CHANCE] * at_chance(
+        data
+    )
+    warnings = [*faults, *cautions(data, spec.classes, raw_scores), *fitted.warnings]
+    refusal = None if fitted.promotable and not faults else "see the version's warnings."
+
+    rule = adjuster.rule
+    if target := read_target(request, spec):
+        level = request.confidence_level
+        point = fit_operating_point(target, level, adjuster, data, held_out, problem.prior)
+        rule, warnings = point.rule, [*warnings, *point.warnings]
+        details["operating_point"] = point.choice and asdict(point.choice)
+        refusal = refusal or (None if point.met else "the rows do not show that it meets `target`.")
+    elif (
+        request.objective is None
+        and problem.objective == "log_loss"
+        and promotion.loses_rare_recall(adjuster, live.adjuster, data, problem.prior)
+    ):
+        rule = adjuster.keeping(live.adjuster, live.number).rule
+        warnings.append(
+            KEPT_DECISIONS.format("the live version" if live.number else "the raw model")
+        )
+    if rule is not adjuster.rule:
+        adjuster = replace(adjuster, rule=rule)
+        held_out = HeldOut([(replace(each, rule=rule), rows) for each, rows in held_out.parts])
+
+    scores = held_out.scores()
+    weights = scores.weights(problem.prior)
     evidence = Evidence(
-        request, problem, data, adjuster, held_out, scores, weights, warnings.append
+        request, problem, data, adjuster, held_out, scores, weights, warnings.append, outside
     )
     extras = {name: extra for name, build in BUILDERS.items() if (extra := build(evidence))}
-    return Outcome(
-        adjuster=replace(adjuster, extras=extras),
-        request=request,
-        device=str(data.backend.device),
-        problem=problem,
-        fitted=replace(fitted, folds=folds),
-        metrics=metrics,
-        warnings=tuple(warnings),
-        promotable=fitted.promotable and not suspect,
-        held_out=held_out,
-        scores=scores,
+    adjuster = replace(adjuster, extras=extras)
+    if (
+        isinstance(abstention := extras.get("abstain"), Abstention)
+        and abstention.threshold >= NEVER
+    ):
+        refusal = refusal or "it would abstain on every row. See the version's warnings."
+    metrics = _metrics(replace(evidence, adjuster=adjuster), raw, raw_scores)
+    warnings += miscalibration(metrics.ece, weights)
+
+    document = _settings(request, problem) | {
+        "params": dict(fitted.params),
+        "metrics": metrics,
+        "warnings": warnings,
+        "device": str(data.backend.device),
+        "inherited": list(inherited),
+        "curve": details.pop("curve", None),
+        "leaderboard": details.pop("leaderboard", None),
+        "details": details,
+    }
+    results = HeldOutRows(
+        decided=scores.decided.astype(np.int32),
+        log_loss=scores.log_loss.astype(np.float32),
+        actions=adjuster.decisions[len(spec.classes) :],
+        hashes=row_hashes(data),
+        rows=np.concatenate([fold.rows for fold in folds]).astype(np.int32),
     )
+    version = Version(adjuster, VersionMetadata.of(adjuster, document), results)
+    return Outcome(version, asked, problem, replace(fitted, folds=folds), held_out, scores, refusal)
+
+
+def _names(columns: RowColumns) -> list[str]:
+    return ["amounts"] * (columns.amounts is not None) + [f"segments.{n}" for n in columns.segments]
 
 
 def _fit_method(method: Method, data: LabelledData, problem: Problem) -> Fitted:
-    """A method that only calibrates serves a cost or a distance by deciding on its least."""
+    """A method that only calibrates decides by least expected cost or distance, if asked to."""
     fitted = method.fit(data, problem)
-    has_weighed_rules = bool(fitted.folds)
-    if method.objective != "log_loss" or has_weighed_rules:
+    has_compared_rules = bool(fitted.folds)
+    if method.objective != "log_loss" or has_compared_rules:
         return fitted
     return replace(fitted, rule=problem.spec.penalty(problem.objective))
 
@@ -149,8 +261,53 @@ def _fit_method(method: Method, data: LabelledData, problem: Problem) -> Fitted:
 def _cross_validate(
     fit: Fit, data: LabelledData, problem: Problem, progress: Callable[[float], None]
 ) -> tuple[Fold, ...]:
-    splits, folds = held_out_rows(data.labels), []
+    splits, folds = held_out_rows(data.labels, data.columns.groups), []
     for done, rows in enumerate(splits):
         progress(0.7 + 0.2 * done / len(splits))
         folds.append(fit_fold(fit, data, problem, rows))
     return tuple(folds)
+
+
+def _metrics(evidence: Evidence, raw: Adjuster, raw_scores: Scores) -> HeldOutMetrics:
+    data, adjuster, problem = evidence.data, evidence.adjuster, evidence.problem
+
+    def summarised(adjuster: Adjuster, scores: Scores) -> tuple[Decisions, Summary]:
+        decisions = Decisions.of(scores, problem.prior)
+        decisions = decisions.with_out_of_scope(adjuster, data, evidence.out_of_scope)
+        return decisions, Summary.of(scores, problem.spec, problem.prior, decisions)
+
+    (decisions, after), (_, before) = (
+        summarised(adjuster, evidence.scores),
+        summarised(raw, raw_scores),
+    )
+    weights, groups = data.columns.weights, data.columns.groups
+    weights = np.ones(len(data)) if weights is None else weights
+    rule = adjuster.rule
+    return HeldOutMetrics(
+        **asdict(after.metrics()),
+        rows=len(decisions.labels),
+        effective_rows=effective_size(weights if groups is None else group_totals(weights, groups)),
+        raw=before.metrics(),
+        change=after.change_from(before),
+        operating_point=operating_point(adjuster, decisions, rule.index)
+        if isinstance(rule, Threshold)
+        else None,
+    )
+
+
+def _settings(request: FitRequest, problem: Problem) -> dict[str, Any]:
+    """The fields of a version's metadata that record its request."""
+    prior = "validation" if problem.prior is None else request.prior or "balanced"
+    is_promised = request.target is not None or request.target_accuracy is not None
+    return {
+        "method": request.method,
+        "objective": "f1" if request.objective == "f1" else problem.objective,
+        "prior": prior if isinstance(prior, str) else "explicit",
+        "coverage": request.coverage,
+        "coverage_by": request.coverage_by if request.coverage else None,
+        "target_accuracy": request.target_accuracy,
+        "target": request.target,
+        "confidence": request.confidence_level if is_promised else None,
+        "tags": request.tags,
+        "description": request.description,
+    }

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias, get_args
@@ -21,7 +21,7 @@ from calibrant.core.methods.base import (
 )
 from calibrant.core.selection import METHODS
 from calibrant.core.selection.chains import LONGEST, chained
-from calibrant.core.version import CoverageBy, VersionObjective
+from calibrant.core.version import CoverageBy, VersionMetadata, VersionObjective
 from calibrant.errors import InputError
 
 FEWEST_ROWS = 2
@@ -31,7 +31,7 @@ MOST_TAGS, LONGEST_TAG, LONGEST_DESCRIPTION = 100, 1000, 10_000
 TargetMetric: TypeAlias = Literal["recall", "precision", "rate", "threshold", "f1"]
 
 _TARGET_METRICS: tuple[TargetMetric, ...] = ("recall", "precision", "rate", "threshold")
-_OBJECTIVE_NEEDS: dict[Objective, tuple[Need, ...]] = {"cost": ("costs",), "lca": ("hierarchy",)}
+_OBJECTIVE_NEEDS: dict[str | None, tuple[Need, ...]] = {"cost": ("costs",), "lca": ("hierarchy",)}
 _SHARE = {"gt": 0, "lt": 1}
 
 
@@ -179,19 +179,73 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def _is_share(value: object) -> bool:
-    return isinstance(value, int | float | np.floating) and 0 < value < 1
+    return isinstance(value, int | float | np.floating) and bool(0 < value < 1)
 
 
 def _invalid(name: str, value: object, remedy: str) -> InputError:
     return InputError("invalid_request", f"`{name}` is {reprlib.repr(value)}.", remedy)
 
 
+def inherited_fields(
+    request: FitRequest, live: VersionMetadata, spec: ModelSpec | None = None
+) -> dict[str, Any]:
+    """The live version's values for the fields that `request` and its method leave open.
+
+    Args:
+        request: A request whose `inherit` is false takes nothing.
+        live: The version to inherit from.
+        spec: If given, an objective whose costs or hierarchy the model no longer has is not taken.
+
+    Example:
+        request = replace(request, **inherited_fields(request, live, spec))
+    """
+    if not request.inherit:
+        return {}
+    method, found = method_named(request.method), dict[str, Any]()
+    kept_method = {}
+    leaves_decisions = request.objective is None and request.target is None
+    if leaves_decisions and (method.objective == "log_loss" or request.method == live.method):
+        found["target"] = live.target
+        is_lost = spec is not None and any(
+            getattr(spec, need) is None for need in _OBJECTIVE_NEEDS.get(live.objective, ())
+        )
+        if live.objective != method.objective and not is_lost:
+            found["objective"] = live.objective
+            # These two are `auto` with a fixed decision rule, which `auto` alone might not choose.
+            if request.method == "auto" and live.method in ("min-cost", "min-lca"):
+                kept_method = {"method": live.method}
+        if live.objective == "balanced_accuracy" and request.prior not in (None, "balanced"):
+            found["objective"] = "accuracy"
+
+    # The even prior that balanced accuracy implies belongs to that objective, and is not inherited.
+    objective = found.get("objective") or request.objective or method.objective
+    if "balanced_accuracy" not in (objective, live.objective):
+        found["prior"] = {"balanced": "balanced", "explicit": live.prior_shares}.get(
+            live.prior or ""
+        )
+    found |= {"coverage": live.coverage, "target_accuracy": live.target_accuracy}
+    if live.coverage is not None:
+        found["coverage_by"] = live.coverage_by
+    promises = found.get("target"), request.target, live.target_accuracy, request.target_accuracy
+    if any(promises) and live.confidence != DEFAULT_CONFIDENCE:
+        found["confidence"] = live.confidence
+    left_open = {k: v for k, v in found.items() if v is not None and getattr(request, k) is None}
+    return kept_method | left_open
+
+
 def validate_request(
-    method: Method, request: FitRequest, spec: ModelSpec, *, rows: int, has_features: bool
+    method: Method,
+    request: FitRequest,
+    spec: ModelSpec,
+    *,
+    rows: int,
+    has_features: bool,
+    columns: Collection[str] | None = None,
 ) -> Problem:
     """The problem that `request` poses on `rows` labelled rows, or an error that says why not.
 
     Under the objective `f1` the method calibrates for log loss, and a threshold then decides.
+    `columns` names the dataset's row columns, such as "amounts" and "segments.country".
     """
     check_fields(request)
     read_target(request, spec)
@@ -200,7 +254,7 @@ def validate_request(
         if request.objective is not None:
             raise InputError(
                 code="conflicting_prior",
-                cause="Balanced accuracy is accuracy on an even class mix, but `prior` is another.",
+                cause="Balanced accuracy implies an even class prior, but `prior` is another.",
                 remedy="Leave `prior` out, or use the objective `accuracy`.",
             )
         objective = "accuracy"
@@ -210,6 +264,8 @@ def validate_request(
     _check_params(method, request)
     if request.params.get("norms") and "train" not in request.params:
         require("`params.norms`", ["features"], spec, has_features)
+    if columns is not None:
+        _check_columns(request, objective, spec, columns)
     if rows < FEWEST_ROWS:
         raise InputError(
             code="missing_labels",
@@ -221,6 +277,24 @@ def validate_request(
         return Problem(spec, objective, balanced(len(spec.classes)), request.params)
     mix = read_prior("validation" if request.prior is None else request.prior, spec.classes)
     return Problem(spec, objective, mix, request.params)
+
+
+def _check_columns(
+    request: FitRequest, objective: Objective, spec: ModelSpec, columns: Collection[str]
+) -> None:
+    otherwise = "If the live version is what asks for that, fit with `inherit` false."
+    if objective == "cost" and spec.costs and spec.costs.needs and "amounts" not in columns:
+        raise InputError(
+            code="missing_amounts",
+            cause="The costs have `per_amount`, so the objective 'cost' needs each row's amount.",
+            remedy=f"Upload a dataset with `amounts`. {otherwise}",
+        )
+    if request.coverage_by == "segment" and not any("." in name for name in columns):
+        raise InputError(
+            code="missing_segments",
+            cause="`coverage_by` is 'segment', and the dataset has no segments.",
+            remedy=f"Upload a dataset with `segments`. {otherwise}",
+        )
 
 
 def check_training_set(method: Method, train: LabelledData, data: LabelledData) -> None:

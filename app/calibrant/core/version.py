@@ -15,10 +15,13 @@ from typing import (
     get_type_hints,
 )
 
+import numpy as np
+
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.base import stored
 from calibrant.core.arrays import Vector
 from calibrant.core.data.spec import Objective
+from calibrant.core.metrics.curves import OperatingPoint
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.metrics.summary import Metrics
 from calibrant.core.outputs import Kind
@@ -39,8 +42,12 @@ class HeldOutMetrics(Metrics):
     """
 
     rows: int
+    effective_rows: float | None = None
+    """The effective sample size of the whole fit, allowing for weights, copies and groups."""
     raw: Metrics
     change: dict[str, Interval]
+    operating_point: OperatingPoint | None = None
+    """The precision, recall and rate of a version that decides by a threshold."""
     out_of_fold: bool = True
 
 
@@ -87,8 +94,8 @@ class MetadataSummary:
     """What it takes outputs to be when they are not named."""
     needs: list[str] = field(default_factory=list)
     """What a prediction must carry besides: `features`, `amounts` or `segments.NAME`."""
-    decision: str = "Predicts the likeliest class."
-    """How it decides, in a sentence."""
+    decision: dict[str, Any] = field(default_factory=dict)
+    """How it decides: the `rule`, its settings, and a `summary` in one sentence."""
     includes: list[str] = field(default_factory=list)
     """What it adds to the usual choices of `include`."""
     needs_features: bool = False
@@ -120,8 +127,11 @@ class VersionMetadata(MetadataSummary):
 
 def _shown_by(adjuster: Adjuster) -> dict[str, Any]:
     return {
+        "input": adjuster.input,
+        "needs": list(adjuster.needs),
+        "decision": adjuster.decision,
         "includes": sorted(adjuster.extras),
-        "needs_features": adjuster.intake.retrained,
+        "needs_features": "features" in adjuster.needs,
         "prior_shares": None if adjuster.prior is None else adjuster.prior.tolist(),
     }
 
@@ -158,6 +168,10 @@ class HeldOutRows:
     log_loss: Vector
     actions: tuple[str, ...]
     """What the decisions past the last class stand for."""
+    hashes: Vector | None = None
+    """The `row_hashes` of every row that it was fitted on. 0.1.0 stored none."""
+    rows: Vector = field(default_factory=lambda: np.empty(0, np.int32))
+    """Each entry's place in `hashes`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,8 +181,50 @@ class Version:
     adjuster: Adjuster
     metadata: VersionMetadata
     held_out: HeldOutRows | None = None
+    number: int | None = None
 
     @classmethod
     def raw(cls, adjuster: Adjuster) -> Self:
         """Version 0, whose adjuster has no steps."""
-        return cls(adjuster, VersionMetadata.of(adjuster, {"method": "raw"}))
+        return cls(adjuster, VersionMetadata.of(adjuster, {"method": "raw"}), number=0)
+
+
+def matching_rows(fitted: Vector, rows: Vector) -> Vector:
+    """For each of the hashes `rows`, the place of the same row among `fitted`, or -1 if it is new.
+
+    A model with few distinct scores gives unrelated rows the same hash, so equal hashes count only
+    if the datasets overlap: one starts or ends with the other, or they agree too often for chance.
+    """
+    places, common = np.full(len(rows), -1), min(len(fitted), len(rows))
+    for part in (slice(None, common), slice(-common, None)):
+        if np.array_equal(fitted[part], rows[part]):
+            places[part] = np.arange(len(fitted))[part]
+            break
+    order, own_order = np.argsort(fitted), np.argsort(rows)
+    known, asked = fitted[order], rows[own_order]
+    first, own_first = known.searchsorted(asked), asked.searchsorted(asked)
+    counts = known.searchsorted(asked, "right") - first
+    if places.max(initial=-1) < 0 and not _overlap(known, asked):
+        return places
+    # Tied rows are matched one to one. Every copy of a row that was fitted once is that row.
+    rank = np.where(counts == 1, 0, np.arange(len(rows)) - own_first)
+    matched = (rank < counts) & (places[own_order] < 0)
+    if places.max(initial=-1) >= 0:
+        matched &= counts == 1
+    places[own_order[matched]] = order[(first + rank)[matched]]
+    return places
+
+
+def _overlap(first: Vector, second: Vector) -> bool:
+    """Whether two sorted runs of hashes share more than chance would give.
+
+    If the datasets are independent, a hash that occurs exactly twice is as likely to fall on any
+    two rows. Shared rows make such pairs straddle the datasets far more often than that.
+    """
+    if np.array_equal(first, second):
+        return True
+    values, counts = np.unique(np.concatenate([first, second]), return_counts=True)
+    pairs = values[counts == 2]
+    across = np.count_nonzero(first.searchsorted(pairs, "right") - first.searchsorted(pairs) == 1)
+    chance = 2 * len(first) * len(second) / (len(first) + len(second)) ** 2
+    return bool(across > len(pairs) * chance + 4 * np.sqrt(len(pairs) * chance * (1 - chance)) + 1)

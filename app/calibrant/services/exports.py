@@ -1,11 +1,13 @@
 """Take a version out as a file, and bring one in."""
 
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
-from calibrant.core.outputs import Kind
+from calibrant.core.outputs import Kind, Task
 from calibrant.core.request import check_annotations
+from calibrant.core.uncertainty.ood import without_rows
 from calibrant.core.version import VersionMetadata
 from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts, version_file
@@ -19,13 +21,23 @@ from calibrant.storage.tables.models import Model
 ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
 
 
-def export(store: Store, name: str, number: int, format: ExportFormat, kind: Kind | None) -> bytes:
+def export(
+    store: Store,
+    name: str,
+    number: int,
+    format: ExportFormat,
+    kind: Kind | None,
+    *,
+    rows: bool = False,
+) -> bytes:
+    """A version as a file. The feature directions that 0.1.0 kept go in only with `rows`."""
     adjuster = versions.load_adjuster(store, name, number)
+    adjuster = adjuster if rows else without_rows(adjuster)
     if format == "onnx":
         from calibrant.formats.export.onnx_model import standalone
 
         return bytes(standalone(adjuster, kind).SerializeToString())
-    record = versions.get(store, name, number)
+    record = replace(versions.get(store, name, number), includes=sorted(adjuster.extras))
     exported = TypeAdapter(VersionRecord).dump_python(record, mode="json", exclude={"live"})
     return parts.dump(adjuster, {"model": name, **exported})
 
@@ -35,7 +47,7 @@ def import_version(store: Store, name: str, data: bytes) -> VersionRecord:
     check_name("model", name)
     adjuster, metadata = version_file.read(data)
     record = _record(metadata)
-    model = _model_for(store, name, adjuster.classes)
+    model = _model_for(store, name, adjuster.classes, adjuster.intake.task)
     with (
         store.blobs.adding(parts.dump(adjuster)) as blob,
         models.editing(store, model) as (db, current),
@@ -59,11 +71,11 @@ def _record(metadata: dict[str, Any]) -> dict[str, Any]:
     return record.as_json()
 
 
-def _model_for(store: Store, name: str, classes: tuple[str, ...]) -> Model:
+def _model_for(store: Store, name: str, classes: tuple[str, ...], task: Task) -> Model:
     try:
         model = models.get(store, name)
     except NotFoundError:
-        return registry.register(store, name, checked_classes(list(classes)))
+        return registry.register(store, name, checked_classes(list(classes)), task=task)
     if model.classes != list(classes):
         raise ConflictError(
             code="other_classes",
@@ -71,4 +83,7 @@ def _model_for(store: Store, name: str, classes: tuple[str, ...]) -> Model:
             f"{registry.difference(model.classes, classes)}.",
             remedy="Import it under another name. Class order is column order, so it must agree.",
         )
+    if model.task != task:
+        cause = f"The model {name!r} is {model.task}, and the file's version is {task}."
+        raise ConflictError("other_task", cause, "Import it under another name.")
     return model

@@ -1,22 +1,21 @@
-"""Check a fit and queue it; then, on the worker, keep what it made."""
+"""Check a fit and queue it; then, on the worker, store its version and perhaps promote it."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.fit import Outcome
 from calibrant.core.request import (
     FitRequest,
     check_fields,
     check_training_set,
+    inherited_fields,
     method_named,
     validate_request,
 )
-from calibrant.core.selection import promotion
-from calibrant.core.selection.promotion import HeldOutRows, PromotionConditions
+from calibrant.core.selection.promotion import PromotionConditions, Verdict
 from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.datasets import DatasetRecord
@@ -34,7 +33,10 @@ def submit(
     idempotency_key: str | None = None,
     conditions: PromotionConditions | None = None,
 ) -> JobRecord:
-    """Whatever can be known to fail is refused here, and nothing is stored."""
+    """Queue a fit. Whatever can be known to fail is refused here, and nothing is stored.
+
+    The request is checked with what it would inherit now, but inherits when the job starts.
+    """
     owner, spec = models.get(store, model), models.load_spec(store, model)
     check_fields(request)
     body = {"dataset": dataset, **asdict(request), "promote": promote}
@@ -43,8 +45,16 @@ def submit(
     if job := jobs.retried(store, owner, "fit", body, idempotency_key):
         return job
     record = datasets.get(store, model, dataset)
+    request = replace(request, **inherited_fields(request, versions.get(store, model), spec))
     method, has_features = method_named(request.method), record.features is not None
-    validate_request(method, request, spec, rows=record.labelled_rows, has_features=has_features)
+    validate_request(
+        method,
+        request,
+        spec,
+        rows=record.labelled_rows,
+        has_features=has_features,
+        columns=record.row_columns,
+    )
     if record.kind == "features":
         datasets.open_dataset(store, model, dataset)  # Refuses a missing or mismatched head.
 
@@ -63,43 +73,36 @@ def keep(
     outcome: Outcome,
     *,
     promote: bool,
+    conditions: PromotionConditions | None = None,
     job_id: str,
     succeed: Callable[[Session, dict[str, Any]], None],
 ) -> None:
-    """Store the version, promote it if that is asked for and earned, and end the job, as one."""
+    """In one transaction: store the version, promote it if the guard allows, and end the job."""
     record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
     if train := outcome.request.params.get("train"):
         record["train_checksum"] = datasets.get(store, model.name, train).checksum
-    rows = promotion.held_out_rows_of(outcome.adjuster, outcome.scores)
     with (
         store.blobs.adding(parts.dump(outcome.adjuster)) as blob,
-        store.blobs.adding(parts.dump(rows)) as held_out,
+        store.blobs.adding(parts.dump(outcome.version.held_out)) as held_out,
     ):
         while True:
-            rival = models.get(store, model.name).live_version
-            verdict = promotion.Verdict(False, "Not promoted: the request did not ask for it.")
-            if promote:
-                verdict = promotion.judge(outcome, _rival(store, model, rival, dataset))
+            rival = versions.load(store, model.name) if promote else None
+            verdict = Verdict.refused("the request did not ask for it.")
+            if rival is not None:
+                verdict = outcome.judge(rival, conditions)
             with models.editing(store, model) as (db, current):
-                if promote and current.live_version != rival:
-                    continue  # Another went live meanwhile, and is the one to beat.
+                if rival is not None and live.was_chosen_since(db, current, job_id):
+                    verdict = Verdict.refused(
+                        "someone changed the live version after this fit was submitted, and their "
+                        "choice stands. Promote it yourself if you want it."
+                    )
+                elif rival is not None and current.live_version != rival.number:
+                    continue  # Another job's version went live meanwhile, and is the one to beat.
                 number = versions.add_version(
                     db, current, outcome.adjuster, blob, record, job_id=job_id, held_out=held_out
                 )
                 if verdict.promoted:
-                    live.make_live(db, current, number)
+                    live.make_live(db, current, number, job_id)
                 result = {"version": number, "live": current.live_version, **asdict(verdict)}
                 succeed(db, result | {"warnings": list(outcome.warnings)})
                 return
-
-
-def _rival(
-    store: Store, model: Model, number: int, dataset: DatasetRecord
-) -> Adjuster | HeldOutRows:
-    """The live version, or its out-of-fold results if it was fitted on this very dataset."""
-    if number != 0:
-        with store.reading() as db:
-            row = versions.find(db, models.find(db, model.name), number)
-        if row.held_out and row.record["dataset_checksum"] == dataset.checksum:
-            return parts.parse(store.blobs.read(row.held_out), HeldOutRows)
-    return versions.load_adjuster(store, model.name, number)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from calibrant.core.methods.longtail.angles import Angles
-from calibrant.services import angles, datasets, registry, reports, versions
+from calibrant.services import datasets, registry, reports, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.paging import Paging
 from calibrant.services.reports import DatasetComparison, DatasetReport
@@ -41,9 +41,9 @@ def gather(store: Store, model: str, dataset: str, number: int | None, baseline:
         version=version,
         baseline=versions.get(store, model, baseline),
         comparison=reports.of_two_versions(store, model, dataset, version.version, baseline),
-        after=reports.of_version(store, model, dataset, version.version),
-        before=reports.of_version(store, model, dataset, baseline),
-        angles=angles.compare(store, model, {}) if has_angles else None,
+        after=reports.of_version(store, model, dataset, version.version, unseen_by=[baseline]),
+        before=reports.of_version(store, model, dataset, baseline, unseen_by=[version.version]),
+        angles=reports.compare_angles(store, model, {}) if has_angles else None,
         tuned=version if version.curve else _newest_tuned(store, model),
     )
 

@@ -1,29 +1,34 @@
-"""Store, describe, load and delete a model's versions. Version 0 is the raw model."""
+"""Store, describe, load, annotate and delete a model's versions. Version 0 is the raw model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 from pydantic import ConfigDict
 from sqlalchemy.orm import Session
 
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.inputs import InputTransform
-from calibrant.core.version import MetadataSummary, VersionMetadata, from_json
-from calibrant.errors import ConflictError, NotFoundError
+from calibrant.core.data.duplicates import row_hashes
+from calibrant.core.request import check_annotations
+from calibrant.core.selection.folds import held_out_rows
+from calibrant.core.version import HeldOutRows, MetadataSummary, Version, VersionMetadata, from_json
+from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts
-from calibrant.services import audit, models
+from calibrant.services import audit, datasets, models
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.store import Store
+from calibrant.storage.tables import models as tables
 from calibrant.storage.tables.base import now
-from calibrant.storage.tables.models import Model, Version
+from calibrant.storage.tables.models import Dataset, Model
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Numbered:
+class _Stored:
     __pydantic_config__ = ConfigDict(use_attribute_docstrings=True)
 
     version: int
@@ -32,12 +37,12 @@ class _Numbered:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VersionSummary(MetadataSummary, _Numbered):
+class VersionSummary(MetadataSummary, _Stored):
     """A version in a list, without its curve, leaderboard and details."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class VersionRecord(VersionMetadata, _Numbered):
+class VersionRecord(VersionMetadata, _Stored):
     """A version's metadata, its number, and whether it is live."""
 
 
@@ -53,7 +58,7 @@ def add_version(
 ) -> int:
     """Give the adjuster stored as `blob` the model's next number. Call it in `models.editing`."""
     model.last_version += 1
-    row = Version(
+    row = tables.Version(
         model_id=model.id,
         number=model.last_version,
         record=VersionMetadata.of(adjuster, record).as_json(),
@@ -73,30 +78,93 @@ def get(store: Store, name: str, number: int | None = None) -> VersionRecord:
         model = models.find(db, name)
         number = model.live_version if number is None else number
         if number == 0:
+            raw = Version.raw(
+                Adjuster(tuple(model.classes), InputTransform(task=models.task_of(model)))
+            )
             live = model.live_version == 0
-            return VersionRecord(version=0, live=live, method="raw", created_at=model.created_at)
-        return from_json(VersionRecord, _fields(model, find(db, model, number)))
+            return VersionRecord(
+                **vars(raw.metadata), version=0, live=live, created_at=model.created_at
+            )
+        return from_json(VersionRecord, _fields(store, model, find(db, model, number)))
 
 
 def listing(store: Store, name: str, paging: Paging) -> Page[VersionSummary]:
     """The fitted versions, the newest first."""
     with store.reading() as db:
         model = models.find(db, name)
-        query = sa.select(Version).where(Version.model_id == model.id)
+        query = sa.select(tables.Version).where(tables.Version.model_id == model.id)
 
-        def describe(row: Version) -> VersionSummary:
-            return from_json(VersionSummary, _fields(model, row))
+        def describe(row: tables.Version) -> VersionSummary:
+            return from_json(VersionSummary, _fields(store, model, row))
 
-        return paged(db, query, Version.number, paging, describe, descending=True)
+        return paged(db, query, tables.Version.number, paging, describe, descending=True)
 
 
 def load_adjuster(store: Store, name: str, number: int) -> Adjuster:
+    """The part of a version that predicts."""
     if number == 0:
         model, found = models.load_resources(store, name, "head")
-        return Adjuster(tuple(model.classes), InputTransform(head=found.get("head")))
+        intake = InputTransform(head=found.get("head"), task=models.task_of(model))
+        return Adjuster(tuple(model.classes), intake)
     with store.reading() as db:
         blob = find(db, models.find(db, name), number).blob
     return parts.parse(store.blobs.read(blob), Adjuster)
+
+
+def load(store: Store, name: str, number: int | None = None) -> Version:
+    """The numbered version, or else the live one, with its out-of-fold results and row hashes."""
+    record = get(store, name, number)
+    adjuster, held_out = load_adjuster(store, name, record.version), None
+    if record.version != 0:
+        with store.reading() as db:
+            blob = find(db, models.find(db, name), record.version).held_out
+        held_out = parts.parse(store.blobs.read(blob), HeldOutRows) if blob else None
+    version = Version(adjuster, record, held_out, record.version)
+    if record.dataset_checksum is None or (held_out is not None and held_out.hashes is not None):
+        return version
+    return _completed(store, name, version)
+
+
+def _completed(store: Store, name: str, version: Version) -> Version:
+    """Imported versions and those of 0.1.0 have no row hashes. Take them from their dataset."""
+    with store.reading() as db:
+        owned = sa.select(Dataset.name).where(Dataset.model_id == models.find(db, name).id)
+        same = Dataset.blob.endswith(f"-{version.metadata.dataset_checksum}", autoescape=True)
+        if (dataset := db.scalar(owned.where(same).limit(1))) is None:
+            return version
+    try:
+        data = datasets.open_dataset(store, name, dataset, need_logits=False).known()
+    except (NotFoundError, ConflictError):  # It has just been deleted.
+        return version
+    held_out = version.held_out or HeldOutRows(np.empty(0, np.int32), np.empty(0, np.float32), ())
+    rows = np.concatenate(held_out_rows(data.labels))[: len(held_out.decided)]
+    intake = version.adjuster.intake
+    return replace(
+        version,
+        adjuster=replace(
+            version.adjuster, intake=replace(intake, kind=intake.kind or data.outputs.kind)
+        ),
+        held_out=replace(held_out, hashes=row_hashes(data), rows=rows),
+    )
+
+
+def annotate(store: Store, name: str, number: int, changes: Mapping[str, Any]) -> VersionRecord:
+    """Change a version's `tags` or `description`, as a JSON merge patch: null removes a tag."""
+    if number == 0:
+        cause = "Version 0 is the raw model, which has no tags or description."
+        raise InputError("raw_version", cause, "Annotate a fitted version.")
+    with models.editing(store, name) as (db, model):
+        row = find(db, model, number)
+        record = {"tags": {}, "description": None, **row.record}
+        if (patch := changes.get("tags", {})) is None:
+            record["tags"] = {}
+        else:
+            record["tags"] = {k: v for k, v in (record["tags"] | patch).items() if v is not None}
+        record["description"] = changes.get("description", record["description"])
+        check_annotations(record["tags"], record["description"])
+        row.record = record
+        audit.record(db, "version.annotate", name, version=number)
+    return get(store, name, number)
 
 
 def delete(store: Store, name: str, number: int) -> None:
@@ -114,8 +182,8 @@ def delete(store: Store, name: str, number: int) -> None:
         audit.record(db, "version.delete", name, version=number)
 
 
-def find(db: Session, model: Model, number: int) -> Version:
-    if 0 < number <= model.last_version and (row := db.get(Version, (model.id, number))):
+def find(db: Session, model: Model, number: int) -> tables.Version:
+    if 0 < number <= model.last_version and (row := db.get(tables.Version, (model.id, number))):
         return row
     raise no_version(model.name, number, model.live_version)
 
@@ -128,6 +196,13 @@ def no_version(name: str, number: int, live: int) -> NotFoundError:
     )
 
 
-def _fields(model: Model, row: Version) -> dict[str, Any]:
+def _fields(store: Store, model: Model, row: tables.Version) -> dict[str, Any]:
+    record = row.record
+    if "decision" not in record:  # 0.1.0 did not record how a version decides, nor what it takes.
+        adjuster, needs = Adjuster(()), ["features"] * record["needs_features"]
+        if record.get("objective") in ("cost", "lca"):  # Only these can have a decision rule.
+            adjuster = parts.parse(store.blobs.read(row.blob), Adjuster)
+        taken = {"input": "features" if needs else "logits", "needs": needs}
+        record = record | taken | {"decision": adjuster.decision}
     live = row.number == model.live_version
-    return {**row.record, "version": row.number, "live": live, "created_at": row.created_at}
+    return {**record, "version": row.number, "live": live, "created_at": row.created_at}

@@ -36,11 +36,18 @@ def export_version(
     version: VersionNumber,
     format: ExportFormat = "safetensors",
     input: Annotated[
-        Kind | None, Query(description="What the ONNX model takes: logits, where those will do.")
+        Kind | None,
+        Query(description="What the ONNX model takes; by default the version's `input`."),
     ] = None,
+    rows: Annotated[
+        bool,
+        Query(
+            description="Keep the `ood_scores` of a version from 0.1.0, which hold feature rows."
+        ),
+    ] = False,
 ) -> Response:
     """The safetensors file is for `calibrant.load`, and for importing into another server."""
-    content = exports.export(store, model, version, format, input)
+    content = exports.export(store, model, version, format, input, rows=rows)
     disposition = f'attachment; filename="{model}-v{version}.{format}"'
     return Response(content, media_type=_FILE, headers={"Content-Disposition": disposition})
 

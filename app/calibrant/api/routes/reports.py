@@ -12,10 +12,14 @@ from calibrant.core.adjuster.hierarchy import Distance
 from calibrant.core.methods.longtail.angles import Angles
 from calibrant.core.metrics.report import DEFAULTS, Options
 from calibrant.formats.resources.costs import LARGEST_COST
-from calibrant.services import angles, reports
+from calibrant.services import reports
 from calibrant.services.reports import DatasetComparison, DatasetReport
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["reports"])
+
+KeepShared = Annotated[
+    bool, Query(description="Also score the rows that a version was fitted on, which flatter it.")
+]
 
 
 @router.get(
@@ -32,9 +36,23 @@ def get_report(
         float | None,
         Query(gt=0, le=LARGEST_COST, description="The least cost of a critical error."),
     ] = None,
+    positive: Annotated[
+        str | None,
+        Query(
+            alias="class",
+            description="The class of `roc_auc`, `average_precision`, `curve` and `segments`.",
+        ),
+    ] = None,
+    unseen_by: Annotated[
+        int | None, Query(ge=0, description="Another version whose fitted rows are left out too.")
+    ] = None,
+    keep_shared: KeepShared = False,
 ) -> DatasetReport:
     """`lca` is null without a hierarchy, and `cost` and `costs` without costs."""
-    return reports.of_version(store, model, dataset, version, Options(by, top_k, critical))
+    options, others = Options(by, top_k, critical, positive), [unseen_by] if unseen_by else []
+    return reports.of_version(
+        store, model, dataset, version, options, unseen_by=others, keep_shared=keep_shared
+    )
 
 
 @router.get(
@@ -48,8 +66,12 @@ def get_comparison(
     dataset: DatasetName,
     version: VersionQuery = None,
     baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
+    keep_shared: KeepShared = False,
 ) -> DatasetComparison:
-    return reports.of_two_versions(store, model, dataset, version, baseline)
+    """`change` is the version's value minus the baseline's, with a paired 95% interval."""
+    return reports.of_two_versions(
+        store, model, dataset, version, baseline, keep_shared=keep_shared
+    )
 
 
 @router.get(
@@ -73,4 +95,4 @@ def get_angles(
     0.5 for the others, and `logit_norm` is 10. MLA and 1vs1 share a γ unless each has its own.
     """
     given = {"ala": ala, "mla": mla, "1vs1": one_vs_one, "logit_norm": logit_norm}
-    return angles.compare(store, model, given)
+    return reports.compare_angles(store, model, given)

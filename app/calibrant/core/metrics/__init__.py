@@ -1,1 +1,1 @@
-"""Figures that describe an adjuster on labelled rows."""
+"""Metrics of an adjuster on labelled rows, their intervals, and reports."""

@@ -1,4 +1,4 @@
-"""Figures class by class, for the head, middle and tail, and for the most confused pairs."""
+"""Metrics class by class, for the head, middle and tail, and for the most confused pairs."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,16 +10,17 @@ from calibrant.core.data.priors import balanced, row_weights
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.calibration import ece
 from calibrant.core.metrics.intervals import mean
-from calibrant.core.metrics.scores import Scores
+from calibrant.core.metrics.scores import Decisions, Scores
 
 GROUPS = ("head", "middle", "tail")
 
-_MOST_PAIRS = 20
+LISTED = 20
+"""The length of a report's lists of the worst classes and pairs."""
 
 
 @dataclass(frozen=True, slots=True)
-class ClassFigures:
-    """`count` is from training and `rows` from this dataset. A figure without rows is null."""
+class ClassMetrics:
+    """`count` is from training and `rows` from this dataset. A metric without rows is null."""
 
     name: str
     count: float | None
@@ -33,7 +34,9 @@ class ClassFigures:
 
 
 @dataclass(frozen=True, slots=True)
-class GroupFigures:
+class GroupMetrics:
+    """The rows of the head, middle or tail classes."""
+
     classes: int
     rows: int
     accuracy: float
@@ -64,55 +67,67 @@ def groups_of(counts: Vector | None) -> Vector | None:
     return groups
 
 
-def by_class(scores: Scores, spec: ModelSpec) -> list[ClassFigures]:
+def by_class(scores: Scores, decisions: Decisions, spec: ModelSpec) -> list[ClassMetrics]:
+    """An out-of-scope row that is answered lowers the precision of the class that it is given."""
     classes, groups = len(spec.classes), groups_of(spec.counts)
-    rows, hits, losses = (
-        np.bincount(scores.labels, of, classes) for of in (None, scores.correct, scores.log_loss)
+    scaled = decisions.weights / decisions.weights.max()  # Equal weights are then exactly 1.
+    weights = scaled[: len(scores.labels)]
+    totals, hits, losses = (
+        np.bincount(scores.labels, weights * of, classes)
+        for of in (1, scores.correct, scores.log_loss)
     )
-    predicted = np.bincount(scores.decided, minlength=classes)[:classes]
+    counted = (decisions.labels >= 0) | ~decisions.correct
+    predicted, flagged = (
+        np.bincount(decisions.decided[counted], of, classes)[:classes]
+        for of in (None, scaled[counted])
+    )
     columns = (
         spec.classes,
         [None] * classes if spec.counts is None else spec.counts.tolist(),
         [None] * classes if groups is None else [GROUPS[group] for group in groups],
-        rows.tolist(),
+        np.bincount(scores.labels, minlength=classes).tolist(),
         predicted.tolist(),
-        _ratios(hits, rows),
-        _ratios(hits, predicted),
-        _ratios(2 * hits, rows + predicted),
-        _ratios(losses, rows),
+        _ratios(hits, totals),
+        _ratios(hits, flagged),
+        _ratios(2 * hits, totals + flagged),
+        _ratios(losses, totals),
     )
-    return [ClassFigures(*entry) for entry in zip(*columns, strict=True)]
+    return [ClassMetrics(*entry) for entry in zip(*columns, strict=True)]
 
 
-def by_group(scores: Scores, spec: ModelSpec) -> dict[str, GroupFigures | None]:
+def by_group(scores: Scores, spec: ModelSpec) -> dict[str, GroupMetrics | None]:
     """Null for a group without rows, and for all three where counts are missing or all equal."""
-    found: dict[str, GroupFigures | None] = dict.fromkeys(GROUPS)
+    found: dict[str, GroupMetrics | None] = dict.fromkeys(GROUPS)
     if (groups := groups_of(spec.counts)) is None:
         return found
     for group in np.unique(groups[scores.labels]):
         rows = groups[scores.labels] == group
         labels, correct = scores.labels[rows], scores.correct[rows]
-        found[GROUPS[group]] = GroupFigures(
+        given = scores.columns[rows].weights
+        weights = row_weights(labels, None, given)
+        found[GROUPS[group]] = GroupMetrics(
             classes=int(np.count_nonzero(groups == group)),
             rows=len(labels),
-            accuracy=float(correct.mean()),
-            balanced_accuracy=mean(correct, row_weights(labels, balanced(len(groups)))),
-            log_loss=float(scores.log_loss[rows].mean()),
-            brier=float(scores.brier[rows].mean()),
-            ece=ece(scores.confidence[rows], correct, row_weights(labels, None)),
+            accuracy=mean(correct, weights),
+            balanced_accuracy=mean(correct, row_weights(labels, balanced(len(groups)), given)),
+            log_loss=mean(scores.log_loss[rows], weights),
+            brier=mean(scores.brier[rows], weights),
+            ece=ece(scores.confidence[rows], correct, weights),
         )
     return found
 
 
 def most_confused(scores: Scores, classes: tuple[str, ...]) -> list[Confusion]:
+    """The commonest mistakes, by weight."""
     wrong = ~scores.correct & (scores.decided < len(classes))
+    weights = np.ones(len(wrong)) if scores.columns.weights is None else scores.columns.weights
     codes = scores.labels[wrong].astype(np.int64) * len(classes) + scores.decided[wrong]
-    pairs, rows = np.unique(codes, return_counts=True)
-    true, predicted = np.divmod(pairs, len(classes))
-    shares = rows / np.bincount(scores.labels)[true]
+    pairs, members, rows = np.unique(codes, return_inverse=True, return_counts=True)
+    (true, predicted), totals = np.divmod(pairs, len(classes)), np.bincount(members, weights[wrong])
+    shares = totals / np.bincount(scores.labels, weights)[true]
     return [
         Confusion(classes[true[at]], classes[predicted[at]], int(rows[at]), float(shares[at]))
-        for at in np.lexsort((-shares, -rows))[:_MOST_PAIRS]
+        for at in np.lexsort((-shares, -totals))[:LISTED]
     ]
 
 
@@ -121,11 +136,8 @@ def _ratios(parts: Vector, wholes: Vector) -> list[float | None]:
     return [part / whole if whole else None for part, whole in pairs]
 
 
-LISTED = 20
-
-
 class Pair(NamedTuple):
-    """Each of its `rows` loses `loss`; together they lose `share` of the total."""
+    """Its `rows` lose `loss` on average, and together `share` of the total."""
 
     true: int
     decided: int
@@ -134,12 +146,13 @@ class Pair(NamedTuple):
     share: float
 
 
-def heaviest_pairs(labels: Vector, decided: Vector, losses: Vector) -> list[Pair]:
-    losing = np.flatnonzero(losses > 0)
-    codes = labels[losing].astype(np.int64) * (decided.max() + 1) + decided[losing]
-    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
-    rows = losing[first]
-    shares = counts * losses[rows] / losses.sum()
-    order = np.argsort(-shares, kind="stable")[:LISTED]
-    columns = labels[rows], decided[rows], counts, losses[rows], shares
+def heaviest_pairs(scores: Scores, losses: Vector) -> list[Pair]:
+    """The pairs of true class and decision that account for most of the `losses`."""
+    losing, width = losses > 0, scores.decided.max() + 1
+    codes = scores.labels[losing].astype(np.int64) * width + scores.decided[losing]
+    pairs, members, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    weights = scores.weights()[losing]
+    totals, lost = np.bincount(members, weights), np.bincount(members, weights * losses[losing])
+    order = np.argsort(-lost, kind="stable")[:LISTED]
+    columns = *np.divmod(pairs, width), counts, lost / totals, lost / lost.sum()
     return list(map(Pair._make, zip(*(column[order].tolist() for column in columns), strict=True)))

@@ -9,7 +9,7 @@ from calibrant.core.adjuster.costs import Costs
 from calibrant.core.adjuster.inputs import InputTransform, masked
 from calibrant.core.arrays import Array, best_columns
 from calibrant.core.metrics.classes import heaviest_pairs
-from calibrant.core.metrics.intervals import Interval, mean_interval
+from calibrant.core.metrics.intervals import Interval, mean, mean_interval
 from calibrant.core.metrics.scores import Measure, Scores
 
 _CRITICAL_MULTIPLE = 10
@@ -17,7 +17,7 @@ _CRITICAL_MULTIPLE = 10
 
 @dataclass(frozen=True, slots=True)
 class PairCost:
-    """`cost` is that of one such decision; `share` is of the whole cost."""
+    """`cost` is the mean cost of one such decision; `share` is of the whole cost."""
 
     true: str
     predicted: str
@@ -36,7 +36,7 @@ class CriticalErrors:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class CostFigures:
+class CostMetrics:
     """`change` is from the `raw` model's mean cost. `actions` has each one's share of rows."""
 
     interval: Interval
@@ -48,7 +48,7 @@ class CostFigures:
 
 
 def cost_measures(costs: Costs | None, intake: InputTransform) -> dict[str, Measure]:
-    """`intake` is the raw model's."""
+    """The raw model's decisions, from its input transform `intake`."""
 
     def raw_decision(scored: Scored, _: Array) -> Array:
         if scored.adjuster.intake.retrained or scored.outputs.kind == "features":
@@ -58,24 +58,27 @@ def cost_measures(costs: Costs | None, intake: InputTransform) -> dict[str, Meas
     return {} if costs is None else {"raw_decision": raw_decision}
 
 
-def cost_figures(
+def cost_metrics(
     costs: Costs | None, adjuster: Adjuster, scores: Scores, critical: float | None = None
-) -> CostFigures | None:
+) -> CostMetrics | None:
     """From scores that were taken with `cost_measures`."""
     if costs is None:
         return None
     labels, decided, raw = scores.labels, scores.decided, scores.more["raw_decision"]
-    after, before = costs.charged(labels, decided, adjuster.rule), costs.between(labels, raw)
-    threshold = critical_cost(costs) if critical is None else critical
+    amounts, weights, groups = scores.columns.amounts, scores.weights(), scores.columns.groups
+    after = costs.charged(labels, decided, adjuster.penalty, amounts)
+    before = costs.at(amounts).between(labels, raw)
+    usual = costs if amounts is None else costs.at(mean(amounts, weights))
+    threshold = critical_cost(usual) if critical is None else critical
     classes, decisions = adjuster.classes, adjuster.decisions
     mistaken = (decided != labels) & (decided < len(classes))
-    return CostFigures(
-        interval=mean_interval(after).within(0, np.inf),
-        raw=float(before.mean()),
-        change=mean_interval(after - before),
+    return CostMetrics(
+        interval=mean_interval(after, weights, groups).within(0, np.inf),
+        raw=mean(before, weights),
+        change=mean_interval(after - before, weights, groups),
         pairs=[
             PairCost(classes[pair.true], decisions[pair.decided], pair.rows, pair.loss, pair.share)
-            for pair in heaviest_pairs(labels, decided, after)
+            for pair in heaviest_pairs(scores, after)
         ],
         critical=CriticalErrors(
             threshold,
@@ -83,7 +86,7 @@ def cost_figures(
             after=int(np.count_nonzero((after >= threshold) & mistaken)),
         ),
         actions={
-            action: float(np.mean(decided == index))
+            action: mean(decided == index, weights)
             for index, action in enumerate(decisions[len(classes) :], len(classes))
         },
     )

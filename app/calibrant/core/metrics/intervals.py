@@ -1,4 +1,4 @@
-"""Means and proportions with 95% intervals."""
+"""Weighted means and proportions, with 95% confidence intervals."""
 
 from dataclasses import dataclass
 
@@ -11,52 +11,78 @@ Z95 = 1.959964
 
 @dataclass(frozen=True, slots=True)
 class Interval:
+    """An estimate and its confidence interval."""
+
     estimate: float
     low: float
     high: float
 
     def within(self, least: float, most: float) -> "Interval":
-        """Without the values that the figure cannot take."""
+        """The interval without the values that the metric cannot take."""
         return Interval(self.estimate, max(self.low, least), min(self.high, most))
 
 
-def mean(values: Vector, weights: Vector) -> float:
-    """The weighted mean. Weights sum to 1 only nearly, and a rate must not pass 1."""
-    return float(np.average(values, weights=weights))
+def mean(values: Vector, weights: Vector | None = None) -> float:
+    """The weighted mean. Equal weights give exactly the plain mean, whatever their scale."""
+    return float(np.average(values, weights=None if weights is None else weights / weights.max()))
 
 
-def mean_and_error(values: Vector, weights: Vector | None = None) -> tuple[float, float]:
-    """The weighted mean and its standard error. Weights sum to 1."""
-    rows = len(values)
-    weights = np.full(rows, 1 / rows) if weights is None else weights
+def ratio(top: Vector | float, bottom: Vector | float) -> Vector:
+    """`top / bottom`, and 0 where `bottom` is 0."""
+    return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
+
+
+def effective_size(weights: Vector) -> float:
+    """Kish's effective sample size: how many equal rows would give a mean as precise."""
+    return float(ratio(weights.sum() ** 2, weights @ weights))
+
+
+def group_totals(values: Vector, groups: Vector) -> Vector:
+    """The sum of the values in each group."""
+    return np.bincount(np.unique(groups, return_inverse=True)[1], values)
+
+
+def mean_and_error(
+    values: Vector, weights: Vector | None = None, groups: Vector | None = None
+) -> tuple[float, float]:
+    """The weighted mean and its standard error, which is cluster-robust if `groups` are given."""
+    weights = np.ones(len(values)) if weights is None else weights
     middle = mean(values, weights)
-    variance = np.sum((weights * (values - middle)) ** 2) * rows / max(rows - 1, 1)
-    return middle, float(np.sqrt(variance))
+    residuals, totals = weights * (values - middle), weights
+    if groups is not None:
+        residuals, totals = group_totals(residuals, groups), group_totals(weights, groups)
+    size = effective_size(totals)
+    return middle, float(np.sqrt(residuals @ residuals * size / max(size - 1, 1)) / totals.sum())
 
 
-def mean_interval(values: Vector, weights: Vector | None = None) -> Interval:
+def mean_interval(
+    values: Vector, weights: Vector | None = None, groups: Vector | None = None
+) -> Interval:
     """The normal interval of a mean. Given row-by-row differences, it is the paired interval."""
-    middle, error = mean_and_error(values, weights)
+    middle, error = mean_and_error(values, weights, groups)
     return Interval(middle, middle - Z95 * error, middle + Z95 * error)
 
 
 def wilson(hits: Vector, trials: Vector) -> tuple[Vector, Vector]:
     """The ends of Wilson's interval for each proportion."""
     middle = (hits + Z95**2 / 2) / (trials + Z95**2)
-    spread = hits * (trials - hits) / np.maximum(trials, 1) + Z95**2 / 4
+    spread = np.maximum(ratio(hits * (trials - hits), trials), 0) + Z95**2 / 4
     half = Z95 * np.sqrt(spread) / (trials + Z95**2)
     return np.maximum(middle - half, 0), np.minimum(middle + half, 1)
 
 
-def proportion(flags: Vector) -> Interval:
-    """The share of `flags` that are set, with Wilson's interval."""
-    low, high = wilson(flags.sum(keepdims=True), np.array([len(flags)]))
-    return Interval(float(flags.mean()), float(low[0]), float(high[0]))
+def proportion(
+    flags: Vector, weights: Vector | None = None, groups: Vector | None = None
+) -> Interval:
+    """The share of `flags` that are set, with Wilson's interval at the effective sample size.
 
-
-def weighted_proportion(flags: Vector, weights: Vector) -> Interval:
-    """The normal interval, widened to Wilson's: alone, it is a point when every flag is set."""
-    normal, rows = mean_interval(flags, weights), np.array([1 / (weights @ weights)])
-    low, high = wilson(normal.estimate * rows, rows)
-    widest = Interval(normal.estimate, min(normal.low, low.item()), max(normal.high, high.item()))
-    return widest.within(0, 1)
+    Unequal weights and groups can add variance that Wilson's interval does not see, so it is then
+    widened to the normal interval.
+    """
+    weights = np.ones(len(flags)) if weights is None else weights
+    share, size = mean(flags, weights), np.array(effective_size(weights))
+    low, high = map(float, wilson(share * size, size))
+    if groups is not None or np.ptp(weights) > 0:
+        normal = mean_interval(flags, weights, groups)
+        low, high = min(low, normal.low), max(high, normal.high)
+    return Interval(share, low, high).within(0, 1)

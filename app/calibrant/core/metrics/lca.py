@@ -8,7 +8,7 @@ from calibrant.core.adjuster.adjuster import Adjuster, Scored
 from calibrant.core.adjuster.hierarchy import Distance, Hierarchy, Tree
 from calibrant.core.arrays import Array, Vector
 from calibrant.core.metrics.classes import LISTED, heaviest_pairs
-from calibrant.core.metrics.intervals import Interval, mean_interval, proportion
+from calibrant.core.metrics.intervals import Interval, mean, mean_interval, proportion, ratio
 from calibrant.core.metrics.scores import Measure, Scores
 from calibrant.core.predict import ranked_decisions
 
@@ -82,7 +82,7 @@ class NodeMistakes:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class LcaFigures:
+class LcaMetrics:
     """The mean distance over `mistakes` (null without any), over `all` rows, and `expected`."""
 
     by: Distance
@@ -111,31 +111,35 @@ def lca_measures(hierarchy: Hierarchy | None, top_k: int) -> dict[str, Measure]:
     return {"lca_expected": expected, "lca_top_k": best}
 
 
-def lca_figures(
+def lca_metrics(
     hierarchy: Hierarchy | None, adjuster: Adjuster, scores: Scores
-) -> LcaFigures | None:
+) -> LcaMetrics | None:
     """From scores that were taken with `lca_measures`."""
     if hierarchy is None:
         return None
     labels, decided, wrong = scores.labels, scores.decided, ~scores.correct
     distances = hierarchy.between(labels, decided)
     expected = scores.more["lca_expected"].astype(np.float64)
-    intervals = _intervals(mistakes=distances[wrong], all=distances, expected=expected)
-    values, counts = np.unique(distances[wrong].round(6), return_counts=True)
+    weights = scores.weights()
+    values, members, counts = np.unique(
+        distances[wrong].round(6), return_inverse=True, return_counts=True
+    )
+    shares = np.bincount(members, weights[wrong]) / weights[wrong].sum()
     names = hierarchy.names
-    return LcaFigures(
+    return LcaMetrics(
         by=hierarchy.by,
-        mistakes=float(distances[wrong].mean()) if wrong.any() else None,
-        all=float(distances.mean()),
-        expected=float(expected.mean()),
-        intervals=intervals,
-        top_k=_top_k(hierarchy, labels, scores.more["lca_top_k"]),
-        severities=[
-            Severity(value, count, count / int(wrong.sum()))
-            for value, count in zip(values.tolist(), counts.tolist(), strict=True)
-        ],
-        levels=_levels(hierarchy, labels, decided),
-        worst_classes=_worst_classes(adjuster.classes, labels, wrong, distances),
+        mistakes=mean(distances[wrong], weights[wrong]) if wrong.any() else None,
+        all=mean(distances, weights),
+        expected=mean(expected, weights),
+        intervals={
+            "mistakes": _interval(distances[wrong], weights[wrong]),
+            "all": _interval(distances, weights),
+            "expected": _interval(expected, weights),
+        },
+        top_k=_top_k(hierarchy, labels, scores.more["lca_top_k"], weights),
+        severities=list(map(Severity, values.tolist(), counts.tolist(), shares.tolist())),
+        levels=_levels(hierarchy, labels, decided, weights),
+        worst_classes=_worst_classes(adjuster.classes, scores, distances),
         worst_pairs=[
             PairSeverity(
                 adjuster.classes[pair.true],
@@ -145,37 +149,40 @@ def lca_figures(
                 pair.loss,
                 pair.share,
             )
-            for pair in heaviest_pairs(labels, decided, distances)
+            for pair in heaviest_pairs(scores, distances)
         ],
         nodes=_nodes(hierarchy, hierarchy.meet(labels[wrong], decided[wrong])),
     )
 
 
-def _intervals(**samples: Vector) -> dict[str, Interval | None]:
-    """One value says nothing of the spread."""
-    return {
-        name: mean_interval(values).within(0, np.inf) if len(values) > 1 else None
-        for name, values in samples.items()
-    }
+def _interval(distances: Vector, weights: Vector) -> Interval | None:
+    """None for a single row, which says nothing of the spread."""
+    return mean_interval(distances, weights).within(0, np.inf) if len(distances) > 1 else None
 
 
-def _top_k(hierarchy: Hierarchy, labels: Vector, ranked: Vector) -> LcaTopK:
+def _top_k(hierarchy: Hierarchy, labels: Vector, ranked: Vector, weights: Vector) -> LcaTopK:
     distances = hierarchy.between(labels[:, None], ranked)
     means, best = distances.mean(axis=1), distances.min(axis=1)
-    missed = means[(ranked != labels[:, None]).all(axis=1)]
+    missed = (ranked != labels[:, None]).all(axis=1)
     return LcaTopK(
         k=ranked.shape[1],
-        mistakes=float(missed.mean()) if len(missed) else None,
-        all=float(means.mean()),
-        best=float(best.mean()),
-        intervals=_intervals(mistakes=missed, all=means, best=best),
+        mistakes=mean(means[missed], weights[missed]) if missed.any() else None,
+        all=mean(means, weights),
+        best=mean(best, weights),
+        intervals={
+            "mistakes": _interval(means[missed], weights[missed]),
+            "all": _interval(means, weights),
+            "best": _interval(best, weights),
+        },
     )
 
 
-def _levels(hierarchy: Hierarchy, labels: Vector, decided: Vector) -> list[LevelAccuracy]:
+def _levels(
+    hierarchy: Hierarchy, labels: Vector, decided: Vector, weights: Vector
+) -> list[LevelAccuracy]:
     is_class, found = decided < len(hierarchy.classes), []
     for depth, level in enumerate(hierarchy.levels[1:], 1):
-        hits = proportion(is_class & (level[labels] == level[decided * is_class]))
+        hits = proportion(is_class & (level[labels] == level[decided * is_class]), weights)
         found.append(
             LevelAccuracy(depth, len(np.unique(level)), hits.estimate, hits.low, hits.high)
         )
@@ -183,10 +190,13 @@ def _levels(hierarchy: Hierarchy, labels: Vector, decided: Vector) -> list[Level
 
 
 def _worst_classes(
-    classes: tuple[str, ...], labels: Vector, wrong: Vector, distances: Vector
+    classes: tuple[str, ...], scores: Scores, distances: Vector
 ) -> list[ClassSeverity]:
-    rows, mistakes, totals = (np.bincount(labels, of) for of in (None, wrong, distances))
-    means = totals / np.maximum(rows, 1)
+    labels, weights = scores.labels, scores.weights()
+    rows, mistakes, totals = (
+        np.bincount(labels, of) for of in (None, ~scores.correct, weights * distances)
+    )
+    means = ratio(totals, np.bincount(labels, weights))
     return [
         ClassSeverity(classes[at], int(rows[at]), int(mistakes[at]), float(means[at]))
         for at in np.lexsort((-totals, -means))[:LISTED]

@@ -1,20 +1,16 @@
-"""The headline figures of some scores, and the paired change between two sets of them."""
+"""The main metrics of some scores, and the paired change between two sets of scores."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.data.priors import balanced, row_weights
+from calibrant.core.data.priors import balanced
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.calibration import ece
-from calibrant.core.metrics.intervals import (
-    Interval,
-    mean,
-    mean_interval,
-    proportion,
-    weighted_proportion,
-)
-from calibrant.core.metrics.scores import Scores
+from calibrant.core.metrics.intervals import Interval, mean, mean_interval, proportion
+from calibrant.core.metrics.scores import Decisions, Scores
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,40 +26,64 @@ class Metrics:
     lca: float | None = None
 
 
-def figures(scores: Scores, spec: ModelSpec, mix: Vector | None = None) -> Metrics:
-    means = {name: mean(values, weights) for name, values, weights in _rows(scores, spec, mix)}
-    weights = row_weights(scores.labels, mix)
-    return Metrics(**means, ece=ece(scores.confidence, scores.correct, weights))
+class RowValues(NamedTuple):
+    """A metric that is a weighted mean over rows."""
+
+    values: Vector
+    weights: Vector
+    groups: Vector | None
 
 
-def intervals(scores: Scores, spec: ModelSpec) -> dict[str, Interval]:
-    """A 95% interval for each figure that is a mean over rows."""
-    found = {name: mean_interval(values, weights) for name, values, weights in _rows(scores, spec)}
-    evenly = row_weights(scores.labels, balanced(len(spec.classes)))
-    return {name: interval.within(0, float("inf")) for name, interval in found.items()} | {
-        "accuracy": proportion(scores.correct),
-        "balanced_accuracy": weighted_proportion(scores.correct, evenly),
-    }
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The main metrics of one adjuster on some rows, kept row by row so that two can be paired.
 
+    Example:
+        new, old = (Summary.of(Scores.of([(each, data)]), spec) for each in (adjuster, raw))
+        new.metrics().log_loss, new.change_from(old)["log_loss"].high
+    """
 
-def changes(
-    after: Scores, before: Scores, spec: ModelSpec, mix: Vector | None = None
-) -> dict[str, Interval]:
-    """After less before, on the same rows, for each figure that is a mean over rows."""
-    pairs = zip(_rows(after, spec, mix), _rows(before, spec, mix), strict=True)
-    return {name: mean_interval(new - old, weights) for (name, new, weights), (_, old, _) in pairs}
+    rows: dict[str, RowValues]
+    ece: float
 
+    @classmethod
+    def of(
+        cls,
+        scores: Scores,
+        spec: ModelSpec,
+        prior: Vector | None = None,
+        decisions: Decisions | None = None,
+    ) -> "Summary":
+        """Under the class `prior`, if given. Pass `decisions` to count out-of-scope rows."""
+        weights, groups = scores.weights(prior), scores.columns.groups
+        decisions = decisions or Decisions.of(scores, prior)
+        evenly = scores.weights(balanced(len(spec.classes)))
+        rows = {
+            "accuracy": RowValues(1.0 * decisions.correct, decisions.weights, decisions.groups),
+            "balanced_accuracy": RowValues(1.0 * scores.correct, evenly, groups),
+            "log_loss": RowValues(scores.log_loss, weights, groups),
+            "brier": RowValues(scores.brier, weights, groups),
+        }
+        if spec.costs is not None and not (spec.costs.needs and scores.columns.amounts is None):
+            rows["cost"] = RowValues(scores.losses("cost", spec), weights, groups)
+        if spec.hierarchy is not None:
+            rows["lca"] = RowValues(scores.losses("lca", spec), weights, groups)
+        return cls(rows, ece(scores.confidence, scores.correct, weights))
 
-def _rows(
-    scores: Scores, spec: ModelSpec, mix: Vector | None = None
-) -> Iterator[tuple[str, Vector, Vector]]:
-    weights = row_weights(scores.labels, mix)
-    correct = scores.correct.astype(float)
-    yield "accuracy", correct, weights
-    yield "balanced_accuracy", correct, row_weights(scores.labels, balanced(len(spec.classes)))
-    yield "log_loss", scores.log_loss, weights
-    yield "brier", scores.brier, weights
-    if spec.costs is not None:
-        yield "cost", scores.losses("cost", spec), weights
-    if spec.hierarchy is not None:
-        yield "lca", scores.losses("lca", spec), weights
+    def metrics(self) -> Metrics:
+        means = {name: mean(row.values, row.weights) for name, row in self.rows.items()}
+        return Metrics(**means, ece=self.ece)
+
+    def intervals(self) -> dict[str, Interval]:
+        """A 95% interval for each metric that is a mean over rows."""
+        return {
+            name: proportion(*row) if "accuracy" in name else mean_interval(*row).within(0, np.inf)
+            for name, row in self.rows.items()
+        }
+
+    def change_from(self, baseline: "Summary") -> dict[str, Interval]:
+        """Each mean minus the baseline's on the same rows, with a paired 95% interval."""
+        return {
+            name: mean_interval(values - baseline.rows[name].values, weights, groups)
+            for name, (values, weights, groups) in self.rows.items()
+        }

@@ -1,18 +1,42 @@
-"""Whether a new version may replace the live one."""
+"""The promotion guard: whether a new version may replace the live one.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A challenger must take what callers now send and answer what they now ask for. It must then pass
+a paired test against the live version, on rows that neither was fitted on.
+docs/benchmarks/promotion.md measures how often that admits a worse version or refuses a good one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.data.priors import row_weights
-from calibrant.core.fit import Outcome
-from calibrant.core.metrics.scores import Scores, as_figure, decision_losses
+from calibrant.core.adjuster.adjuster import Adjuster, Threshold
+from calibrant.core.adjuster.steps import Affine
+from calibrant.core.arrays import Vector
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.methods.base import Problem
+from calibrant.core.metrics.curves import operating_point
+from calibrant.core.metrics.intervals import mean, mean_and_error, ratio
+from calibrant.core.metrics.scores import Decisions, Scores
+from calibrant.core.predict import require_columns
+from calibrant.core.selection.folds import ENOUGH_ROWS, HeldOut
 from calibrant.core.version import HeldOutRows as HeldOutRows
+from calibrant.core.version import Version, VersionMetadata, matching_rows
 from calibrant.errors import InputError
 
-_ROUNDING = 1e-6
+FEWEST_ROWS = 20
+"""No comparison on fewer rows counts. At this size a standard error is itself 16% uncertain."""
+FEWEST_ROWS_AGAINST_MORE = 50
+"""The same, against a version that was fitted on more rows."""
+
+_Z = 1.645
+"""A one-sided test at the 5% level."""
+_MARGIN = 0.01
+"""The share of the live version's loss that a challenger may exceed it by. Out-of-fold results
+come from fits on four fifths of the rows, so they understate the version by about this much."""
+_AS_MANY = 0.9
+"""A dataset of this share of the live version's rows counts as being as large."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,44 +54,261 @@ class Verdict:
     promoted: bool
     reason: str
 
+    @classmethod
+    def refused(cls, why: str) -> "Verdict":
+        return cls(False, f"Not promoted: {why}")
 
-def held_out_rows_of(adjuster: Adjuster, scores: Scores) -> HeldOutRows:
-    actions = adjuster.decisions[len(adjuster.classes) :]
-    return HeldOutRows(scores.decided.astype(np.int32), scores.log_loss.astype(np.float32), actions)
 
+def guard(
+    new: Version,
+    live: Version,
+    held_out: HeldOut,
+    scores: Scores,
+    problem: Problem,
+    priors: Sequence[Sequence[float]] = (),
+) -> Verdict:
+    """Compare a new version with the live one, on the new version's objective.
 
-def judge(outcome: Outcome, live: Adjuster | HeldOutRows) -> Verdict:
-    """Compare the two on the new version's objective and held-out rows.
-
-    A live version that was fitted on those very rows is given by its own out-of-fold results.
+    Args:
+        new: The challenger, with its out-of-fold results.
+        live: The version that it would replace.
+        held_out: The challenger's held-out rows.
+        scores: Their out-of-fold scores.
+        problem: What the challenger was fitted for.
+        priors: Further class priors under which it must pass as well.
     """
-    if not outcome.promotable:
-        return Verdict(False, "Not promoted: see the version's warnings.")
-    if isinstance(live, Adjuster):
-        try:
-            live = held_out_rows_of(live, outcome.held_out.under(live).scores())
-        except InputError as error:
-            return _incomparable(error.cause)
+    if change := next(breaking_changes(new.adjuster, live), None):
+        return Verdict.refused(change)
+    try:
+        ours, theirs = _paired_scores(new, live, held_out, scores, problem)
+    except InputError as error:
+        return Verdict.refused(f"the live version cannot be scored on this dataset. {error.cause}")
 
-    problem, objective, spec = outcome.problem, outcome.problem.objective, outcome.problem.spec
-    if objective == "cost" and spec.costs and live.actions not in ((), spec.costs.actions):
-        return _incomparable("It decides on actions that the costs no longer price.")
-    rows = min(len(live.decided), len(outcome.scores.labels))
-    labels = outcome.scores.labels[:rows]
-    theirs = live.log_loss[:rows]
-    if objective != "log_loss":
-        theirs = decision_losses(labels, live.decided[:rows], objective, spec)
-    weights = row_weights(labels, problem.prior)
-    new, old = weights @ outcome.scores.losses(objective, spec)[:rows], weights @ theirs
+    rules = Standard.of(new.metadata, live.metadata, problem)
+    if _misses_target(new, theirs, problem):  # The live decisions are wrong, so waiting harms.
+        rules = replace(rules, needs_gain=False)
+    name = "f1" if new.metadata.objective == "f1" else problem.objective
 
-    promoted = bool(new <= old + _ROUNDING * abs(old))
-    return Verdict(
-        promoted,
-        f"{'Promoted' if promoted else 'Not promoted'}: on held-out rows its "
-        f"{objective.replace('_', ' ')} is {as_figure(objective, new):.4g}, against "
-        f"{as_figure(objective, old):.4g} for the live version.",
+    def verdict(prior: Vector | None) -> Verdict:
+        weights = ours.weights(prior)
+        if name == "f1":
+            losses = [_f1_losses(each, weights, new.adjuster) for each in (ours, theirs)]
+        else:
+            losses = [each.losses(problem.objective, problem.spec) for each in (ours, theirs)]
+        return rules.test(name, losses[0], losses[1], weights, ours.columns.groups)
+
+    if len(ours.labels) < FEWEST_ROWS and len(ours.labels) < len(scores.labels):
+        if rules.is_routine:
+            return Verdict(True, "Promoted: it repeats the live version's fit, on its rows.")
+        return Verdict.refused(
+            "the live version was fitted on nearly all these rows, and has no out-of-fold results "
+            "for them. Compare the two on another dataset."
+        )
+    found = verdict(problem.prior)
+    if found.promoted and not all(verdict(np.array(prior)).promoted for prior in priors):
+        return Verdict.refused("its gain does not hold for every plausible class prior.")
+    return found
+
+
+def held_out_rows_of(adjuster: Adjuster, scores: Scores) -> Adjuster:
+    return adjuster
+
+
+def judge(outcome: Any, live: Adjuster) -> Verdict:
+    return cast(Verdict, outcome.judge(Version.raw(live)))
+
+
+def breaking_changes(new: Adjuster, live: Version) -> Iterator[str]:
+    """The ways in which requests that work today would fail, or be misread, under `new`."""
+    old = live.adjuster
+    for asked in ((), tuple(old.extras)):
+        if added := [need for need in new.needs_for(asked) if need not in old.needs_for(asked)]:
+            names = ", ".join(f"`{need}`" for need in added)
+            yield f"it needs {names} in each request, and the live version does not. {_BY_HAND}"
+    # The raw model takes logits and probabilities alike, so the first fit says which are sent.
+    if new.input != old.input and (live.metadata.method != "raw" or new.input == "features"):
+        yield f"it takes {new.input}, and the live version takes {old.input}. {_BY_HAND}"
+
+
+_BY_HAND = "Promote it yourself once your callers are ready."
+
+
+@dataclass(frozen=True, slots=True)
+class Standard:
+    """How much evidence a challenger needs."""
+
+    rows: float
+    """The challenger's effective number of rows."""
+    live_rows: float
+    needs_gain: bool
+    """It saw fewer rows than the live version, so it must be significantly better."""
+    is_routine: bool
+    """It repeats the live version's fit on as many rows, so it passes unless clearly worse."""
+
+    @classmethod
+    def of(cls, new: VersionMetadata, live: VersionMetadata, problem: Problem) -> "Standard":
+        rows, live_rows = (
+            each.metrics.effective_rows or each.metrics.rows if each.metrics else 0
+            for each in (new, live)
+        )
+        has_fewer = rows < _AS_MANY * min(live_rows, ENOUGH_ROWS)
+        is_same = (new.objective, new.prior) == (live.objective, live.prior)
+        is_same &= new.method in (live.method, "auto")
+        is_same &= all(live.params.get(name) == pin for name, pin in problem.params.items())
+        if is_same and new.prior == "explicit":
+            is_same = np.allclose(new.prior_shares or 0, live.prior_shares or 0)
+        return cls(rows, live_rows, has_fewer, is_same and not has_fewer)
+
+    def test(
+        self, metric: str, new: Vector, live: Vector, weights: Vector, groups: Vector | None = None
+    ) -> Verdict:
+        """The verdict, from what each row loses under the challenger and the live version."""
+        has_fewer = self.rows < _AS_MANY * min(self.live_rows, ENOUGH_ROWS)
+        if self.rows < (fewest := FEWEST_ROWS_AGAINST_MORE if has_fewer else FEWEST_ROWS):
+            return Verdict.refused(
+                f"{self.rows:.0f} independent rows are too few to compare it with the live "
+                f"version. Fit on {fewest} or more, or promote it yourself."
+            )
+        ours, theirs = mean(new, weights), mean(live, weights)
+        excess, error = mean_and_error(new - live, weights, groups)
+        margin = _MARGIN * abs(theirs)
+        if self.needs_gain:
+            passes = excess + _Z * error < 0
+        elif self.is_routine:
+            passes = excess <= _Z * error + margin
+        else:
+            passes = excess <= min(_Z * error, margin) + 1e-6 * abs(theirs)
+
+        if metric in ("accuracy", "balanced_accuracy", "f1"):
+            ours, theirs = 1 - ours, 1 - theirs
+        reason = (
+            f"on held-out rows its {_METRIC_NAMES.get(metric, metric.replace('_', ' '))} is "
+            f"{ours:.4g}, against {theirs:.4g} for the live version."
+        )
+        if passes:
+            return Verdict(
+                True, f"Promoted: {reason}" + " That is within noise." * (excess > margin)
+            )
+        if self.needs_gain and excess <= margin:
+            reason += (
+                f" It was fitted on {self.rows:,.0f} rows and the live version on "
+                f"{self.live_rows:,.0f}, so it must be significantly better."
+            )
+        return Verdict.refused(reason)
+
+
+_METRIC_NAMES = {"f1": "F1", "lca": "LCA distance"}
+
+
+def _paired_scores(
+    new: Version, live: Version, held_out: HeldOut, scores: Scores, problem: Problem
+) -> tuple[Scores, Scores]:
+    """Both versions' scores on the same rows, none of them from a fit that saw the row.
+
+    On a row that the live version was fitted on, its own out-of-fold result stands for it. Without
+    such a result, the row is left out.
+    """
+    require_columns(live.adjuster.needs, scores.columns)
+    theirs = held_out.under(live.adjuster).scores()
+    if problem.objective == "cost" and problem.spec.costs is not None:
+        actions = live.adjuster.decisions[len(live.adjuster.classes) :]
+        if not set(actions) <= set(problem.spec.costs.actions):
+            raise InputError(
+                "other_actions", "It decides on actions that the costs no longer price."
+            )
+    own, known = new.held_out, live.held_out
+    if own is None or known is None or own.hashes is None or known.hashes is None:
+        return scores, theirs
+
+    places = matching_rows(known.hashes, own.hashes)[own.rows]
+    entry_of = np.full(len(known.hashes) + 1, -1)  # The last stands for "no match".
+    entry_of[known.rows] = np.arange(len(known.rows))
+    entries = entry_of[places]
+    shared, decided, log_loss = entries >= 0, theirs.decided.copy(), theirs.log_loss.copy()
+    decided[shared], log_loss[shared] = (
+        known.decided[entries[shared]],
+        known.log_loss[entries[shared]],
+    )
+    usable = np.flatnonzero(shared | (places < 0))
+    return scores[usable], replace(theirs, decided=decided, log_loss=log_loss)[usable]
+
+
+def _misses_target(new: Version, live: Scores, problem: Problem) -> bool:
+    """Whether the live version's decisions significantly miss the challenger's `target`."""
+    target, rule = new.metadata.target or {}, new.adjuster.rule
+    if not isinstance(rule, Threshold) or len(live.labels) == 0:
+        return False
+    point = operating_point(new.adjuster, Decisions.of(live, problem.prior), rule.index)
+    reached = {"recall": point.recall, "precision": point.precision}
+    return point.rate.low > target.get("rate", 1) or any(
+        found is not None and found.high < target.get(name, 0) for name, found in reached.items()
     )
 
 
-def _incomparable(why: str) -> Verdict:
-    return Verdict(False, f"Not promoted: the live version cannot be scored on this dataset. {why}")
+def _f1_losses(scores: Scores, weights: Vector, adjuster: Adjuster) -> Vector:
+    """1 - F1 plus each row's influence on it, so that F1 can be tested like any mean.
+
+    It is the F1 of the adjuster's threshold class, or else macro F1.
+    """
+    width = max(len(adjuster.classes), scores.decided.max() + 1)
+    sizes = np.bincount(scores.labels, weights, width)
+    counted = sizes > 0
+    if isinstance(adjuster.rule, Threshold):
+        counted = np.arange(width) == adjuster.rule.index
+    sizes = sizes + np.bincount(scores.decided, weights, width)
+    slopes = ratio(counted / counted.sum(), sizes)
+    f1 = ratio(2 * np.bincount(scores.labels, weights * scores.correct, width), sizes)
+    gains = 2 * scores.correct * slopes[scores.labels]
+    gains -= (f1 * slopes)[scores.labels] + (f1 * slopes)[scores.decided]
+    return np.asarray(1 - f1[counted].mean() - gains)
+
+
+_RARE = 2 / 3
+"""A class is rare below this multiple of an even share: under a third of a binary model's rows."""
+_RECALL_KEPT = 0.8
+"""Calibration may change the decisions while the rare classes keep this much of their recall."""
+_FEW_RARE_ROWS = 10
+_RECALL_LOGITS, _RECALL_ROWS = 1 << 18, 4000
+
+
+def loses_rare_recall(
+    new: Adjuster, live: Adjuster, data: LabelledData, prior: Vector | None
+) -> bool:
+    """Whether the decisions of `new` would cost the rare classes much of their recall under `live`.
+
+    Half of each hit is counted from the labels and half from the calibrated probabilities, so
+    that every flagged row is evidence and two positives are enough to decide.
+    """
+    assert new.prior is not None
+    rare = (new.prior < _RARE / data.classes) & (new.prior > 0)
+    if not rare.any() or (_keeps_order(new) and _keeps_order(live)):
+        return False
+    stride = -(-len(data) // max(_RECALL_LOGITS // data.classes, _RECALL_ROWS))
+    data = data if stride == 1 else data.take(np.arange(0, len(data), stride))
+    try:
+        require_columns(live.needs, data.outputs.columns)
+        ours, theirs = (Scores.of([(each, data)]) for each in (new, new.keeping(live)))
+    except InputError:  # The live version reads something that these rows lack.
+        return False
+    if rare[data.labels].sum() < _FEW_RARE_ROWS and (ours.decided == theirs.decided).all():
+        return True  # The rows cannot show what becomes of the rare classes, nor any gain.
+
+    weights = ours.weights(prior)
+
+    def hits(scores: Scores) -> Vector:
+        credit = weights * (scores.confidence + scores.correct) / 2
+        return np.bincount(scores.decided, credit, data.classes)[: data.classes][rare]
+
+    after, before = hits(ours), hits(theirs)
+    if (after / new.prior[rare]).sum() < _RECALL_KEPT * (before / new.prior[rare]).sum():
+        return True
+    # The mean can hide one class that loses most of its recall, which enough hits show.
+    return bool(((after < before / 2) & (before >= _FEW_RARE_ROWS * (weights @ weights))).any())
+
+
+def _keeps_order(adjuster: Adjuster) -> bool:
+    """Whether its decisions are the raw model's by construction, as after a temperature."""
+    return not (adjuster.rule or adjuster.intake.retrained) and all(
+        isinstance(step, Affine) and step.scale.size == step.shift.size == 1 and step.scale[0] > 0
+        for step in adjuster.steps
+    )
