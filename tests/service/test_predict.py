@@ -205,6 +205,7 @@ def test_fastapi_and_the_direct_routes_give_the_same_replies(store):
 
     def replies(app):
         async def serving(scope, receive, send):
+            scope["header_map"] = dict(scope["headers"])
             await app(scope | {"caller": ROOT, "state": {"predictions": handler}}, receive, send)
 
         client = TestClient(serving)

@@ -176,7 +176,7 @@ class InferenceCodec:
     _request: inference_protocol.Inference
 
     def __init__(self, request: Request, version: int | None) -> None:
-        self.headers, self.version = dict(request.scope["headers"]), version
+        self.headers, self.version = request.scope["header_map"], version
         given = self.headers.get(HEADER_LENGTH)
         text = None if given is None else given.decode("latin-1")
         self._header_length = length = whole_number("Inference-Header-Content-Length", text)

@@ -138,7 +138,7 @@ async def predict(request: Request, model: ModelName) -> Prediction:
 
 class NativeCodec:
     def __init__(self, request: Request) -> None:
-        self.headers = dict(request.scope["headers"])
+        self.headers = request.scope["header_map"]
         self._query = _query(request.scope["query_string"])
         self._media_type = _media_type(self.headers.get(b"content-type", b""))
         self.version, self.loop_bytes = self._query.version, _LOOP_BYTES[self._media_type]
