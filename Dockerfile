@@ -1,4 +1,4 @@
-# One image for the API and the workers. For CUDA: --build-arg TORCH_INDEX=
+# One image for the API and the workers. For CUDA 13 (driver 580+): --build-arg TORCH_INDEX=
 FROM python:3.11-slim AS build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1 PATH=/opt/calibrant/bin:$PATH

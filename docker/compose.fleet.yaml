@@ -49,7 +49,7 @@ services:
     build:
       context: ..
       args:
-        TORCH_INDEX: "" # pip's default index has the CUDA build.
+        TORCH_INDEX: "" # pip's default index has the CUDA build, which needs driver 580 or later.
     command: [worker, --device, "cuda:0"]
     healthcheck: { disable: true }
     deploy:
