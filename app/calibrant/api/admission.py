@@ -30,7 +30,7 @@ FORM = "application/x-www-form-urlencoded"
 LARGE_BODY_BYTES = 16_384
 """A smaller JSON body is parsed and validated in a few milliseconds, whatever it holds."""
 PAUSE_SECONDS = 0.02
-"""How long predictions have the event loop before each large body is parsed."""
+"""How long predictions have the event loop before each step in reading a large body."""
 MOST_FAULTS = 1_000
 
 COMPUTING = 2
@@ -98,14 +98,23 @@ async def validate_large_body(request: Request) -> None:
     if not (media_type.startswith("application/") and media_type.endswith(("/json", "+json"))):
         return  # FastAPI refuses it unread.
     validator = fail_fast_validator(request.scope["route"].body_field.field_info)
+    document = await request.json()
+    if isinstance(document, dict) and len(document) > MOST_FAULTS:
+        raise _too_many_fields()
+    await asyncio.sleep(PAUSE_SECONDS)
     try:
-        validator.validate_python(await request.json())
+        validator.validate_python(document)
     except ValidationError as error:
         if error.error_count() > MOST_FAULTS:  # Lists and mappings give one each at most.
-            cause = f"The body has over {MOST_FAULTS:,} fields that this route does not take."
-            raise InputError("invalid_request", cause, "/docs describes the request.") from None
+            raise _too_many_fields() from None
         faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
         raise RequestValidationError(faults) from None
+    await asyncio.sleep(PAUSE_SECONDS)
+
+
+def _too_many_fields() -> InputError:
+    cause = f"The body has over {MOST_FAULTS:,} fields that this route does not take."
+    return InputError("invalid_request", cause, "/docs describes the request.")
 
 
 @cache

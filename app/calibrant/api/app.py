@@ -16,6 +16,7 @@ from calibrant.api.auth import REFRESH_SECONDS, AuthMiddleware, KeyCache, author
 from calibrant.api.errors import ProblemMiddleware, handle_errors
 from calibrant.api.middleware import RequestMiddleware
 from calibrant.api.openapi import complete
+from calibrant.api.predictions import DirectRoutes
 from calibrant.api.routes import (
     costs,
     dashboard,
@@ -86,7 +87,7 @@ def create_app(store: Store) -> ASGIApp:
     open_paths = [route.path_regex for route in iter_route_contexts(api.routes) if is_open(route)]
 
     app: ASGIApp = ProblemMiddleware(JsonBodyMiddleware(api))
-    app = predict.middleware(app, store)
+    app = DirectRoutes(app, (predict.router, inference.router))
     app = AuthMiddleware(app, store.settings, key_cache, open_paths)
     return RequestMiddleware(app, store.settings.max_requests)
 
