@@ -19,6 +19,7 @@ from calibrant.core.arrays import (
     row_max,
     row_mean,
     row_sum,
+    softmax,
 )
 
 Anchor: TypeAlias = Literal["none", "mean", "logsumexp"]
@@ -147,7 +148,7 @@ class GapCurve:
 
 
 @stored("odds_curve")
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OddsCurve:
     """For two classes: the new log odds are `intercept` plus a broken line of the old."""
 
@@ -155,6 +156,35 @@ class OddsCurve:
     slopes: Vector
     intercept: float
 
+    @lazy
+    def _half_heights(self) -> Vector:
+        heights = np.append(0, np.cumsum(self.slopes * np.diff(self.knots)))
+        return np.asarray(heights - np.interp(0, self.knots, heights) + self.intercept) / 2
+
     def apply(self, logits: Array) -> Array:
-        odds = broken_line(logits[:, 1:] - logits[:, :1], self.knots, self.slopes) + self.intercept
-        return odds * like([-0.5, 0.5], logits)
+        odds = logits[:, 1] - logits[:, 0]
+        if isinstance(odds, np.ndarray):  # One search, where `broken_line` takes a pass a knot.
+            half = np.interp(odds, self.knots, self._half_heights).astype(logits.dtype)
+        else:
+            half = (broken_line(odds, self.knots, self.slopes) + self.intercept) / 2
+        return namespace(half).stack([-half, half]).T
+
+
+@stored("average")
+@dataclass(frozen=True, slots=True)
+class Average:
+    """The log of `floor` plus a weighted sum of the probabilities that several chains give."""
+
+    members: tuple[tuple[Step, ...], ...]
+    weights: Vector
+    floor: Vector
+    """One number, or one a class."""
+
+    def apply(self, logits: Array) -> Array:
+        total = like(np.maximum(self.floor, np.finfo(np.float32).tiny), logits)
+        for steps, weight in zip(self.members, self.weights.tolist(), strict=True):
+            adjusted = logits
+            for step in steps:
+                adjusted = step.apply(adjusted)
+            total = softmax(adjusted) * weight + total
+        return namespace(total).log(total)

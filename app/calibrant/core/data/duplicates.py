@@ -39,7 +39,7 @@ def deduplicated(data: LabelledData) -> LabelledData:
 
     Rows of weight 0 go. The result's `weight_unit` makes its `weights` sum to the effective
     sample size, so data that was sent five times over fits as it does when sent once, and
-    whole-number weights fit as repeated rows do.
+    whole-number weights fit as repeated rows do. Honest ties stay rows of their own.
     """
     given = data.columns.weights
     if given is not None and not given.all():
@@ -50,6 +50,8 @@ def deduplicated(data: LabelledData) -> LabelledData:
     hashes = _hashes_with_columns(data)
     most_copies, repeats = _find_copies(data, hashes, counts)
 
+    if most_copies == 1 and are_counts and given is not None and _is_tally(hashes, data.labels):
+        return _untallied(data, given)
     if most_copies == repeats == 1:
         unit = 1.0 if are_counts else float(weights @ weights / weights.sum())
         return replace(data, weight_unit=unit)
@@ -62,11 +64,27 @@ def deduplicated(data: LabelledData) -> LabelledData:
     merged = _EqualRows.of(_combined(sets.members.astype(np.uint64), runs), weights)
     sizes = np.where(are_copies, totals, repeats) if are_counts else merged.totals[merged.members]
 
-    column = np.zeros(len(data.outputs))
-    column[merged.first if data.index is None else data.index[merged.first]] = merged.totals
-    outputs = replace(data.outputs, columns=replace(data.outputs.columns, weights=column))
-    data = replace(data, outputs=outputs, weight_unit=float(weights @ sizes / weights.sum()))
+    data = _with_weights(data, merged.totals[merged.members], weights @ sizes / weights.sum())
     return data if len(merged.first) == len(data) else data.take(np.sort(merged.first))
+
+
+def _with_weights(data: LabelledData, weights: Vector, unit: float) -> LabelledData:
+    column = np.zeros(len(data.outputs))
+    column[slice(None) if data.index is None else data.index] = weights
+    outputs = replace(data.outputs, columns=replace(data.outputs.columns, weights=column))
+    return replace(data, outputs=outputs, weight_unit=float(unit))
+
+
+def _is_tally(hashes: Vector, labels: Vector) -> bool:
+    """Whether the rows are a table of counts: one for each output and label, as `GROUP BY` gives."""
+    outputs = len(np.unique(hashes))
+    return outputs <= 0.75 * len(hashes) and len(np.unique(_combined(hashes, labels))) == len(hashes)
+
+
+def _untallied(data: LabelledData, counts: Vector) -> LabelledData:
+    """Each row of a table of counts cut into parts, so that every fold gets its share of it."""
+    parts = np.ceil(counts * min(_TESTED_ROWS / counts.sum(), 1)).astype(np.intp)
+    return _with_weights(data, counts / parts, 1.0).take(np.repeat(np.arange(len(data)), parts))
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,27 +62,36 @@ def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
     return np.asarray(shares / shares.sum())
 
 
+_EXPECTED_ROWS = 3.0
+"""A class that should have this many rows has none by chance one time in twenty."""
 _POWERS = np.linspace(0, 1.5, 31)
 _NATS_FOR_A_POWER = 3.0
 """The log likelihood ratio, about 20 to 1, by which a power of the counts must beat uniform."""
 
 
-def left_out(sizes: Vector) -> Vector:
+def left_out(sizes: Vector, counts: Vector | None = None) -> Vector:
     """Flags for classes that have no rows because nobody collected any, not because of chance.
 
     Chance explains absent classes when others were seen just once or twice: Good and Turing's
-    share of unseen rows is then large, or Chao's number of unseen classes is.
+    share of unseen rows is then large, or Chao's number of unseen classes is. It also explains
+    a class that is too rare in the training `counts` to be expected, if the rows follow those.
     """
+    flags: Vector = sizes == 0
+    if not flags.any():
+        return flags
+    if counts is not None:
+        seen = counts[~flags] / counts[~flags].sum()
+        if sizes[~flags] @ np.log(seen * len(seen)) >= 0:  # Likelier than uniform.
+            flags = flags & (sizes.sum() * counts / counts.sum() > _EXPECTED_ROWS)
     sizes = np.ceil(sizes)
     absent, once, twice = (np.count_nonzero(sizes == size) for size in range(3))
     by_chance = once > 0.02 * sizes.sum() or absent <= 3 * once * (once + 1) / (2 * (twice + 1))
-    flags: Vector = (sizes == 0) & (not by_chance)
-    return flags
+    return flags & (not by_chance)
 
 
-def left_out_shift(sizes: Vector) -> Vector:
+def left_out_shift(sizes: Vector, counts: Vector | None = None) -> Vector:
     """Shifts to logits that take the classes that were left out from a softmax."""
-    return np.where(left_out(sizes), -1e4, 0.0)
+    return np.where(left_out(sizes, counts), -1e4, 0.0)
 
 
 def observed_prior(sizes: Vector, counts: Vector | None = None) -> Vector:
@@ -93,7 +102,7 @@ def observed_prior(sizes: Vector, counts: Vector | None = None) -> Vector:
     of moments), and wholly if it is within two standard errors. Classes that were left out keep
     their share of that smooth prior.
     """
-    sampled = ~left_out(sizes)
+    sampled = ~left_out(sizes, counts)
     prior: Vector = np.ones(len(sizes)) if counts is None else _power_law(sizes, counts, sampled)
     prior /= prior[sampled].sum()
     rows, seen, smooth = sizes.sum(), sizes[sampled], prior[sampled]

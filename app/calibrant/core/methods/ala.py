@@ -47,4 +47,5 @@ METHOD = Method(
     needs=("counts",),
     # `center` is taken so that one `params` serves all three methods; it cannot change a sum.
     params={"gamma": Number(-1e6, 1e6), "center": Flag(), "temperature": TEMPERATURE},
+    tried_on_binary=False,
 )

@@ -143,6 +143,8 @@ class Method:
     params: Mapping[str, Param] = field(default_factory=dict)
     fits: Literal["shared", "classes", "head"] = "shared"
     """A few numbers that all classes share, weights for each class, or a head on the features."""
+    fits_prior: bool = True
+    """Whether it can learn how common each class is, as any shift or per-class scale can."""
     trains: bool = False
     """Whether it needs autograd, and so one of the problem's `trainers`."""
     chainable: bool = True
@@ -151,6 +153,8 @@ class Method:
     """The methods that `auto` also tries it after, as chains of two."""
     superseded_by: str | None = None
     """A method that `auto` prefers to it in chains and on large datasets, where that applies."""
+    tried_on_binary: bool = True
+    """Whether `auto` tries it on two classes, where several methods come to the same map."""
     needs_every_class: bool = False
     """Whether `auto` skips it when a class was left out of the dataset, which it would distort."""
     baseline: bool = False

@@ -12,19 +12,20 @@ from calibrant.core.methods.base import Fitted, Method, Problem
 from calibrant.core.methods.scaling.likelihood import fit_terms
 from calibrant.core.methods.scaling.samples import tempered, to_prior
 
-_PRIOR_FACTOR = np.array([[0.7, -0.4, 0.0], [0.7, 0.4, 0.0], [0.0, 0.0, 10.0]])
+_PRIOR_FACTOR = np.array([[0.7, -0.4, 0.0], [0.7, 0.4, 0.0], [0.0, 0.0, 4.0]])
 """A square root of the prior covariance of ln b, ln a and c: a and b vary mostly together."""
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
-    start = float(tempered(data).scale[0])
+    temper = tempered(data)
+    slope, shift = float(temper.scale[0]), float(temper.shift[-1] - temper.shift[0])
 
     def link(point: Vector) -> tuple[Vector, Vector]:
         free = _PRIOR_FACTOR @ point
-        slopes = start * np.exp(free[:2])
-        return np.append(slopes, free[2]), np.append(slopes, 1)[:, None] * _PRIOR_FACTOR
+        slopes = slope * np.exp(free[:2])
+        return np.append(slopes, shift + free[2]), np.append(slopes, 1)[:, None] * _PRIOR_FACTOR
 
-    b, a, c = fit_terms(data, _terms, link, 3).tolist()
+    b, a, c = fit_terms(data, problem, _terms, link, 3).tolist()
     step = Affine.of(np.array([b, a]), np.array([0, c]), "logsumexp")
     return Fitted((step, *to_prior(data, problem)), {"a": a, "b": b, "c": c})
 

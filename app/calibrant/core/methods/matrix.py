@@ -51,6 +51,6 @@ METHOD = Method(
     fit=fit,
     params={**PENALTIES, "mixing_penalty": PENALTY, "rank": Number(1, 256, whole=True)},
     fits="classes",
-    after=("spline", "count-aware"),
+    after=("spline", "count-aware", "vector"),
     needs_every_class=True,
 )

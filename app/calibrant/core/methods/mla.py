@@ -49,4 +49,5 @@ METHOD = Method(
     fit=fit,
     needs=("counts",),
     params={"gamma": Number(-100, 100), "center": Flag(), "temperature": TEMPERATURE},
+    tried_on_binary=False,
 )

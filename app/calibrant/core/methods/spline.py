@@ -42,7 +42,7 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
         gaps = logits - row_max(logits)
         return [segment(gaps, low, high) for low, high in pairwise(knots.tolist())]
 
-    return _fitted(knots, fit_terms(data, terms, link, count), data, problem)
+    return _fitted(knots, fit_terms(data, problem, terms, link, count), data, problem)
 
 
 def _fitted(knots: Vector, slopes: Vector, data: LabelledData, problem: Problem) -> Fitted:
@@ -66,4 +66,5 @@ METHOD = Method(
     summary="A temperature that bends with distance from the top logit. It changes no decision.",
     objective="log_loss",
     fit=fit,
+    fits_prior=False,
 )

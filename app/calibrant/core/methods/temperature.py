@@ -121,5 +121,6 @@ METHOD = Method(
     objective="log_loss",
     fit=fit,
     params={"temperature": TEMPERATURE},
+    fits_prior=False,
     baseline=True,
 )

@@ -31,6 +31,7 @@ METHOD = Method(
     params=PENALTIES,
     fits="classes",
     after=("spline",),
+    tried_on_binary=False,
     superseded_by="count-aware",
 )
 
@@ -43,4 +44,5 @@ COUNT_AWARE = Method(
     params=PENALTIES,
     fits="classes",
     after=("spline",),
+    tried_on_binary=False,
 )

@@ -1,30 +1,20 @@
-"""Methods applied one after another, each fitted to the logits that the last one left."""
+"""Chains of methods, each fitted to the logits that the last one left, and which `auto` tries."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import left_out
 from calibrant.core.methods import CALIBRATORS
-from calibrant.core.methods.base import Fitted, Method, Problem
+from calibrant.core.methods.base import Fitted, Method, Problem, lacking
 from calibrant.core.methods.scaling.samples import from_prior
 from calibrant.errors import InputError
 
 Chain: TypeAlias = tuple[str, ...]
 """The names of methods, in order. The empty chain is the raw model."""
-
-LINKS = (
-    "temperature",
-    "ala",
-    "mla",
-    "beta",
-    "spline",
-    "isotonic",
-    "count-aware",
-    "vector",
-    "matrix",
-)
-"""The methods that can be chained, simplest first."""
 
 LONGEST = 4
 
@@ -36,11 +26,12 @@ def chain_name(chain: Chain) -> str:
 def chained(methods: Sequence[Method]) -> Method:
     """The method that fits `methods` in turn."""
     chain = tuple(method.name for method in methods)
-    if len(chain) > LONGEST or len(set(chain)) < len(chain) or not set(chain) <= set(LINKS):
+    links = [name for name, each in CALIBRATORS.items() if each.chainable and each.fits != "head"]
+    if len(chain) > LONGEST or len(set(chain)) < len(chain) or not set(chain) <= set(links):
         raise InputError(
             code="bad_chain",
             cause=f"The methods in {chain_name(chain)[:80]!r} cannot be chained.",
-            remedy=f"Join up to {LONGEST} different methods from {', '.join(LINKS)}.",
+            remedy=f"Join up to {LONGEST} different methods from {', '.join(links)}.",
         )
     return Method(
         name=chain_name(chain),
@@ -65,16 +56,53 @@ class ChainFits:
         return self._fits[chain]
 
     def _fit(self, chain: Chain) -> Fitted:
-        method, problem = CALIBRATORS[chain[-1]], self._problem
-        data, fit = self._data.without_features() if method.name in LINKS else self._data, method.fit
+        method, data, problem = CALIBRATORS[chain[-1]], self._data, self._problem
         if len(chain) == 1:
-            return fit(data, problem)
+            return method.fit(data, problem)
         first = self[chain[:-1]]
         steps = (*first.steps, *from_prior(data, problem))
-        last = fit(data.through(*steps), problem)
+        last = method.fit(data.through(*steps), problem)
         earlier = {chain[0]: first.params} if len(chain) == 2 else first.params
         return Fitted(
             steps=(*steps, *last.steps),
             params={**earlier, chain[-1]: last.params},
             warnings=first.warnings + last.warnings,
         )
+
+
+def chains_to_try(data: LabelledData, problem: Problem) -> list[Chain]:
+    """The raw model, every method that applies, and the chains that those methods declare."""
+    methods = {name: each for name, each in CALIBRATORS.items() if _applies(each, data, problem)}
+    found: list[Chain] = [(), *((name,) for name in methods)]
+    if data.classes > 2:  # On a single score, a second method finds nothing that averaging misses.
+        preferred = [name for name, each in methods.items() if each.superseded_by not in methods]
+        found += [(a, b) for b in preferred for a in methods[b].after if a in preferred]
+    if left_out(data.class_totals, problem.spec.counts).any():
+        # After weights for each class, which treat such a class soundly, little is left to distort.
+        found = [c for c in found if not c or not methods[c[-1]].needs_every_class or by_class(c[:-1])]
+    return found
+
+
+def _applies(method: Method, data: LabelledData, problem: Problem) -> bool:
+    counts = problem.spec.counts
+    if method.trains and (problem.objective != method.objective or method.name not in problem.trainers):
+        return False
+    if data.classes == 2 and not method.tried_on_binary:
+        return False
+    if "counts" in method.needs and counts is not None and np.ptp(counts) == 0:
+        return False
+    return not lacking(method, problem.spec, data.outputs.features is not None)
+
+
+def complexity(chain: Chain) -> list[int]:
+    """A key that sorts chains by their most flexible method, simplest first."""
+    return sorted(map(list(CALIBRATORS).index, chain), reverse=True)
+
+
+def by_class(chain: Chain) -> bool:
+    """Whether it fits weights for each class."""
+    return any(CALIBRATORS[name].fits != "shared" for name in chain)
+
+
+def replaces_head(chain: Chain) -> bool:
+    return any(CALIBRATORS[name].fits == "head" for name in chain)

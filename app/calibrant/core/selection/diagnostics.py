@@ -6,9 +6,10 @@ import numpy as np
 
 from calibrant.core.adjuster.inputs import masked
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.arrays import Vector, best_columns, host, like, namespace
+from calibrant.core.arrays import Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import balanced, row_weights
+from calibrant.core.data.priors import row_weights
+from calibrant.core.metrics.intervals import weighted_proportion
 from calibrant.core.metrics.scores import Scores
 
 AT_CHANCE = (
@@ -16,28 +17,54 @@ AT_CHANCE = (
     "wrong. Check that the classes were registered in column order, and that labels match rows."
 )
 
-_SAMPLE_SIZE = 1 << 22
+_FIRST_ROWS, _MOST_ROWS, _MOST_LOGITS = 400, 4000, 1 << 22
+_WEAK_AUC, _WEAK_ACCURACY = 0.6, 0.3
+"""Few deployed classifiers are this poor, so rows that show one to be poorer suggest a mistake."""
 _FEW_ROWS = 100
 _POOR_ECE = 0.1
 
 
 def at_chance(data: LabelledData) -> bool:
-    """Whether the logits say nothing about the labels.
+    """Whether the rows show that the logits say nothing about the labels, or the opposite.
 
-    Each column's mean is taken out first: a model that ranks rows well but never predicts its
-    rare classes has chance accuracy too, and is just what needs adjusting.
+    Rows that are merely too few to show otherwise do not count. It goes by ROC-AUC, since a model
+    that ranks rows well but never predicts its rare classes is just what needs adjusting.
     """
-    data = data.sample(_SAMPLE_SIZE // data.classes)
-    present = data.class_sizes > 0
-    if present.sum() < 2:
+    sizes, data = data.class_sizes, data.without_features()
+    if np.count_nonzero(sizes) < 2:
         return False
-    batch, weights = data.whole(), row_weights(data.labels, balanced(data.classes))
-    logits = anchored(batch.logits, "mean")
-    usual = namespace(logits).mean(logits, axis=0) + like(np.where(present, 0, np.inf), logits)
-    recall = weights @ (host(best_columns(masked(logits - usual, batch.mask))) == data.labels)
-    chance = 1 / present.sum()
-    error = np.sqrt(chance * (1 - chance) * (weights @ weights))
-    return bool(recall <= min(chance + 3 * error, chance + (1 - chance) / 4))
+    for rows in (_FIRST_ROWS, int(np.clip(_MOST_LOGITS // data.classes, _FIRST_ROWS, _MOST_ROWS))):
+        sample = _balanced_sample(data, rows)
+        batch = sample.on_host().whole()
+        auc, error = _mean_auc(anchored(batch.logits, "mean"), sample.labels)
+        if auc > 0.5 + 3 * error:
+            return False
+    if auc + 2 * error < _WEAK_AUC:
+        return True
+    # A handful of rows in a class say little about its ranks, but the accuracy may still be absurd.
+    correct = best_columns(masked(batch.logits, batch.mask)) == sample.labels
+    accuracy = weighted_proportion(correct, row_weights(sample.labels, sizes / len(data)))
+    return auc < _WEAK_AUC and accuracy.high < max(1 / data.classes, _WEAK_ACCURACY)
+
+
+def _balanced_sample(data: LabelledData, most: int) -> LabelledData:
+    """At most `most` rows, with every row of the rare classes, as far as there is room."""
+    if len(data) <= most:
+        return data
+    chances = np.random.default_rng(0).random(len(data), np.float32) * data.class_sizes[data.labels]
+    return data.take(np.sort(np.argpartition(chances, most)[:most]))
+
+
+def _mean_auc(scores: Vector, labels: Vector) -> tuple[float, float]:
+    """The mean one-vs-rest ROC-AUC of the classes present, and its standard error by chance."""
+    present, sizes = np.unique(labels, return_counts=True)
+    aucs = []
+    for label in present.tolist():
+        column, own = scores[:, label], labels == label
+        others = np.sort(column[~own])
+        below = others.searchsorted(column[own]) + others.searchsorted(column[own], "right")
+        aucs.append(below.mean() / (2 * len(others)))
+    return float(np.mean(aucs)), float(np.sqrt((1 / sizes).sum() / 12) / (len(present) - 1))
 
 
 def cautions(data: LabelledData, classes: Sequence[str], raw: Scores) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Stratified cross-validation: figures from rows that the fit behind them never saw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,10 +52,25 @@ def _groups_by_rarest_class(labels: Vector, groups: Vector) -> tuple[Any, Vector
     return members, shuffled_by_class(rarest)
 
 
+def other_rows(data: LabelledData, rows: Vector) -> LabelledData:
+    """All but `rows`: what a fit may see if it is to be scored on them."""
+    return data.take(np.delete(np.arange(len(data)), rows))
+
+
+def cross_validate(
+    fit: Fit, data: LabelledData, problem: Problem, progress: Callable[[float], None]
+) -> tuple[Fold, ...]:
+    """`fit` once for each fold of `data`, on the other rows."""
+    held_out, folds = held_out_rows(data.labels, data.columns.groups), []
+    for done, rows in enumerate(held_out):
+        progress(done / len(held_out))
+        folds.append(fit_fold(fit, data, problem, rows))
+    return tuple(folds)
+
+
 def fit_fold(fit: Fit, data: LabelledData, problem: Problem, rows: Vector) -> Fold:
     """Fit on all but `rows`."""
-    rest = data.take(np.delete(np.arange(len(data)), rows))
-    return Fold(rows, fit(rest, replace(problem, progress=lambda done: None)))
+    return Fold(rows, fit(other_rows(data, rows), replace(problem, progress=lambda done: None)))
 
 
 @dataclass(frozen=True, slots=True)

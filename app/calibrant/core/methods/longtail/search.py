@@ -221,7 +221,7 @@ def best_of(families: Sequence[Family], data: LabelledData, problem: Problem) ->
 def fit_families(families: Sequence[Family], data: LabelledData, problem: Problem) -> Fitted:
     # Rows that lack a class would reward burying it, but still show where the others belong.
     sizes = data.class_totals
-    data = data.without_features().without(left_out(sizes) if problem.prior is None else sizes == 0)
+    data = data.without_features().without(left_out(sizes, problem.spec.counts) if problem.prior is None else sizes == 0)
     chosen = best_of(families, data, problem)
     problem.progress(0.6)
     weights = data.shares(problem.prior)

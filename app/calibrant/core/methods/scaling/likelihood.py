@@ -26,6 +26,7 @@ from calibrant.core.arrays import (
 )
 from calibrant.core.data.dataset import Batch, LabelledData
 from calibrant.core.data.priors import left_out_shift
+from calibrant.core.methods.base import Problem
 from calibrant.core.methods.scaling.lbfgs import minimise
 from calibrant.core.methods.scaling.samples import fitting_rows
 
@@ -183,17 +184,17 @@ def _second(row: Vector, others: Vector) -> Vector:
     return np.concatenate([others[:1], row[None], others[1:]])
 
 
-def fit_terms(data: LabelledData, terms: Terms, link: Link, count: int) -> Vector:
+def fit_terms(data: LabelledData, problem: Problem, terms: Terms, link: Link, count: int) -> Vector:
     """The `count` coefficients of greatest posterior density."""
-    return link(minimise(_Coefficients(data, terms, link, count)))[0]
+    return link(minimise(_Coefficients(data, problem, terms, link, count)))[0]
 
 
 class _Coefficients:
     """An `Objective` whose guess at the Hessian is Gauss-Newton's."""
 
-    def __init__(self, data: LabelledData, terms: Terms, link: Link, count: int) -> None:
+    def __init__(self, data: LabelledData, problem: Problem, terms: Terms, link: Link, count: int) -> None:
         self._backend, self._link = data.backend, link
-        shift = left_out_shift(data.class_totals)
+        shift = left_out_shift(data.class_totals, problem.spec.counts)
         self._left_out = data.backend.floats(shift) if shift.any() else None
         self._passes = _Passes(
             fitting_rows(data, max(_TERM_LOGITS // data.classes, 1000)),

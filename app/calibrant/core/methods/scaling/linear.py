@@ -121,7 +121,7 @@ def fit_linear(
     likelihood = Likelihood(fitting_rows(data, affordable), inputs)
     own = [_SHIFT, _SCALE, *[_MIXING] * (likelihood.width - 2)]
     # Classes that were left out take no part, and then get what the trend gives classes like them.
-    excluded = left_out_shift(sizes)
+    excluded = left_out_shift(sizes, problem.spec.counts)
     start = np.zeros((likelihood.width, data.classes))
     start[0], start[1] = excluded, 1
     objective = ClassWeights(
