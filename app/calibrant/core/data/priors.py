@@ -31,6 +31,11 @@ def row_weights(
     return np.asarray(weights / weights.sum())
 
 
+def effective_size(weights: Vector) -> float:
+    """Kish's effective sample size; 0 without any weight."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if np.any(weights) else 0.0
+
+
 def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:
     """The prior that a caller named, summing to 1; None for `validation`."""
     if isinstance(named, str):

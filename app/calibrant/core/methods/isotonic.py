@@ -14,6 +14,8 @@ from calibrant.core.methods.scaling.samples import to_prior
 _MOST_BINS = 2000
 _PSEUDO_ROWS = 0.5
 """Of the unlikely class, added at each end so that no probability is 0 or 1."""
+_END_LENGTH, _END_RISE = 200.0, 1.0
+"""Past the outer blocks the log odds still rise a little, so that a threshold can part the rows."""
 
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
@@ -35,8 +37,10 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
         np.add.reduceat(each, starts) for each in (rows, padded, hits, sums)
     )
     knots, heights = sums / rows, np.log(hits / (padded - hits))
+    knots = np.concatenate([knots[:1] - _END_LENGTH, knots, knots[-1:] + _END_LENGTH])
+    heights = np.concatenate([heights[:1] - _END_RISE, heights, heights[-1:] + _END_RISE])
     curve = OddsCurve(knots, np.diff(heights) / np.diff(knots), float(np.interp(0, knots, heights)))
-    return Fitted((curve, *to_prior(data, problem)), {"blocks": len(knots)})
+    return Fitted((curve, *to_prior(data, problem)), {"blocks": len(starts)})
 
 
 def _log_odds(data: LabelledData) -> tuple[Vector, Vector, Vector]:

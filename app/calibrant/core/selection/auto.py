@@ -23,6 +23,7 @@ from calibrant.core.selection.chains import (
 )
 from calibrant.core.selection.comparison import Candidate, CrossValidation
 from calibrant.core.selection.folds import held_out_rows
+from calibrant.core.selection.segments import within_segments
 
 _NOTHING_HELPS = "No method clearly improved {} on held-out rows, so the logits are unchanged."
 
@@ -63,7 +64,7 @@ class _Round:
 
     @property
     def complete(self) -> list[_Chained]:
-        """Those scored on every fold, simplest first. A rule fits nothing, and theory favours it."""
+        """Those scored on every fold, simplest first. Theory favours a rule over argmax."""
         found = filter(self.validation.is_complete, self.tried)
         return sorted(found, key=lambda each: (complexity(each.chain), each.rule is None))
 
@@ -76,7 +77,9 @@ class _Round:
         for chain in chains:
             name = chain_name(chain)
             if penalty is not None:
-                candidates.append(_Chained(f"{name}+min-{problem.objective}", chain=chain, rule=penalty))
+                candidates.append(
+                    _Chained(f"{name}+min-{problem.objective}", chain=chain, rule=penalty)
+                )
             if chain:
                 candidates.append(_Chained(name, chain=chain))
         kept = self.complete or [self.raw]
@@ -140,15 +143,17 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     problem.progress(0.8)
     best, fitted = _choose(final, may_average=screening is None)
     warnings = fitted.warnings + _features_hint(final, best, heads)
-    if best is final.raw:
-        warnings = (_NOTHING_HELPS.format(problem.objective), *warnings)
-    return replace(
+    fitted = replace(
         fitted,
         params={"chosen": best.name, **fitted.params},
         details={**fitted.details, "leaderboard": _leaderboard(final, best, screening)},
         warnings=warnings,
         folds=tuple(best.folds),
     )
+    fitted = within_segments(fitted, data, problem)
+    if best is final.raw and not fitted.steps:
+        return replace(fitted, warnings=(_NOTHING_HELPS.format(problem.objective), *warnings))
+    return fitted
 
 
 def _may_replace_head(data: LabelledData, problem: Problem) -> bool:
@@ -221,7 +226,7 @@ def _features_hint(final: _Round, best: Candidate, heads: list[Chain]) -> tuple[
 
 
 def _leaderboard(final: _Round, best: Candidate, screening: _Round | None) -> list[dict[str, Any]]:
-    """One entry a candidate, from the last round it was in: best first, then those dropped early."""
+    """One entry a candidate, from its last round: best first, and those dropped early last."""
     ranked = {}
     for each_round in filter(None, (screening, final)):
         validation, raw = each_round.validation, each_round.raw
@@ -238,7 +243,7 @@ def _deciding_by(penalty: Penalty | None, data: LabelledData, problem: Problem) 
     The rule is only as good as the small probabilities, which a temperature alone can make worse.
     So they are chosen by log loss, which every row informs, and not by a few costly mistakes.
     """
-    params = {"features": _may_replace_head(data, problem)}
+    params = {**problem.params, "features": _may_replace_head(data, problem)}
     best = fit(data, replace(problem, objective="log_loss", params=params))
     folds = tuple(Fold(fold.rows, replace(fold.fitted, rule=penalty)) for fold in best.folds)
     return replace(best, rule=penalty, folds=folds)
@@ -249,7 +254,7 @@ AUTO = Method(
     summary="Compares every method that applies on held-out rows; keeps the best, or an average.",
     objective="log_loss",
     fit=fit,
-    params={"features": Flag()},
+    params={"features": Flag(), "segments": Flag()},
 )
 
 MIN_COST = Method(

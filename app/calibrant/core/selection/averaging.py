@@ -2,8 +2,8 @@
 
 The weights are pseudo-BMA (Geisser and Eddy, 1979; Yao et al., 2018): a candidate's prior weight
 times a power of its held-out likelihood. The constants were chosen on 28 tabular, text and
-scikit-learn models at 50, 200 and 1,000 rows, where halving or doubling any one of them moves the
-mean log loss by under 1%.
+scikit-learn models at 50, 200 and 1,000 rows. The log loss is flat around them; they were set so
+that few fits do worse than the raw model.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.core.adjuster.base import lazy
 from calibrant.core.adjuster.steps import Average, folded
 from calibrant.core.arrays import Vector
 from calibrant.core.methods.base import Fitted
@@ -31,7 +32,7 @@ _NEGLIGIBLE = 1e-3
 _CERTAIN = 1 - 1e-4
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Averaging:
     """Weights for candidates that were scored on every fold: raw first, then simplest first."""
 
@@ -43,10 +44,10 @@ class Averaging:
     def weights(self, without: int | None = None) -> Vector:
         """Each candidate's share, by the held-out rows of every fold but `without`."""
         rows, shares = self.validation.effective_rows(), self.validation.other_weights(without)
-        nats = rows * (np.log(self._smoothed()) @ shares) - _SHIFT_NATS * np.array(self.shifts)
-        logs = _POWER * nats
+        nats = rows * (np.log(self._smoothed) @ shares)
+        logs = _POWER * (nats - _SHIFT_NATS * np.array(self.shifts))
         logs[0] += np.log(max(len(logs) - 1, 1) * _RAW_ROWS / rows)
-        weights = np.exp(logs - logs.max())
+        weights = np.bincount(self._simplest_equal, np.exp(logs - logs.max()), len(logs))
         weights[np.argsort(-weights, kind="stable")[_MOST_MEMBERS:]] = 0
         weights[weights < _LEAST_WEIGHT * weights.sum()] = 0
         return np.asarray(weights / weights.sum())
@@ -58,7 +59,7 @@ class Averaging:
         ever certain, for the mistake that these rows happen not to hold.
         """
         validation, weights = self.validation, self.weights()
-        average = weights @ self._smoothed()
+        average = weights @ self._smoothed
         allowed = _NEGLIGIBLE * validation.mean(-np.log(average))
         for each in self.candidates:
             ratios = np.exp(-each.log_losses) / average
@@ -80,7 +81,7 @@ class Averaging:
         return Fitted((step,), {"weights": dict(zip(names, weights[kept].tolist(), strict=True))})
 
     def nested(self) -> Candidate:
-        """The average on each fold, with weights from the other folds, so its figures are honest."""
+        """The average on each fold, with weights from the other folds, for honest figures."""
         average = Candidate("average")
         for fold in range(len(self.validation.held_out)):
             weights = self.weights(without=fold)
@@ -92,6 +93,13 @@ class Averaging:
     def _unseen(self) -> float:
         return _UNSEEN_ROWS / (self.validation.effective_rows() + 1)
 
+    @lazy
+    def _simplest_equal(self) -> Vector:
+        """For each candidate, the first that came to the same map: a spline may not bend at all."""
+        losses = [each.log_losses for each in self.candidates]
+        return np.array([[abs(a - b).max() < 1e-3 for b in losses] for a in losses]).argmax(axis=1)
+
+    @lazy
     def _smoothed(self) -> Vector:
         """[candidates, rows]: the probability of each held-out row's label, never 0."""
         probabilities = np.exp(-np.stack([each.log_losses for each in self.candidates]))

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import left_out_shift
+from calibrant.core.data.priors import effective_size, left_out_shift
 from calibrant.core.methods.base import Fitted, Fold, Problem
 from calibrant.core.metrics.intervals import mean_and_error, mean_interval
 from calibrant.core.metrics.scores import Scores, as_figure
@@ -94,8 +94,7 @@ class CrossValidation:
 
     def effective_rows(self, rows: int | None = None) -> float:
         """Kish's effective size of the first `rows` held-out rows, or of them all."""
-        weights = self.weights(rows or len(self.fold_of))
-        return float(1 / (weights @ weights))
+        return effective_size(self.weights(rows or len(self.fold_of)))
 
     def gap(self, losses: Vector, others: Vector) -> tuple[float, float]:
         """The mean excess of `losses` on the rows that both have, and its standard error."""
@@ -108,7 +107,7 @@ class CrossValidation:
         return mean_and_error(sums[totals > 0] / totals[totals > 0], totals[totals > 0])
 
     def other_weights(self, fold: int | None) -> Vector:
-        """The weights of the held-out rows, with 0 for those of `fold` unless it is the only one."""
+        """The weights of the held-out rows, 0 for those of `fold` unless it is the only one."""
         weights = self.weights(len(self.fold_of))
         return weights if len(self.held_out) == 1 else weights * (self.fold_of != fold)
 

@@ -8,7 +8,7 @@ from calibrant.core.adjuster.inputs import masked
 from calibrant.core.adjuster.steps import anchored
 from calibrant.core.arrays import Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import row_weights
+from calibrant.core.data.priors import balanced, row_weights
 from calibrant.core.metrics.intervals import weighted_proportion
 from calibrant.core.metrics.scores import Scores
 
@@ -33,18 +33,26 @@ def at_chance(data: LabelledData) -> bool:
     sizes, data = data.class_sizes, data.without_features()
     if np.count_nonzero(sizes) < 2:
         return False
+    chance = 1 / np.count_nonzero(sizes)
     for rows in (_FIRST_ROWS, int(np.clip(_MOST_LOGITS // data.classes, _FIRST_ROWS, _MOST_ROWS))):
         sample = _balanced_sample(data, rows)
-        batch = sample.on_host().whole()
-        auc, error = _mean_auc(anchored(batch.logits, "mean"), sample.labels)
-        if auc > 0.5 + 3 * error:
+        batch, labels = sample.on_host().whole(), sample.labels
+        logits = anchored(batch.logits, "mean")
+        auc, error = _mean_auc(logits, labels)
+        unbiased = masked(logits - np.where(sizes > 0, logits.mean(axis=0), np.inf), batch.mask)
+        recall = weighted_proportion(
+            best_columns(unbiased) == labels, row_weights(labels, balanced(data.classes))
+        )
+        if auc > 0.5 + 3 * error and recall.low > chance:
             return False
-    if auc + 2 * error < _WEAK_AUC:
+    if auc + 2 * error < _WEAK_AUC and auc <= 0.5 + 3 * error:
         return True
-    # A handful of rows in a class say little about its ranks, but the accuracy may still be absurd.
-    correct = best_columns(masked(batch.logits, batch.mask)) == sample.labels
-    accuracy = weighted_proportion(correct, row_weights(sample.labels, sizes / len(data)))
-    return auc < _WEAK_AUC and accuracy.high < max(1 / data.classes, _WEAK_ACCURACY)
+    # Ranks say little about a class with a handful of rows, or one mistaken for a similar class.
+    # The accuracy may be absurd all the same.
+    correct = best_columns(masked(batch.logits, batch.mask)) == labels
+    accuracy = weighted_proportion(correct, row_weights(labels, sizes / len(data)))
+    no_recall = recall.estimate < 1.5 * chance and recall.high < _WEAK_ACCURACY
+    return (auc < _WEAK_AUC or no_recall) and accuracy.high < max(chance, _WEAK_ACCURACY)
 
 
 def _balanced_sample(data: LabelledData, most: int) -> LabelledData:
@@ -56,7 +64,7 @@ def _balanced_sample(data: LabelledData, most: int) -> LabelledData:
 
 
 def _mean_auc(scores: Vector, labels: Vector) -> tuple[float, float]:
-    """The mean one-vs-rest ROC-AUC of the classes present, and its standard error by chance."""
+    """One-vs-rest ROC-AUC over all pairs of rows of different classes, and its error by chance."""
     present, sizes = np.unique(labels, return_counts=True)
     aucs = []
     for label in present.tolist():
@@ -64,7 +72,10 @@ def _mean_auc(scores: Vector, labels: Vector) -> tuple[float, float]:
         others = np.sort(column[~own])
         below = others.searchsorted(column[own]) + others.searchsorted(column[own], "right")
         aucs.append(below.mean() / (2 * len(others)))
-    return float(np.mean(aucs)), float(np.sqrt((1 / sizes).sum() / 12) / (len(present) - 1))
+    pairs = sizes * (len(labels) - sizes)
+    shares = pairs / pairs.sum()
+    error = np.sqrt(shares**2 @ (1 / sizes) / 12) * len(present) / (len(present) - 1)
+    return float(shares @ aucs), float(error)
 
 
 def cautions(data: LabelledData, classes: Sequence[str], raw: Scores) -> Iterator[str]:
