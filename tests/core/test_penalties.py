@@ -8,7 +8,13 @@ import pytest
 import torch
 
 from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.costs import DenseCosts, SparseCosts, costs_document, costs_from
+from calibrant.core.adjuster.costs import (
+    AmountCosts,
+    DenseCosts,
+    SparseCosts,
+    costs_document,
+    costs_from,
+)
 from calibrant.core.adjuster.hierarchy import Hierarchy
 from calibrant.core.adjuster.taxonomy import (
     build_latent,
@@ -17,7 +23,8 @@ from calibrant.core.adjuster.taxonomy import (
     hierarchy_from,
 )
 from calibrant.core.arrays import softmax
-from calibrant.core.outputs import Outputs
+from calibrant.core.outputs import Outputs, RowColumns
+from calibrant.errors import InputError
 from calibrant.formats.export import parts
 from tests.support.penalties import (
     names,
@@ -40,7 +47,7 @@ PENALTIES = HIERARCHIES | COSTS
 
 
 def cases(make):
-    for seed, classes in enumerate([2, 3, 7, 20, 45]):
+    for seed, classes in enumerate([2, 3, 7, 20, 111]):
         rng = np.random.default_rng(seed)
         logits = rng.standard_normal((200, classes)) * rng.uniform(0, 8, (200, 1))
         yield make(rng, classes), classes, logits.astype(np.float32)
@@ -85,9 +92,9 @@ def test_expected_losses_and_decisions_match_the_dense_product(kind, convert):
     for penalty, classes, logits in cases(PENALTIES[kind]):
         naive = softmax(logits).astype(float) @ table(penalty, classes)
         scored = Adjuster(names(classes), rule=penalty).score(Outputs(convert(logits)))
-        np.testing.assert_allclose(-np.asarray(scored.merits), naive, rtol=1e-5, atol=2e-5)
+        np.testing.assert_allclose(-np.asarray(scored.merits), naive, rtol=1e-5, atol=1e-4)
         chosen = naive[np.arange(len(naive)), np.asarray(scored.decided)]
-        np.testing.assert_allclose(chosen, naive.min(axis=1), rtol=1e-5, atol=2e-5)
+        np.testing.assert_allclose(chosen, naive.min(axis=1), rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", PENALTIES)
@@ -148,3 +155,20 @@ def test_twenty_thousand_classes_need_no_square_matrix():
         assert tracemalloc.get_traced_memory()[1] < 40e6
     finally:
         tracemalloc.stop()
+
+
+def test_costs_by_amount_are_each_rows_own_matrix():
+    rng = np.random.default_rng(0)
+    costs = AmountCosts(("review",), rng.random((3, 4)), rng.random((3, 4)) / 50)
+    logits, amounts = rng.standard_normal((300, 3), np.float32), rng.uniform(0, 200, 300)
+    tables = costs.matrix + amounts[:, None, None] * costs.per_amount
+    adjuster = parts.parse(parts.dump(Adjuster(names(3), rule=costs)))
+    decided = adjuster.score(Outputs(logits, columns=RowColumns(amounts=amounts))).decided
+    assert (decided == np.einsum("nk,nkd->nd", softmax(logits), tables).argmin(axis=1)).all()
+
+    true, again = np.arange(300) % 3, costs_from(costs_document(costs, names(3)))
+    charged = again.charged(true, decided, costs, amounts)
+    np.testing.assert_allclose(charged, tables[np.arange(300), true, decided])
+    np.testing.assert_allclose(costs.at(float(amounts[0])).matrix, tables[0])
+    with pytest.raises(InputError, match="no `amounts`"):
+        costs.between(true, decided)

@@ -1,10 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 
+from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, Threshold
+from calibrant.core.adjuster.costs import AmountCosts
+from calibrant.core.adjuster.inputs import InputTransform
+from calibrant.core.adjuster.steps import Affine
+from calibrant.core.data.columns import checked_columns
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
+from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.errors import InputError
+from calibrant.formats.export import parts
 from tests.support.adjusters import ADJUSTERS, DENSE, PLAIN, K, rows_for
 
 each_adjuster = pytest.mark.parametrize("adjuster", ADJUSTERS.values(), ids=ADJUSTERS)
@@ -93,3 +102,83 @@ def test_logits_still_mask_where_a_retrained_head_replaces_them():
     favourites = answers(adjuster, Outputs(features=features))["indices"]
     logits = np.where(np.eye(K)[favourites], -np.inf, 0)
     assert (answers(adjuster, Outputs(logits, features=features))["indices"] != favourites).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("rows", [1, 300, 40_000])
+def test_narrow_probabilities_follow_the_formula(classes, rows):
+    rng = np.random.default_rng(0)
+    given = softmax(9 * rng.normal(size=(rows, classes)), axis=1).round(2)
+    step = Affine.of(rng.uniform(0.5, 2, classes), rng.normal(size=classes), "logsumexp")
+    floored = np.maximum(given, 1e-3)
+    expected = softmax(np.log(floored / floored.sum(1)[:, None]) * step.scale + step.shift, axis=1)
+    adjuster = Adjuster(PLAIN.classes[:classes], InputTransform(1e-3), (step,))
+    found = answers(adjuster, Outputs(probabilities=given), include=["probabilities"])
+    np.testing.assert_allclose(found["probabilities"], expected, rtol=2e-5)
+    np.testing.assert_allclose(found["confidences"], expected.max(1), rtol=2e-5)
+    assert found["probabilities"].flags.c_contiguous
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.8, 2.0])
+@pytest.mark.parametrize(("name", "index"), [("binary", 0), ("binary", 1), ("affine", 3)])
+@pytest.mark.parametrize("kind", ["logits", "probabilities"])
+def test_a_threshold_decides_its_class_and_never_a_masked_one(name, index, threshold, kind):
+    adjuster = replace(ADJUSTERS[name], rule=Threshold(index, threshold))
+    found = answers(adjuster, rows_for(adjuster, kind=kind), top_k=2, include=["probabilities"])
+    for row, chances in enumerate(found["probabilities"]):
+        others = [k for k in np.argsort(-chances) if k != index and chances[k] > 0]
+        flagged = not others or (chances[index] > 0 and chances[index] >= threshold)
+        decided = index if flagged else others[0]
+        assert found["indices"][row] == found["top_k_indices"][row, 0] == decided
+        assert found["confidences"][row] == pytest.approx(chances[decided])
+
+
+@pytest.mark.parametrize("name", ["raw", "1vs1", "everything", "tree", "retrained"])
+def test_kept_decisions_are_exact_and_never_nest(name):
+    live = ADJUSTERS[name]
+    new = replace(PLAIN, steps=(Affine.of(0.3, np.arange(K)),))
+    kept = parts.parse(parts.dump(new.keeping(PLAIN.keeping(live, 4), 5)))
+    assert not isinstance(kept.rule.adjuster.rule, KeptDecisions)
+    assert (kept.decision["version"], kept.decision["kept"]) == (4, live.decision)
+    assert (kept.decisions, kept.needs) == (live.decisions, live.needs)
+
+    outputs = rows_for(live)
+    for prior in (None, "balanced"):
+        ours = answers(kept, outputs, top_k=3, include=["probabilities"], prior=prior)
+        theirs = answers(live, outputs, top_k=3, prior=None if live.prior is None else prior)
+        chances = answers(new, outputs, include=["probabilities"], prior=prior)["probabilities"]
+        np.testing.assert_array_equal(ours["indices"], theirs["indices"])
+        np.testing.assert_array_equal(ours["top_k_indices"], theirs["top_k_indices"])
+        np.testing.assert_array_equal(ours["probabilities"], chances)
+        of_decision = np.c_[chances, np.zeros(200)][np.arange(200), ours["indices"]]
+        np.testing.assert_allclose(ours["confidences"], of_decision, atol=1e-6)
+
+
+def test_a_column_is_required_only_by_what_reads_it():
+    costs = AmountCosts((), 1 - np.eye(K), np.eye(K, k=1))
+    pricing, arrays = replace(PLAIN, extras={"expected_cost": ExpectedCost(costs)}), {}
+    arrays["logits"] = rows_for(PLAIN, 3).logits
+    assert len(Predictor.asking(pricing).checked(arrays)) == 3
+    for predictor in (
+        Predictor.asking(pricing, include=["expected_cost"]),
+        Predictor.asking(replace(PLAIN, rule=costs)),
+    ):
+        with pytest.raises(InputError, match="`amounts`"):
+            predictor.checked(arrays)
+        assert len(predictor(predictor.checked(arrays, checked_columns(3, amounts=[1, 2, 3])))) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "refused"),
+    [("probabilities", 1, True), ("logits", 1, False), (None, 1, False), (None, 50, True)],
+)
+def test_probabilities_are_not_taken_for_logits(kind, rows, refused):
+    adjuster = replace(PLAIN, intake=InputTransform(kind=kind))
+    predictor, logits = Predictor.asking(adjuster), rows_for(PLAIN, rows).logits
+    assert adjuster.input == (kind or "logits")
+    assert len(predictor.checked({"logits": logits})) == rows
+    if refused:
+        with pytest.raises(InputError, match="probabilities"):
+            predictor.checked({"logits": softmax(logits, axis=1)})
+    else:
+        assert len(predictor.checked({"logits": softmax(logits, axis=1)})) == rows

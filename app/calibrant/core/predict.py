@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, Scored
-from calibrant.core.arrays import Vector, row_slices
+from calibrant.core.arrays import NUMPY, Vector, row_slices
 from calibrant.core.data.checks import checked_outputs
 from calibrant.core.data.priors import NamedPrior, read_prior
 from calibrant.core.outputs import NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
@@ -25,6 +25,9 @@ _HOW_TO_GET = {
     "An export of a version from 0.1.0 leaves them out unless it is asked for its rows.",
 }
 INCLUDES = (*ALWAYS_OFFERED, *_HOW_TO_GET)
+
+_NARROW_RUN = 1 << 16
+"""The most rows to answer at once. With few classes, this many measured fastest."""
 
 _FEW = 16
 """Up to this many ranks, repeated argmax is faster than a sort."""
@@ -96,27 +99,40 @@ class Predictor:
         self, arrays: Mapping[str, Vector] | Mapping[Kind, Vector], columns: RowColumns = NO_COLUMNS
     ) -> Outputs:
         """A caller's arrays and checked row columns as outputs, or a refusal that says why not."""
-        head = self.adjuster.intake.head
-        outputs = checked_outputs(arrays, len(self.adjuster.classes), head.width if head else None)
-        if columns is not NO_COLUMNS:
-            outputs = replace(outputs, columns=columns)
-        require_columns(self.needs, columns)
-        return outputs
+        intake = self.adjuster.intake
+        outputs = checked_outputs(
+            arrays,
+            len(self.adjuster.classes),
+            intake.head.width if intake.head else None,
+            task=intake.task,
+            fitted_on=intake.kind or "logits",
+        )
+        if needs := self.needs:
+            require_columns(needs, columns)
+        return outputs if columns is NO_COLUMNS else replace(outputs, columns=columns)
 
     def __call__(self, outputs: Outputs) -> PredictionArrays:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
-        rows, arrays = len(outputs), {}
-        for run in row_slices(rows, len(self.adjuster.classes)):
-            if run.stop - run.start == rows:
-                return PredictionArrays(self._answer(outputs), self.adjuster)
+        rows, classes = len(outputs), len(self.adjuster.classes)
+        if rows <= _NARROW_RUN and rows * classes <= NUMPY.chunk_size:
+            arrays = self._answer(outputs)
+            if rows > 1:
+                arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+            return PredictionArrays(arrays, self.adjuster)
+        arrays = {}
+        for run in row_slices(rows, classes, min(NUMPY.chunk_size, _NARROW_RUN * classes)):
             for name, part in self._answer(outputs[run]).items():
                 if name not in arrays:
                     arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
-                arrays[name][run] = part
+                if part.shape[1:] in ((2,), (3,), (4,)):  # numpy is slow along so short an axis.
+                    for column in range(part.shape[1]):
+                        arrays[name][run, column] = part[:, column]
+                else:
+                    arrays[name][run] = part
         return PredictionArrays(arrays, self.adjuster)
 
     def _answer(self, outputs: Outputs) -> dict[str, Vector]:
-        scored = self.adjuster.score(outputs.map(lambda array: np.asarray(array, np.float32)))
+        scored = self.adjuster.score(_as_floats(outputs))
         arrays = {"indices": scored.decided, "confidences": scored.confidence}
         if self.top_k:
             ranked = arrays["top_k_indices"] = ranked_decisions(scored, self.top_k)
@@ -128,6 +144,17 @@ class Predictor:
             array = getattr(scored, name) if extra is None else extra.answer(scored)
             arrays[name] = array.astype(np.float32) if array.dtype == np.float64 else array
         return arrays
+
+
+def _as_floats(outputs: Outputs) -> Outputs:
+    """`outputs.map(NUMPY.floats)`, written out: that was a fifth of the time that one row takes."""
+    logits, probabilities, features = outputs.logits, outputs.probabilities, outputs.features
+    return Outputs(
+        None if logits is None else NUMPY.floats(logits),
+        None if probabilities is None else NUMPY.floats(probabilities),
+        None if features is None else NUMPY.floats(features),
+        outputs.columns,
+    )
 
 
 def refuse_for_tags(names: Sequence[str]) -> None:

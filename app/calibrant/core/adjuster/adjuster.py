@@ -23,6 +23,9 @@ from calibrant.core.arrays import (
 )
 from calibrant.core.outputs import Kind, Outputs
 
+_LARGEST_EXPONENT = 70.0
+"""As in `exp_shifted`: smaller probabilities would be subnormal, and slow to compute with."""
+
 
 class Extra(Protocol):
     """Something more that a version can say of each row, asked for with `include`."""
@@ -196,10 +199,27 @@ class Adjuster:
 
     def score(self, outputs: Outputs) -> "Scored":
         """Run float32 outputs through the chain. Callers cut large inputs into chunks."""
-        raw, mask = self.intake.read(outputs)
-        logits = apply_steps(self.steps, raw, outputs.columns)
-        kind = ScoredTags if self.intake.task == "multilabel" else Scored
-        return kind(self, outputs, raw, masked(logits, mask), mask)
+        if self.intake.task == "multilabel":
+            raw = self.intake.read(outputs)[0]
+            logits = apply_steps(self.steps, raw, outputs.columns)
+            return ScoredTags(self, outputs, raw, logits, None)
+        if outputs.probabilities is not None and (steps := self._steps_after_normalising):
+            raw, mask = self.intake.log_probabilities(outputs.probabilities), None
+        else:
+            (raw, mask), steps = self.intake.read(outputs), self.steps
+        logits = apply_steps(steps, raw, outputs.columns)
+        if mask is not None:
+            return Scored(self, outputs, raw, masked(logits, mask), mask)
+        is_pair = len(self.classes) == 2 and isinstance(logits, np.ndarray)
+        return (ScoredPair if is_pair else Scored)(self, outputs, raw, logits, None)
+
+    @lazy
+    def _steps_after_normalising(self) -> tuple[Step, ...]:
+        """If the chain starts with a log-softmax, the rest. Probabilities need only a division."""
+        first = self.steps[0] if self.steps and not self.intake.retrained else None
+        if isinstance(first, Affine) and first.anchor == "logsumexp":
+            return (replace(first, anchor="none"), *self.steps[1:])
+        return ()
 
 
 def needs_of(*parts: object) -> tuple[str, ...]:
@@ -220,7 +240,7 @@ class Scored:
     adjuster: Adjuster
     outputs: Outputs
     raw: Array
-    """Finite logits before the steps."""
+    """Finite logits before the steps, up to a constant in each row."""
     logits: Array
     """Logits after the steps; -inf where masked."""
     mask: Array | None
@@ -232,6 +252,8 @@ class Scored:
     @lazy
     def top(self) -> Array:
         """Each row's largest logit."""
+        if isinstance(self.logits, np.ndarray) and len(self.logits) == 1:
+            return self.logits[0].take(self.likeliest)  # A quarter of the overhead of `pick`.
         return pick(self.logits, self.likeliest)
 
     @lazy
@@ -298,6 +320,30 @@ class Scored:
     def log_probability(self, columns: Array) -> Array:
         """The log probability of one class a row."""
         return pick(self.logits, columns) - self.top - namespace(self.top).log(self.total[:, 0])
+
+
+class ScoredPair(Scored):
+    """The same for two unmasked classes on numpy, from one exponential a row."""
+
+    @lazy
+    def probabilities(self) -> Array:
+        pair = np.empty(self.logits.shape, self.logits.dtype, order="F")
+        odds = np.subtract(self.logits[:, 1], self.logits[:, 0], out=pair[:, 1])
+        np.exp(odds.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT, out=odds), out=odds)
+        total = odds + 1
+        np.divide(1, total, out=pair[:, 0])
+        odds /= total
+        return pair
+
+    def probability_of(self, index: int) -> Array:
+        return self.probabilities[:, index]
+
+    @lazy
+    def confidence(self) -> Array:
+        first, second = self.probabilities.T
+        if self.adjuster.rule is None:
+            return np.maximum(first, second)
+        return first * (self.decided == 0) + second * (self.decided == 1)
 
 
 class ScoredTags(Scored):

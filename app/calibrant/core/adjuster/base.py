@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from calibrant.core.arrays import Array, Vector, best_columns
+from calibrant.core.arrays import Array, Vector, best_columns, copied
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
 
 STORED: dict[str, type] = {}
+
+_FEW_CLASSES = 100
+"""Up to here, the expected loss of every decision measured faster than ruling rows out."""
 
 
 def stored(name: str) -> Callable[[C], C]:
@@ -61,12 +64,18 @@ class Penalty(ABC):
         """Flags [N] for rows whose likeliest class surely loses least, found without `expected`."""
         return likeliest < 0
 
-    def least(self, likeliest: Array, probabilities: Array) -> Array:
+    def cheapest(self, probabilities: Array) -> Array:
         """Each row's decision of least expected loss."""
-        decided = likeliest + 0  # A copy, on any backend.
+        return best_columns(-self.expected(probabilities))
+
+    def least(self, likeliest: Array, probabilities: Array) -> Array:
+        """The same as `cheapest`, sparing the rows that `settles` flags."""
+        if probabilities.shape[1] <= _FEW_CLASSES:
+            return self.cheapest(probabilities)
+        decided = copied(likeliest)
         open_rows = ~self.settles(likeliest, probabilities)
         if open_rows.any():
-            decided[open_rows] = best_columns(-self.expected(probabilities[open_rows]))
+            decided[open_rows] = self.cheapest(probabilities[open_rows])
         return decided
 
 

@@ -13,9 +13,11 @@ from calibrant.core.arrays import (
     Sparse,
     Vector,
     best_columns,
+    copied,
     like,
     namespace,
     pick,
+    row_numbers,
     transposed,
 )
 from calibrant.errors import InputError
@@ -160,17 +162,37 @@ class SparseCosts(Costs):
         return risks.T
 
     @lazy
-    def _sure_above(self) -> Vector:
-        """The probability past which each class is the cheapest decision, whatever the rest are."""
-        classes, wrong = self.shape[0], self.true != self.decided
-        mildest, worst = np.full(classes, self.defaults.min()), self.defaults.copy()
+    def _by_decision(self) -> tuple[Vector, Vector, Vector]:
+        """Where each decision's entries start, and their true classes and excess costs."""
+        order = np.argsort(self.decided, kind="stable")
+        starts = self.decided[order].searchsorted(np.arange(len(self.defaults) + 1))
+        return starts, self.true[order], (self.values - self.defaults[self.decided])[order]
+
+    def expected_of(self, decided: Array, probabilities: Array) -> Array:
+        if not isinstance(probabilities, np.ndarray):
+            return super().expected_of(decided, probabilities)
+        starts, true, excess = self._by_decision
+        first, lengths = starts[decided], starts[decided + 1] - starts[decided]
+        rows = np.arange(len(decided)).repeat(lengths)
+        entries = np.arange(len(rows)) + (first - lengths.cumsum() + lengths)[rows]
+        weighted = probabilities[rows, true[entries]] * excess[entries]
+        return self.defaults[decided] + np.bincount(rows, weighted, len(decided))
+
+    @lazy
+    def _bounds(self) -> tuple[Vector, float]:
+        """Each true class's mildest wrong decision, and the most that a right one saves on it."""
+        wrong = self.true != self.decided
+        mildest = np.full(self.shape[0], self.defaults.min())
         np.minimum.at(mildest, self.true[wrong], self.values[wrong])
-        np.maximum.at(worst, self.decided[wrong], self.values[wrong])
-        saved, worst = mildest - self.values[~wrong], worst[:classes]
-        return np.asarray(np.divide(worst, worst + saved, out=np.ones(classes), where=saved > 0))
+        return mildest.astype(np.float32), max(float((mildest - self.values[~wrong]).max()), 0.0)
 
     def settles(self, likeliest: Array, probabilities: Array) -> Array:
-        return pick(probabilities, likeliest) > like(self._sure_above, probabilities)[likeliest]
+        """No other decision can cost less than the mildest costs, less the runner-up's saving."""
+        mildest, saving = self._bounds
+        others = copied(probabilities)
+        others[row_numbers(others), likeliest] = 0
+        floor = probabilities @ like(mildest, others) - saving * pick(others, best_columns(others))
+        return self.expected_of(likeliest, probabilities) < floor * (1 - 1e-5)
 
     def mistakes(self) -> tuple[Vector, Vector]:
         classes = self.shape[0]
@@ -231,7 +253,7 @@ class AmountCosts(Costs):
         return risks
 
     def least(self, likeliest: Array, probabilities: Array) -> Array:
-        return best_columns(-self.expected(probabilities))
+        return self.cheapest(probabilities)  # Whole, so that rows stay in line with their amounts.
 
     def mistakes(self) -> tuple[Vector, Vector]:
         """At the rows' mean amount."""

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from calibrant.core.adjuster.base import stored
 from calibrant.core.arrays import Array, Vector, like, namespace, row_sum
 from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs, Task
@@ -64,9 +66,15 @@ class InputTransform:
         if self.retrained or outputs.kind == "features":
             return self._through_head(outputs.features), _mask_of(outputs.logits)
         if (probabilities := outputs.probabilities) is not None:
-            xp = namespace(probabilities)
-            return xp.log(xp.maximum(probabilities, like(self.floor, probabilities))), None
+            floored = probabilities.clip(self.floor, np.inf)  # With one bound, numpy is slower.
+            return namespace(floored).log(floored, out=floored), None
         return _unmasked(outputs.logits)
+
+    def log_probabilities(self, probabilities: Array) -> Array:
+        """The log-softmax of what `read` makes of `probabilities`."""
+        floored = probabilities.clip(self.floor, np.inf)
+        floored /= row_sum(floored)
+        return namespace(floored).log(floored, out=floored)
 
     def _log_odds(self, outputs: Outputs) -> Array:
         """Each tag stands alone, so a masked one needs only to be very unlikely."""

@@ -9,11 +9,11 @@ from calibrant.core.adjuster.base import stored
 from calibrant.core.adjuster.pooled import sigmoid
 from calibrant.core.arrays import Array, Vector, host
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.metrics.curves import NEVER
 from calibrant.core.metrics.scores import Measure, measure
 from calibrant.core.uncertainty.base import Evidence, both_fits
 from calibrant.core.uncertainty.ood import KnnOodScorer, fit_ood
 from calibrant.core.uncertainty.operating_points import (
-    NEVER,
     choose_threshold,
     log_odds,
     logistic_regression,

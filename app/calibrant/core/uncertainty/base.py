@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
 from calibrant.core.adjuster.adjuster import Adjuster, Extra
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
@@ -13,9 +11,6 @@ from calibrant.core.methods.base import Problem
 from calibrant.core.metrics.scores import Scores
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.folds import HeldOut
-
-ROUNDING = 1e-5
-"""The relative error in a probability between batches, backends and ONNX, in single precision."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +44,3 @@ def both_fits(held_out: HeldOut, adjuster: Adjuster) -> tuple[HeldOut, HeldOut]:
     from them alone can leave the whole tied block on the wrong side.
     """
     return held_out, held_out.under(adjuster)
-
-
-def effective_size(weights: Vector) -> float:
-    """Kish's effective sample size; 0 without any weight."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if np.any(weights) else 0.0

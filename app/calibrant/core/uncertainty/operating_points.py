@@ -16,13 +16,12 @@ from calibrant.core.adjuster.pooled import sigmoid
 from calibrant.core.arrays import Array, Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import row_weights
+from calibrant.core.metrics.curves import Curve
+from calibrant.core.metrics.intervals import effective_size, group_totals, ratio
 from calibrant.core.metrics.scores import Scores, measure
 from calibrant.core.request import Target, TargetMetric
 from calibrant.core.selection.folds import HeldOut
-from calibrant.core.uncertainty.base import ROUNDING, both_fits, effective_size
-
-NEVER = 2.0
-"""A threshold that no probability reaches."""
+from calibrant.core.uncertainty.base import both_fits
 
 _GRID = 1000
 """Where every threshold would cost too much, this many are looked at, densest at the top."""
@@ -46,81 +45,6 @@ class Choice:
     precision: float | None
     rate: float
     f1: float
-
-
-@dataclass(frozen=True, slots=True)
-class Curve:
-    """Sums over the rows that score at least each of `thresholds`, which fall from `NEVER`."""
-
-    thresholds: Vector
-    flagged: Vector
-    """Their weight."""
-    hits: Vector
-    """The weight of the positive ones."""
-    rows: Vector
-    """Their effective number."""
-    positives: float
-    """The effective number of all positive rows."""
-
-    @classmethod
-    def of(cls, scores: Vector, positive: Vector, weights: Vector | None = None) -> "Curve":
-        weights = np.ones(len(scores)) if weights is None else weights
-        order = np.flatnonzero(weights > 0)
-        order = order[np.argsort(-scores[order])]
-        scores, weights = scores[order].astype(np.float64), weights[order]
-        hits = weights * positive[order]
-        ends = np.flatnonzero(np.diff(scores, append=-np.inf))
-        flagged, found, squares = (
-            np.append(0.0, np.cumsum(values)[ends]) for values in (weights, hits, weights**2)
-        )
-        rows = _ratio(flagged**2, squares)
-        return cls(np.append(NEVER, scores[ends]), flagged, found, rows, effective_size(hits))
-
-    @property
-    def recall(self) -> Vector:
-        return _ratio(self.hits, self.hits[-1])
-
-    @property
-    def precision(self) -> Vector:
-        return _ratio(self.hits, self.flagged)
-
-    @property
-    def rate(self) -> Vector:
-        return _ratio(self.flagged, self.flagged[-1])
-
-    @property
-    def f1(self) -> Vector:
-        return _ratio(2 * self.hits, self.flagged + self.hits[-1])
-
-    @property
-    def grid(self) -> Vector:
-        """Places on the curve, after the first: all of them, or about `_GRID`."""
-        last = len(self.thresholds) - 1
-        if last <= _GRID:
-            return np.arange(1, last + 1)
-        return np.unique(np.ceil(np.linspace(0, 1, _GRID + 1)[1:] ** 2 * last).astype(np.intp))
-
-    def smoothed(self) -> "Curve":
-        """With the hits that Platt scaling of the scores expects, free of single rows' noise."""
-        predictors = np.stack([np.ones(len(self.rows) - 1), log_odds(self.thresholds[1:])], axis=1)
-        ends, unit = np.append(0, self.grid), self.rows[-1] / self.flagged[-1]
-        coefficients = logistic_regression(
-            predictors[(ends[:-1] + ends[1:] - 1) // 2],
-            np.diff(self.hits[ends]) * unit,
-            np.diff(self.flagged[ends]) * unit,
-        )
-        expected = sigmoid(predictors @ coefficients) * np.diff(self.flagged)
-        return replace(self, hits=np.append(0.0, np.cumsum(expected)))
-
-    def threshold(self, at: int, reach: float = ROUNDING) -> float:
-        """Under `thresholds[at]` by the share `reach`, but at most half way to the next score.
-
-        So rows that tie with it stay flagged despite rounding.
-        """
-        if at in (0, len(self.thresholds) - 1):
-            return 0.0 if at else NEVER
-        value, below = self.thresholds[at : at + 2]
-        return float(value - min(reach * value, (value - below) / 2))
 
 
 def choose_threshold(
@@ -172,7 +96,7 @@ def _choose(curve: Curve, metric: TargetMetric, target: float, confidence: float
         at = int(np.count_nonzero(curve.thresholds[1:] >= np.float32(target)))
     elif metric == "f1":
         # The smoothed curve's peak does better on new rows, unless it is clearly not the best.
-        at = int(curve.smoothed().f1.argmax())
+        at = int(_smoothed(curve).f1.argmax())
         if f1.max() - f1[at] > 0.5 / np.sqrt(curve.positives + 1):
             at = int(f1.argmax())
     elif metric == "recall":
@@ -192,10 +116,12 @@ def _choose(curve: Curve, metric: TargetMetric, target: float, confidence: float
     else:
         at = _fixed_sequence(curve, target, confidence)
         if not (met := at > 0):
-            grid = curve.grid
+            grid = _grid(curve)
             at = int(grid[lower_bound(precision[grid], rows[grid], confidence).argmax()])
         bound = float(lower_bound(precision[at], rows[at], confidence))
-    threshold = curve.threshold(at, 1.0 if metric == "f1" else ROUNDING)
+    threshold = 0.0 if at == places[-1] else curve.threshold(at)
+    if metric == "f1" and 0 < at < places[-1]:
+        threshold = float(curve.thresholds[at : at + 2].mean())
     return Choice(
         threshold=target if metric == "threshold" else threshold,
         met=met,
@@ -216,11 +142,33 @@ def _fixed_sequence(curve: Curve, target: float, confidence: float) -> int:
     possible = np.flatnonzero(target**curve.rows <= 1 - confidence)
     if len(possible) == 0:
         return 0
-    margins = (curve.smoothed().precision - target) * np.sqrt(curve.rows)
+    margins = (_smoothed(curve).precision - target) * np.sqrt(curve.rows)
     start, precision = int(possible[margins[possible].argmax()]), curve.precision
     run = slice(start, start + int(np.append(precision[start:] >= target, False).argmin()))
     passed = int(np.append(shows(precision[run], curve.rows[run], target, confidence), 0).argmin())
     return start + passed - 1 if passed else 0
+
+
+def _grid(curve: Curve) -> Vector:
+    """Places on the curve, after the first: all of them, or about `_GRID`."""
+    last = len(curve.thresholds) - 1
+    if last <= _GRID:
+        return np.arange(1, last + 1)
+    return np.unique(np.ceil(np.linspace(0, 1, _GRID + 1)[1:] ** 2 * last).astype(np.intp))
+
+
+def _smoothed(curve: Curve) -> Curve:
+    """With the hits that Platt scaling of the scores expects, free of single rows' noise."""
+    odds = log_odds(curve.thresholds[1:])
+    predictors = np.stack([np.ones(len(odds)), odds], axis=1)
+    ends, unit = np.append(0, _grid(curve)), curve.rows[-1] / curve.flagged[-1]
+    coefficients = logistic_regression(
+        predictors[(ends[:-1] + ends[1:] - 1) // 2],
+        np.diff(curve.hits[ends]) * unit,
+        np.diff(curve.flagged[ends]) * unit,
+    )
+    expected = sigmoid(predictors @ coefficients) * np.diff(curve.flagged)
+    return replace(curve, hits=np.append(0.0, np.cumsum(expected)))
 
 
 def shows(share: Vector, rows: Vector | float, target: float, confidence: float) -> Vector:
@@ -244,7 +192,7 @@ def _design_effect(flags: Vector, weights: Vector, groups: Vector) -> float:
     errors = weights * (flags - np.average(flags, weights=weights))
     if not errors.any():  # Nothing shows how alike a group's rows are, so take them for copies.
         errors = weights
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], errors)
+    sums = group_totals(errors, groups)
     return max(float(sums @ sums / (errors @ errors)), 1.0)
 
 
@@ -274,13 +222,8 @@ def logistic_regression(predictors: Vector, hits: Vector, rows: Vector) -> Vecto
     return found
 
 
-def _ratio(top: Vector, bottom: Vector) -> Vector:
-    """0 where `bottom` is."""
-    return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
-
-
 @dataclass(frozen=True, slots=True)
-class OperatingPoint:
+class TargetRule:
     """A decision rule that serves a fit's `target` or its objective `f1`."""
 
     rule: Threshold | MacroF1 | None
@@ -300,10 +243,10 @@ def fit_operating_point(
     data: LabelledData,
     held_out: HeldOut,
     prior: Vector | None,
-) -> OperatingPoint:
+) -> TargetRule:
     """The rule that serves `target`, for `adjuster`, which was fitted on `data` for `prior`."""
     if (index := target.column) is None:
-        return OperatingPoint(_fit_macro_f1(adjuster, data, held_out, prior))
+        return TargetRule(_fit_macro_f1(adjuster, data, held_out, prior))
     # Calibration keeps a binary model's rows in order, so none needs holding out.
     keeps_order = data.classes == 2 and not replace(adjuster, rule=None).needs
     choices = []
@@ -323,7 +266,7 @@ def fit_operating_point(
     caution = {"recall": -1, "precision": 1, "rate": 1}.get(target.metric, 0)
     choice = max(choices, key=lambda each: (not each.met, caution * each.threshold))
     warnings = () if choice.met else (_shortfall(target, confidence, choice, adjuster),)
-    return OperatingPoint(Threshold(index, choice.threshold), choice, warnings)
+    return TargetRule(Threshold(index, choice.threshold), choice, warnings)
 
 
 def _shortfall(target: Target, confidence: float, best: Choice, adjuster: Adjuster) -> str:
@@ -386,7 +329,7 @@ def _fit_macro_f1(
     def summed_f1(decided: Vector) -> float:
         totals = np.bincount(labels, weights, classes) + np.bincount(decided, weights, classes)
         return float(
-            _ratio(np.bincount(labels, weights * (decided == labels), classes), totals).sum()
+            ratio(np.bincount(labels, weights * (decided == labels), classes), totals).sum()
         )
 
     return rule if summed_f1(scores.more["new"]) >= summed_f1(scores.more["plain"]) else None

@@ -8,9 +8,11 @@ from calibrant.core.adjuster.adjuster import Scored
 from calibrant.core.adjuster.base import lazy, stored
 from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import Array, Vector, like, pick
+from calibrant.core.metrics.curves import ROUNDING
+from calibrant.core.metrics.intervals import effective_size
 from calibrant.core.metrics.scores import measure
 from calibrant.core.outputs import Categorical, RowColumns
-from calibrant.core.uncertainty.base import ROUNDING, Evidence, both_fits, effective_size
+from calibrant.core.uncertainty.base import Evidence, both_fits
 from calibrant.core.uncertainty.operating_points import shows
 from calibrant.errors import InputError
 
