@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 from sklearn.metrics import f1_score
 
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
@@ -30,7 +29,9 @@ def raw(spec):
 def down_sampled(rows, prior, seed=0):
     """A weak model that is calibrated for an even prior, on rows that follow `prior`."""
     rng, classes = np.random.default_rng(seed), len(prior)
-    labels = rng.permutation(np.repeat(np.arange(classes), np.round(rows * np.array(prior)).astype(int)))
+    labels = rng.permutation(
+        np.repeat(np.arange(classes), np.round(rows * np.array(prior)).astype(int))
+    )
     logits = rng.standard_normal((len(labels), classes)) + np.eye(classes)[labels]
     spec = ModelSpec(tuple("abcde"[:classes]))
     return spec, LabelledData(Outputs(logits.astype(np.float32)), labels, classes)
@@ -82,7 +83,10 @@ def test_an_overfitted_live_version_is_not_scored_on_its_own_rows():
 
 class Memory:
     def __init__(self, data, adjuster):
-        self.labels, self.adjuster = dict(zip(data.outputs.logits[:, 0], data.labels, strict=False)), adjuster
+        self.labels, self.adjuster = (
+            dict(zip(data.outputs.logits[:, 0], data.labels, strict=False)),
+            adjuster,
+        )
 
     def apply(self, logits):
         adjusted = self.adjuster.score(Outputs(logits)).logits
@@ -96,7 +100,10 @@ def test_a_version_that_needs_a_column_is_not_promoted_over_one_that_does_not():
     spec, data = down_sampled(1000, [0.8, 0.2])
     costs = AmountCosts((), np.array([[0, 1.0], [0, 1]]), np.array([[0, 0], [1.0, 0]]))
     columns = checked_columns(1000, amounts=np.random.default_rng(0).exponential(4, 1000))
-    spec, priced = replace(spec, costs=costs), replace(data, outputs=replace(data.outputs, columns=columns))
+    spec, priced = (
+        replace(spec, costs=costs),
+        replace(data, outputs=replace(data.outputs, columns=columns)),
+    )
     outcome = fit(priced, spec, FitRequest("vector", "cost"))
     assert outcome.metrics.change["cost"].high < 0
     assert "needs `amounts`" in outcome.judge(raw(spec)).reason
@@ -129,7 +136,9 @@ def test_f1_is_tested_by_its_influence_function(rule):
 
     def f1(weights):
         labels = None if rule is None else [2]
-        return f1_score(data.labels, scores.decided, labels=labels, average="macro", sample_weight=weights)
+        return f1_score(
+            data.labels, scores.decided, labels=labels, average="macro", sample_weight=weights
+        )
 
     losses = _f1_losses(scores, weights, adjuster)
     nudged = weights * np.random.default_rng(0).uniform(0.99, 1.01, 400)
@@ -197,7 +206,9 @@ def test_tied_rows_of_unrelated_datasets_are_not_taken_for_shared_ones(distinct)
     rng = np.random.default_rng(0)
     for rows in (50, 1000, 10_000):
         for _ in range(10):
-            old, new = (rng.integers(distinct, size=size).astype(np.uint64) for size in (1000, rows))
+            old, new = (
+                rng.integers(distinct, size=size).astype(np.uint64) for size in (1000, rows)
+            )
             assert (matching_rows(old, new) == -1).all()
         places = matching_rows(old, np.append(old, new))
         assert places[:1000].tolist() == list(range(1000))
@@ -208,4 +219,6 @@ def test_shared_rows_are_found_in_any_order_and_number():
     hashes = rng.integers(2**60, size=3000).astype(np.uint64)
     for rows in (np.arange(900, 3000), np.arange(100), np.arange(3000)):
         rows = rng.permutation(rows)
-        assert np.array_equal(matching_rows(hashes[:1000], hashes[rows]), np.where(rows < 1000, rows, -1))
+        assert np.array_equal(
+            matching_rows(hashes[:1000], hashes[rows]), np.where(rows < 1000, rows, -1)
+        )

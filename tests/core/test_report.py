@@ -11,16 +11,16 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.costs import AmountCosts
+from calibrant.core.data.columns import checked_columns
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.fit import fit
 from calibrant.core.metrics.calibration import ece
 from calibrant.core.metrics.classes import groups_of
 from calibrant.core.metrics.report import Options, compare, report
 from calibrant.core.outputs import OUT_OF_SCOPE, Outputs
 from calibrant.core.request import FitRequest
-from calibrant.core.adjuster.costs import AmountCosts
-from calibrant.core.data.columns import checked_columns
-from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
 from tests.support.data import long_tailed
 from tests.support.penalties import random_dense, random_tree
@@ -130,7 +130,9 @@ def flattened(document, path=""):
 def test_whole_number_weights_give_the_metrics_of_repeated_rows(classes):
     (spec, data), rng = long_tailed(300, classes), np.random.default_rng(0)
     spec = replace(spec, costs=random_dense(rng, classes), hierarchy=random_tree(rng, classes))
-    adjuster = fit(data, spec, FitRequest("vector", "cost", coverage=0.9, target_accuracy=0.8)).adjuster
+    adjuster = fit(
+        data, spec, FitRequest("vector", "cost", coverage=0.9, target_accuracy=0.8)
+    ).adjuster
     weights, segments = rng.integers(4, size=300), {"shop": rng.integers(3, size=300)}
     weighted = with_columns(data, weights=weights, segments=segments)
     repeated = with_columns(data, segments=segments).take(np.repeat(np.arange(300), weights))
@@ -141,7 +143,9 @@ def test_whole_number_weights_give_the_metrics_of_repeated_rows(classes):
         found, expected = (flattened(asdict(result(each, spec))) for each in (weighted, repeated))
         compared = [key for key in expected if not re.search(f"{counts}|{ranked_by_counts}", key)]
         assert len(compared) > 20
-        assert {k: found[k] for k in compared} == pytest.approx({k: expected[k] for k in compared}, abs=1e-5)
+        assert {k: found[k] for k in compared} == pytest.approx(
+            {k: expected[k] for k in compared}, abs=1e-5
+        )
 
 
 def test_intervals_use_the_effective_sample_size():
@@ -152,7 +156,9 @@ def test_intervals_use_the_effective_sample_size():
         return interval.high - interval.low
 
     assert width(with_columns(data, weights=np.full(400, 50))) == pytest.approx(width(data))
-    copies = replace(data, outputs=data.outputs[np.arange(2000) % 400], labels=np.tile(data.labels, 5))
+    copies = replace(
+        data, outputs=data.outputs[np.arange(2000) % 400], labels=np.tile(data.labels, 5)
+    )
     assert width(with_columns(copies, groups=np.arange(2000) % 400)) == pytest.approx(width(data))
     skewed = with_columns(data, weights=np.where(np.arange(400) < 40, 100, 1))
     assert width(skewed, "accuracy") > 2 * width(data, "accuracy")
@@ -162,23 +168,34 @@ def test_intervals_use_the_effective_sample_size():
 def test_ranking_metrics_and_the_curve_agree_with_scikit_learn(classes, positive):
     spec, data = long_tailed(600, classes, sharpness=0.7)
     weights = np.random.default_rng(0).uniform(0.2, 2, 600)
-    data = with_columns(replace(data, outputs=Outputs(data.outputs.logits.round(2 * classes - 4))), weights=weights)
+    data = with_columns(
+        replace(data, outputs=Outputs(data.outputs.logits.round(2 * classes - 4))), weights=weights
+    )
     name = None if positive is None else spec.classes[positive]
     found = report(Adjuster(spec.classes), data, spec, Options(positive=name))
-    p, truth = softmax(data.outputs.logits.astype(float), axis=1).round(12), np.eye(classes)[data.labels]
+    p, truth = (
+        softmax(data.outputs.logits.astype(float), axis=1).round(12),
+        np.eye(classes)[data.labels],
+    )
     column = positive if positive is not None else 1 if classes == 2 else slice(None)
     p, truth = p[:, column], truth[:, column]
     assert found.roc_auc == pytest.approx(metrics.roc_auc_score(truth, p, sample_weight=weights))
-    assert found.average_precision == pytest.approx(metrics.average_precision_score(truth, p, sample_weight=weights))
+    assert found.average_precision == pytest.approx(
+        metrics.average_precision_score(truth, p, sample_weight=weights)
+    )
     if p.ndim == 2:
         assert found.curve is None
         return
     decided = data.outputs.logits.argmax(axis=1) == column
     for point in (*found.curve.points[::9], found.curve.version):
         flagged = decided if point is found.curve.version else p >= point.threshold
-        assert point.precision.estimate == pytest.approx(np.average(truth, weights=weights * flagged))
+        assert point.precision.estimate == pytest.approx(
+            np.average(truth, weights=weights * flagged)
+        )
         assert point.recall.estimate == pytest.approx(np.average(flagged, weights=weights * truth))
-        assert point.rate.low <= np.average(flagged, weights=weights) + 1e-9 <= point.rate.high + 2e-9
+        assert (
+            point.rate.low <= np.average(flagged, weights=weights) + 1e-9 <= point.rate.high + 2e-9
+        )
 
 
 def test_the_worst_segment_is_found_among_many_without_false_alarms():
@@ -192,12 +209,16 @@ def test_the_worst_segment_is_found_among_many_without_false_alarms():
 
     worst, rows = found.worst_segments[0], segments["country"] == "it"
     assert worst is found.segments["country"]["it"]
-    assert (worst.predicted, worst.observed) == pytest.approx((claimed[rows].mean(), labels[rows].mean()))
+    assert (worst.predicted, worst.observed) == pytest.approx(
+        (claimed[rows].mean(), labels[rows].mean())
+    )
     every = [each for column in found.segments.values() for each in column.values()]
     assert len(every) == 9003
     assert [each for each in every if not each.gap.low <= 0 <= each.gap.high] == [worst]
     exact = stats.binomtest(labels[rows].sum(), rows.sum()).proportion_ci(1 - 0.05 / 9003)
-    assert (worst.predicted - worst.gap.high, worst.predicted - worst.gap.low) == pytest.approx(tuple(exact))
+    assert (worst.predicted - worst.gap.high, worst.predicted - worst.gap.low) == pytest.approx(
+        tuple(exact)
+    )
 
 
 def test_each_row_costs_what_its_own_amount_says():
@@ -207,7 +228,9 @@ def test_each_row_costs_what_its_own_amount_says():
     found = report(Adjuster(spec.classes), with_columns(data, amounts=amounts), spec)
     expected = np.where(flagged, 30, data.labels * amounts / 2).mean()
     assert (found.cost, found.costs.raw) == pytest.approx((expected, expected))
-    assert sum(pair.count * pair.cost for pair in found.costs.pairs) == pytest.approx(300 * expected)
+    assert sum(pair.count * pair.cost for pair in found.costs.pairs) == pytest.approx(
+        300 * expected
+    )
 
     assert report(Adjuster(spec.classes), data, spec).costs is None
     with pytest.raises(InputError, match="amounts"):
@@ -218,10 +241,15 @@ def test_out_of_scope_rows_are_mistakes_unless_abstained_on():
     spec, data = long_tailed(1500, 4)
     outside, logits = np.arange(1500) % 5 == 0, data.outputs.logits.copy()
     logits[outside] /= 8
-    data = replace(data, outputs=Outputs(logits), labels=np.where(outside, OUT_OF_SCOPE, data.labels))
+    data = replace(
+        data, outputs=Outputs(logits), labels=np.where(outside, OUT_OF_SCOPE, data.labels)
+    )
     outcome = fit(data, spec, FitRequest("temperature", target_accuracy=0.8))
     scored = outcome.adjuster.score(data.outputs)
-    right, abstained = scored.decided == data.labels, outcome.adjuster.extras["abstain"].answer(scored)
+    right, abstained = (
+        scored.decided == data.labels,
+        outcome.adjuster.extras["abstain"].answer(scored),
+    )
 
     found, raw = report(outcome.adjuster, data, spec), report(Adjuster(spec.classes), data, spec)
     assert (raw.rows, raw.out_of_scope.rows) == (1500, 300)
@@ -231,4 +259,6 @@ def test_out_of_scope_rows_are_mistakes_unless_abstained_on():
     assert found.out_of_scope.abstained.estimate == pytest.approx(abstained[outside].mean())
     assert found.abstention.accuracy.estimate == pytest.approx(right[~abstained].mean())
     assert raw.per_class[0].precision == pytest.approx(right[scored.decided == 0].mean())
-    assert raw.log_loss == pytest.approx(report(Adjuster(spec.classes), data.known(), spec).log_loss)
+    assert raw.log_loss == pytest.approx(
+        report(Adjuster(spec.classes), data.known(), spec).log_loss
+    )

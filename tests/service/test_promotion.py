@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from calibrant.core.fit import fit
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.promotion import PromotionConditions
-from calibrant.services import datasets, fits, jobs, live, models, registry
+from calibrant.services import fits
 from tests.support.data import long_tailed
 
 
@@ -129,7 +128,11 @@ def test_a_refit_inherits_the_prior_the_sets_and_abstention(network):
 
     assert network.fit("next", method="vector", coverage=0.95)["coverage"] == 0.95
     plain = network.fit("next", method="vector", inherit=False)
-    assert (plain["coverage"], plain["target_accuracy"], plain["prior"]) == (None, None, "validation")
+    assert (plain["coverage"], plain["target_accuracy"], plain["prior"]) == (
+        None,
+        None,
+        "validation",
+    )
 
 
 def test_a_refit_inherits_the_target_and_one_that_cannot_meet_it_stays_out(fraud):
@@ -156,7 +159,6 @@ def test_a_version_that_callers_could_not_call_is_never_promoted_by_a_job(networ
     network.api.put(f"{network.url}/head", json=head).raise_for_status()
     network.upload("features", features=rows["features"], labels=rows["labels"])
     network.upload("softmax", probabilities=softmax(rows["logits"], 1), labels=rows["labels"])
-    network.upload("amounts", logits=rows["logits"], labels=rows["labels"], amounts=np.ones(1500))
 
     refused = {
         "needs `features`": network.fit("features", method="features"),

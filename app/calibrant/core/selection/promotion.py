@@ -86,7 +86,7 @@ def guard(
 
     rules = Standard.of(new.metadata, live.metadata, problem)
     if _misses_target(new, theirs, problem):  # The live decisions are wrong, so waiting harms.
-        rules = replace(rules, needs_gain=False)
+        rules = replace(rules, needs_gain=False, is_routine=True)
     name = "f1" if new.metadata.objective == "f1" else problem.objective
 
     def verdict(prior: Vector | None) -> Verdict:
@@ -177,7 +177,7 @@ class Standard:
         elif self.is_routine:
             passes = excess <= _Z * error + margin
         else:
-            passes = excess <= min(_Z * error, margin) + 1e-6 * abs(theirs)
+            passes = excess <= margin
 
         if metric in ("accuracy", "balanced_accuracy", "f1"):
             ours, theirs = 1 - ours, 1 - theirs
