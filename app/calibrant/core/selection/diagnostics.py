@@ -9,7 +9,7 @@ from calibrant.core.adjuster.steps import anchored
 from calibrant.core.arrays import Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import balanced, row_weights
-from calibrant.core.metrics.intervals import weighted_proportion
+from calibrant.core.metrics.intervals import proportion
 from calibrant.core.metrics.scores import Scores
 
 AT_CHANCE = (
@@ -40,7 +40,7 @@ def at_chance(data: LabelledData) -> bool:
         logits = anchored(batch.logits, "mean")
         auc, error = _mean_auc(logits, labels)
         unbiased = masked(logits - np.where(sizes > 0, logits.mean(axis=0), np.inf), batch.mask)
-        recall = weighted_proportion(
+        recall = proportion(
             best_columns(unbiased) == labels, row_weights(labels, balanced(data.classes))
         )
         if auc > 0.5 + 3 * error and recall.low > chance:
@@ -50,7 +50,7 @@ def at_chance(data: LabelledData) -> bool:
     # Ranks say little about a class with a handful of rows, or one mistaken for a similar class.
     # The accuracy may be absurd all the same.
     correct = best_columns(masked(batch.logits, batch.mask)) == labels
-    accuracy = weighted_proportion(correct, row_weights(labels, sizes / len(data)))
+    accuracy = proportion(correct, row_weights(labels, sizes / len(data)))
     no_recall = recall.estimate < 1.5 * chance and recall.high < _WEAK_ACCURACY
     return (auc < _WEAK_AUC or no_recall) and accuracy.high < max(chance, _WEAK_ACCURACY)
 
