@@ -182,3 +182,14 @@ def test_probabilities_are_not_taken_for_logits(kind, rows, refused):
             predictor.checked({"logits": softmax(logits, axis=1)})
     else:
         assert len(predictor.checked({"logits": softmax(logits, axis=1)})) == rows
+
+
+@each_adjuster
+@pytest.mark.parametrize("kind", [None, "probabilities"])
+def test_one_row_alone_is_answered_as_in_a_batch(adjuster, kind):
+    outputs = rows_for(adjuster, 10, None if "features" in adjuster.needs else kind)
+    batch = answers(adjuster, outputs)
+    for row in range(10):
+        for name, array in answers(adjuster, outputs[row : row + 1]).items():
+            assert array.dtype == batch[name].dtype
+            np.testing.assert_allclose(array[0], batch[name][row], atol=1e-6)

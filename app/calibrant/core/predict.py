@@ -1,4 +1,4 @@
-"""Outputs and an adjuster in, answers out. Every way of predicting comes through here."""
+"""Predictions from an adjuster and a classifier's outputs, for the library and the service."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, Scored
+from calibrant.core.adjuster.pooled import apply_steps
 from calibrant.core.arrays import NUMPY, Vector, row_slices
 from calibrant.core.data.checks import checked_outputs
 from calibrant.core.data.priors import NamedPrior, read_prior
-from calibrant.core.outputs import NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
+from calibrant.core.outputs import MASKED_BELOW, NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
@@ -51,7 +52,12 @@ class PredictionArrays:
 
 @dataclass(frozen=True, slots=True)
 class Predictor:
-    """An adjuster and what is asked of it. Make one with `asking`, which checks the request."""
+    """An adjuster and what is asked of it. Make one with `asking`, which checks the request.
+
+    Example:
+        predictor = Predictor.asking(adjuster, top_k=3, include=["probabilities"])
+        answers = predictor(predictor.checked({"logits": logits})).arrays
+    """
 
     adjuster: Adjuster
     top_k: int = 0
@@ -65,7 +71,14 @@ class Predictor:
         include: Iterable[str] = (),
         prior: NamedPrior | None = None,
     ) -> "Predictor":
-        """`include` holds names, or names joined by commas. `prior` overrides the class mix."""
+        """A predictor, or a refusal of what this version does not offer.
+
+        Args:
+            adjuster: The version.
+            top_k: How many of each row's best decisions to list.
+            include: The optional outputs: names, or names joined by commas.
+            prior: A class prior to use in place of the version's own.
+        """
         if top_k is not None and top_k < 1:
             raise InputError("bad_top_k", f"`top_k` is {top_k}.", "Ask for 1 or more.")
         names = [name for entry in include for name in entry.replace(",", " ").split()]
@@ -113,6 +126,8 @@ class Predictor:
 
     def __call__(self, outputs: Outputs) -> PredictionArrays:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
+        if not (self.top_k or self.include) and (arrays := _one_row(self.adjuster, outputs)):
+            return PredictionArrays(arrays, self.adjuster)
         rows, classes = len(outputs), len(self.adjuster.classes)
         if rows <= _NARROW_RUN and rows * classes <= NUMPY.chunk_size:
             arrays = self._answer(outputs)
@@ -132,7 +147,7 @@ class Predictor:
         return PredictionArrays(arrays, self.adjuster)
 
     def _answer(self, outputs: Outputs) -> dict[str, Vector]:
-        scored = self.adjuster.score(_as_floats(outputs))
+        scored = self.adjuster.score(outputs.map(NUMPY.floats))
         arrays = {"indices": scored.decided, "confidences": scored.confidence}
         if self.top_k:
             ranked = arrays["top_k_indices"] = ranked_decisions(scored, self.top_k)
@@ -146,15 +161,22 @@ class Predictor:
         return arrays
 
 
-def _as_floats(outputs: Outputs) -> Outputs:
-    """`outputs.map(NUMPY.floats)`, written out: that was a fifth of the time that one row takes."""
-    logits, probabilities, features = outputs.logits, outputs.probabilities, outputs.features
-    return Outputs(
-        None if logits is None else NUMPY.floats(logits),
-        None if probabilities is None else NUMPY.floats(probabilities),
-        None if features is None else NUMPY.floats(features),
-        outputs.columns,
-    )
+def _one_row(adjuster: Adjuster, outputs: Outputs) -> dict[str, Vector] | None:
+    """What `Scored` gives for one unmasked row under no rule, in half its time; else None."""
+    logits, intake = outputs.logits, adjuster.intake
+    given = outputs.probabilities if logits is None else logits
+    if given is None or len(given) != 1 or given.dtype != np.float32:
+        return None
+    if adjuster.rule or intake.retrained or intake.task == "multilabel":
+        return None
+    if logits is None:
+        logits = intake.read(outputs)[0]
+    elif logits.item(logits.argmin()) <= MASKED_BELOW:
+        return None
+    logits = apply_steps(adjuster.steps, logits, outputs.columns)
+    best = logits.argmax(axis=1)
+    odds = np.exp(logits - logits.item(best.item()))
+    return {"indices": best, "confidences": np.reciprocal(np.add.reduce(odds, axis=1))}
 
 
 def refuse_for_tags(names: Sequence[str]) -> None:
@@ -219,16 +241,16 @@ def _under(prior: NamedPrior, adjuster: Adjuster) -> Adjuster:
         raise InputError(
             code="bad_prior",
             cause=f"The prior {prior[:40]!r} is not one that a prediction can name.",
-            remedy="Give `balanced`, or one share a class; leave it out for the version's own mix.",
+            remedy="Give `balanced`, or one share a class; leave it out for the version's own.",
         )
-    mix = read_prior(prior, adjuster.classes)
-    if adjuster.prior is None or mix is None:
+    shares = read_prior(prior, adjuster.classes)
+    if adjuster.prior is None or shares is None:
         raise InputError(
             code="unknown_prior",
-            cause="This version does not know which class mix its probabilities are for.",
+            cause="This version does not know which class prior its probabilities are for.",
             remedy="Fit a version, and override the prior of that one.",
         )
-    return adjuster.for_prior(mix)
+    return adjuster.for_prior(shares)
 
 
 def _not_offered(name: str, adjuster: Adjuster) -> InputError:

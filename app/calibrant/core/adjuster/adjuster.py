@@ -1,4 +1,4 @@
-"""A fitted version: an intake, a chain of steps, a decision rule and optional extras."""
+"""A fitted version: an input transform, a chain of steps, a decision rule and optional outputs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -228,7 +228,7 @@ def needs_of(*parts: object) -> tuple[str, ...]:
 
 
 def prior_shift(source: Vector, target: Vector) -> Affine:
-    """The step that moves calibrated logits from one class mix to another."""
+    """The step that moves calibrated logits from one class prior to another."""
     tiny = np.finfo(np.float32).tiny
     return Affine.of(shift=np.log(np.maximum(target, tiny)) - np.log(np.maximum(source, tiny)))
 
@@ -252,8 +252,6 @@ class Scored:
     @lazy
     def top(self) -> Array:
         """Each row's largest logit."""
-        if isinstance(self.logits, np.ndarray) and len(self.logits) == 1:
-            return self.logits[0].take(self.likeliest)  # A quarter of the overhead of `pick`.
         return pick(self.logits, self.likeliest)
 
     @lazy
