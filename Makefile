@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-
 # The tests start many processes, and each would otherwise compile torch afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-postgres lint clean
+.PHONY: demo test test-postgres test-lite lint clean
 
 demo: $(VENV)/.app
 	$(BIN)/calibrant demo $(ARGS)
@@ -22,6 +22,11 @@ test-postgres: $(VENV)/.dev
 	$(PYTEST) --database postgresql -m service -k 'not kserve' \
 		tests/service tests/storage tests/faults $(ARGS)
 
+# calibrant-lite's tests, in an environment with the lowest versions that it allows.
+test-lite: .venv-lite/.lowest
+	.venv-lite/bin/python -m pip install --quiet --no-deps --force-reinstall packaging/lite
+	OMP_NUM_THREADS=1 .venv-lite/bin/python -m pytest tests/library $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 clean:
-	rm -rf $(VENV) dist .*_cache .hypothesis
+	rm -rf $(VENV) .venv-lite dist .*_cache .hypothesis
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -43,3 +48,9 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Calibrant and its test tools in $(VENV). The first time takes a few minutes."
 	$(INSTALL) '.[dev]' --no-compile
 	@touch $@ $(VENV)/.app
+
+.venv-lite/.lowest: packaging/lite/pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lite
+	.venv-lite/bin/python -m pip install --quiet --no-compile pandas pytest pytest-timeout \
+		$$(grep -o '[a-z-]*>=[0-9.]*' $< | grep -v '^>\|^hatchling' | sed 's/>=/==/')
+	@touch $@

@@ -23,7 +23,7 @@ from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.core.predict import Predictor
-from calibrant.core.version import VersionMetadata
+from calibrant.core.version import HeldOutMetrics, VersionMetadata
 from calibrant.errors import InputError
 from calibrant.formats.export import parts, version_file
 from calibrant.formats.python_values import (
@@ -78,7 +78,7 @@ class LocalVersion(Shown):
         return tuple(map(restore, self.adjuster.classes))
 
     @property
-    def metrics(self) -> "records.Metrics | None":
+    def metrics(self) -> "HeldOutMetrics | None":
         """Out-of-fold figures, beside the `raw` model's and the `change` between them."""
         return records.Version(self.metadata).metrics
 
@@ -89,7 +89,7 @@ class LocalVersion(Shown):
 
     def tables(self) -> Iterator[Table]:
         record = records.Version(self.metadata)
-        return records.fit_tables("Fitted", record, record.cautions())
+        return records.fit_tables("Fitted", record, record.notes())
 
     def predict(
         self,

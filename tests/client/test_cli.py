@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from calibrant import load
 from calibrant.cli import build, main
-from calibrant.core.data.spec import Objective
+from calibrant.core.version import VersionObjective
 from calibrant.demo.files import FILES, write_files
 from tests.docs.pages import ROOT
 
@@ -158,7 +158,7 @@ def test_a_fit_with_no_server_is_the_servers_fit(run, fashion, val, monkeypatch)
         ("fit {} val --method mlaa", 3, "Did you mean 'mla'?"),
         ("fit {} val --coverage 90", 2, "write 0.9"),
         ("fit {} val --costs costs.csv", 2, "FILE and --classes"),
-        ("fit val.npz", 2, "FILE and --classes"),
+        ("fit {}", 2, "FILE and --classes"),
         ("fit val.npz --classes classes.csv --out val.npz", 3, "Use .safetensors"),
         ("fit val.npz --classes classes.csv --prior even", 2, "balanced"),
         ("upload {} absent.npz", 3, "no file at absent.npz"),
@@ -211,4 +211,4 @@ def test_every_command_has_help_and_is_in_the_manual(run):
     for name in commands:
         assert re.search(rf"^  {name} +\w", run("--help").out, re.MULTILINE)
         assert re.search(rf"`(calibrant )?{name}[ `]", table), name
-    assert "|".join(typing.get_args(Objective)) in run("fit --help").out
+    assert "|".join(typing.get_args(VersionObjective)) in run("fit --help").out

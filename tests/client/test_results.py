@@ -11,7 +11,6 @@ import pytest
 from calibrant.client import Job
 from calibrant.errors import ConflictError
 from calibrant.results import records
-from calibrant.results.display import Record, nested_kinds
 
 DATASET = "/v1/models/{model}/datasets/{dataset}"
 REPLIES = {
@@ -71,8 +70,6 @@ def test_declared_fields_are_the_apis(openapi, kind):
             is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
             declared = {json_type(each) for each in (typing.get_args(hint) if is_union else [hint])}
             assert declared == {each["type"] for each in options(fields[name])}, (kind, name)
-            if (nested := nested_kinds(kind).get(name, Record)) is not Record:
-                check(nested, fields[name])
 
     method, path = REPLIES[kind]
     check(
@@ -93,7 +90,8 @@ def test_the_client_names_every_route(openapi):
 
 def test_records_are_objects_mappings_and_frames(fashion):
     report = fashion.report("val")
-    assert isinstance(fashion.version().metrics.raw, records.Figures)
+    change = fashion.version().metrics.change
+    assert change.brier.low == change["brier"].low == change["brier"]["low"] < 0
     assert report.groups.tail.accuracy == report["groups"]["tail"]["accuracy"]
     assert pd.DataFrame(report.per_class)["recall"].mean() == pytest.approx(
         report.balanced_accuracy

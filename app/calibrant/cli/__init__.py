@@ -1,20 +1,19 @@
 """The `calibrant` command."""
 
 import io
-import pkgutil
 import sys
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from calibrant import __version__
-from calibrant.cli import commands
-from calibrant.cli.exits import exit_code
+from calibrant.cli.commands import evaluate, fit, keys, predict, serve, store, upkeep
+from calibrant.cli.options import exit_code
 from calibrant.errors import CalibrantError
 
-_PANELS = ("Start", "Store", "Fit", "Predict", "Judge", "Operate")
+_COMMANDS = (store, fit, predict, evaluate, serve, keys, upkeep)
+_PANELS = ("Start", "Store", "Fit", "Predict", "Evaluate", "Operate")
 
 
 class _InPanels(TyperGroup):
@@ -48,7 +47,7 @@ def _root(
 
 
 def build() -> typer.Typer:
-    """The commands of every module in `commands`, as one program."""
+    """All the commands, as one program."""
     app = typer.Typer(
         cls=_InPanels,
         rich_markup_mode=None,
@@ -56,8 +55,8 @@ def build() -> typer.Typer:
         no_args_is_help=True,
         pretty_exceptions_enable=False,
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(import_module(f"{commands.__name__}.{module.name}").app)
+    for module in _COMMANDS:
+        app.add_typer(module.app)
     return app
 
 

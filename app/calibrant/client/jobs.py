@@ -24,7 +24,11 @@ class JobError(CalibrantError):
 
 
 class Job(Record):
-    """A job as it stood when it was fetched."""
+    """A background job, as it stood when it was fetched.
+
+    Example:
+        >>> model.submit("val").wait(timeout=600).result.version
+    """
 
     id: str
     model: str
@@ -57,19 +61,22 @@ class Job(Record):
         return f"/v1/jobs/{segment(self.id)}"
 
     def refresh(self) -> "Job":
+        """The job as it stands now."""
         return Job.fetch(self._transport, self.id)
 
     def cancel(self) -> "Job":
+        """Stop the job. One that has ended stays as it is."""
         fields = self._transport.json("POST", f"{self.path}/cancel", repeatable=True)
         return Job(fields, self._transport)
 
     def delete(self) -> None:
+        """Delete the record of a job that has ended."""
         self._transport.send("DELETE", self.path)
 
     def wait(self, timeout: float | None = None) -> "Job":
-        """The job once it has succeeded; otherwise a `JobError`."""
+        """The job once it has succeeded. A `JobError` if it fails or `timeout` seconds pass."""
         job, warned = self, False
-        started = heard = time.monotonic()
+        started = last_reply = time.monotonic()
         title = self["request"].get("method", self.kind.replace("_", " "))
         with progress_bar(f"{self.model}: {title}", self._transport.shows_progress) as progress:
             while job.status in ("queued", "running"):
@@ -83,9 +90,9 @@ class Job(Record):
                 progress(job.progress)
                 time.sleep(min(0.02 + waited / 20, 1.0))
                 try:
-                    job, heard = job.refresh(), time.monotonic()
+                    job, last_reply = job.refresh(), time.monotonic()
                 except UnavailableError as error:
-                    if time.monotonic() - heard < OUTAGE_SECONDS:
+                    if time.monotonic() - last_reply < OUTAGE_SECONDS:
                         continue
                     remedy = f"The job is kept: `calibrant wait {job.id}` once the server is back."
                     raise UnavailableError(error.code, error.cause, remedy) from error
@@ -104,7 +111,7 @@ class Job(Record):
             raise
 
     def tables(self) -> Iterator[Table]:
-        notes = [(self["error"] or {}).get("detail"), *self.cautions()]
+        notes = [(self["error"] or {}).get("detail"), *self.notes()]
         if self["request"].get("promote") and self.result:
             notes.append(self.result.reason)
         rows = [(name, value) for name, value in self.row().items() if value is not None]

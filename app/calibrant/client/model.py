@@ -4,13 +4,13 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from calibrant.client import resources
 from calibrant.client.jobs import Job
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import ConflictError
-from calibrant.formats.python_values import Data, format_of, keyed, staged_arrays
+from calibrant.formats.python_values import Data, FitOptions, format_of, keyed, staged_arrays
 from calibrant.results import records
 from calibrant.results.display import Records, progress_bar
 
@@ -20,20 +20,20 @@ if TYPE_CHECKING:
 log = logging.getLogger("calibrant")
 
 
-class FitOptions(TypedDict, total=False):
-    """The rest of the body of `POST /fits`."""
-
-    objective: str | None
-    params: Mapping[str, Any] | None
-    prior: Data
-    coverage: float | None
-    coverage_by: str | None
-    target_accuracy: float | None
+class _FitOptions(FitOptions, total=False):
     promote: bool
 
 
 class Model:
-    """Where a `version` can be named, None means the live one and 0 the raw model."""
+    """One model on a server, from `Client.model` or `Client.create_model`.
+
+    Wherever a `version` can be named, None means the live one and 0 the raw model.
+
+    Example:
+        >>> model.upload("val", logits=z, labels=y)
+        >>> model.fit("val", promote=True)
+        >>> model.predict(z_new).labels
+    """
 
     def __init__(self, transport: Transport, name: str) -> None:
         self.name, self.path = name, f"/v1/models/{segment(name)}"
@@ -48,10 +48,11 @@ class Model:
         return f"Model({self.name!r})"
 
     def info(self) -> records.ModelInfo:
+        """Its classes, counts and live version, as in `model.info().classes`."""
         return records.ModelInfo(self._get(""))
 
     def delete(self) -> None:
-        """With its datasets and versions."""
+        """Delete the model, with its datasets, versions and traffic."""
         self._transport.send("DELETE", self.path)
 
     def upload(
@@ -82,30 +83,51 @@ class Model:
         return records.Dataset(stored)
 
     def datasets(self) -> Records[records.Dataset]:
+        """Every dataset of the model, as in `print(model.datasets())`."""
         return Records(map(records.Dataset, self._transport.listing(f"{self.path}/datasets")))
 
     def dataset(self, name: str) -> records.Dataset:
+        """What is stored under `name`, as in `model.dataset("val").labelled_rows`."""
         return records.Dataset(self._get(_dataset(name)))
 
     def download_dataset(self, name: str, path: str | os.PathLike[str]) -> Path:
+        """Save a dataset, as in `model.download_dataset("val", "val.safetensors")`."""
         format_of(path, "safetensors")
         return self._transport.download(f"{self.path}{_dataset(name)}/arrays", path)
 
     def delete_dataset(self, name: str) -> None:
+        """Delete a dataset, as in `model.delete_dataset("val")`. Its versions stay."""
         self._transport.send("DELETE", self.path + _dataset(name))
 
-    def submit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> Job:
-        """Queue a fit, and return at once."""
+    def submit(self, dataset: str, method: str = "auto", **options: Unpack[_FitOptions]) -> Job:
+        """Queue a fit and return at once. The arguments are those of `fit`.
+
+        Example:
+            >>> version = model.fitted(model.submit("val", "ala"))
+        """
         prior = keyed(options.get("prior"))
         fields = {"dataset": dataset, "method": method, **options, "prior": prior}
         return Job.start(self._transport, f"{self.path}/fits", fields)
 
-    def fit(self, dataset: str, method: str = "auto", **options: Unpack[FitOptions]) -> records.Fit:
-        """Fit a version and wait for it. `promote=True` makes it live, if it is no worse."""
-        return _announced(self.fitted(self.submit(dataset, method, **options)))
+    def fit(
+        self, dataset: str, method: str = "auto", **options: Unpack[_FitOptions]
+    ) -> records.Fit:
+        """Fit a version and wait for it. Ctrl-C cancels the job.
+
+        Args:
+            dataset: The name of a labelled dataset.
+            method: A method's name, or several joined by `+`. `auto` chooses by cross-validation.
+            **options: `objective`, `params`, `prior`, `coverage`, `coverage_by`,
+                `target_accuracy`, `target`, `confidence`, `inherit`, `tags` and `description`.
+                `promote=True` makes the version live if it passes the promotion guard.
+
+        Example:
+            >>> model.fit("val", target={"class": "fraud", "recall": 0.8}, promote=True).promoted
+        """
+        return _logged(self.fitted(self.submit(dataset, method, **options)))
 
     def fitted(self, job: Job) -> records.Fit:
-        """Wait for a fit that was submitted. Ctrl-C cancels it."""
+        """Wait for the version of a `job` from `submit`. Ctrl-C cancels the job."""
         result = job.finish()["result"]
         reason = result["reason"] if job["request"].get("promote") else None
         version = self.version(result["version"])
@@ -120,26 +142,37 @@ class Model:
         method: str = "auto",
         promote: bool = False,
     ) -> records.Fit:
-        """Fit a version for the class mix that is estimated on `dataset`, which needs no labels."""
+        """Fit a version for the class prior that is estimated on `dataset`, without its labels.
+
+        Args:
+            reference: A labelled dataset to fit on; by default that of `version`.
+            promote: Make it live, if label shift explains the drift and the gain is sure.
+
+        Example:
+            >>> model.adapt("today", promote=True).reason
+        """
         path = f"{self.path}{_dataset(dataset)}/ood-estimate/adapt"
         fields = {"reference": reference, "version": version, "method": method, "promote": promote}
-        return _announced(self.fitted(Job.start(self._transport, path, fields)))
+        return _logged(self.fitted(Job.start(self._transport, path, fields)))
 
     def versions(self) -> Records[records.Version]:
-        """The newest first, without their curves and leaderboards."""
+        """Every version, the newest first, without their curves and leaderboards."""
         return Records(map(records.Version, self._transport.listing(f"{self.path}/versions")))
 
     def version(self, version: int | None = None) -> records.Version:
+        """The whole record of a version, as in `model.version(2).metrics.log_loss`."""
         return records.Version(self._get(self._version(version)))
 
     def delete_version(self, version: int) -> None:
+        """Delete a version that is not live, as in `model.delete_version(2)`."""
         self._transport.send("DELETE", self.path + self._version(version))
 
     def live(self) -> records.Live:
+        """The numbers of the live version and of the `previous` one."""
         return records.Live(self._get("/live"))
 
     def promote(self, version: int) -> records.Live:
-        """Make it live, whatever its figures."""
+        """Make a version live whatever its metrics, as in `model.promote(2)`."""
         path, fields = f"{self.path}/live", {"version": version}
         return records.Live(self._transport.send_json("PUT", path, fields, repeatable=True))
 
@@ -160,7 +193,11 @@ class Model:
         )
 
     def import_version(self, path: str | os.PathLike[str]) -> records.Version:
-        """Add an exported version, and register the model if it is new. It does not go live."""
+        """Add a saved version, and register the model if it is new. It does not go live.
+
+        Example:
+            >>> model.promote(model.import_version("version.safetensors").version)
+        """
         with staged_arrays({"file": path}) as parts:
             added = self._transport.upload("POST", f"{self.path}/versions/import", parts)
         return records.Version(added)
@@ -194,7 +231,13 @@ class Model:
         include: str | Iterable[str] = (),
         prior: Data = None,
     ) -> Path:
-        """Predict for a stored dataset on a worker, into a `.parquet`, `.csv` or `.npz` file."""
+        """Predict for a stored dataset on a worker, into a `.parquet`, `.csv` or `.npz` file.
+
+        The other arguments are those of `predict`.
+
+        Example:
+            >>> model.score("test", "scores.parquet", include="probabilities")
+        """
         fields = {"format": format_of(path, "parquet", "csv", "npz"), "version": version}
         asked = {**fields, "top_k": top_k, "include": _names(include), "prior": keyed(prior)}
         job = Job.start(self._transport, f"{self.path}{_dataset(dataset)}/scores", asked).finish()
@@ -203,7 +246,11 @@ class Model:
         return saved
 
     def report(self, dataset: str, version: int | None = None, **options: Any) -> records.Report:
-        """Figures on a labelled dataset. `options` are the route's other query parameters."""
+        """Measure a version on a labelled dataset. `options` are the route's query parameters.
+
+        Example:
+            >>> model.report("test").balanced_accuracy
+        """
         return records.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
 
     def save_report(
@@ -213,7 +260,11 @@ class Model:
         version: int | None = None,
         baseline: int = 0,
     ) -> Path:
-        """Save a report with its pictures as one `.html` file, which needs no server."""
+        """Save a report against `baseline`, with its charts, as a page that needs no server.
+
+        Example:
+            >>> model.save_report("test", "report.html")
+        """
         format_of(path, "html")
         page = f"{self.path}{_dataset(dataset)}/report.html"
         return self._transport.download(page, path, version=version, baseline=baseline)
@@ -221,6 +272,11 @@ class Model:
     def compare(
         self, dataset: str, version: int | None = None, baseline: int = 0
     ) -> records.Comparison:
+        """Compare a version with `baseline` on a labelled dataset, with paired intervals.
+
+        Example:
+            >>> model.compare("test", 2, baseline=1).change.log_loss.high
+        """
         path = f"{_dataset(dataset)}/compare"
         return records.Comparison(self._get(path, version=version, baseline=baseline))
 
@@ -232,12 +288,24 @@ class Model:
         *,
         learn: bool = True,
     ) -> records.Estimate:
-        """Accuracy on a dataset, without its labels. It `learn`s from other labelled datasets."""
+        """Estimate accuracy, label shift and drift on a dataset, without its labels.
+
+        Args:
+            reference: A labelled dataset from before the shift; by default the version's own.
+            learn: Whether the model's other labelled datasets may correct the estimate.
+
+        Example:
+            >>> model.estimate("today").accuracy
+        """
         path = f"{_dataset(dataset)}/ood-estimate"
         return records.Estimate(self._get(path, version=version, reference=reference, learn=learn))
 
     def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> records.Angles:
-        """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another."""
+        """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another.
+
+        Example:
+            >>> model.boundary_angles({"mla": 0.1}).mla_gap
+        """
         return records.Angles(self._get("/boundary-angles", **(gammas or {})))
 
     def _get(self, path: str, **query: Any) -> Any:
@@ -247,7 +315,7 @@ class Model:
         return f"/versions/{self.live().version if version is None else int(version)}"
 
 
-def _announced(fit: records.Fit) -> records.Fit:
+def _logged(fit: records.Fit) -> records.Fit:
     """A script that goes on to predict would otherwise not learn that its version is not live."""
     if fit.reason and not fit.promoted:
         log.warning("%s", fit.reason)

@@ -16,6 +16,13 @@ _LABELS_A_REQUEST = 10_000
 
 
 class Resource(Generic[R]):
+    """A model's `counts`, `costs`, `hierarchy` or `head`.
+
+    Example:
+        >>> model.costs.put([[0, 1], [20, 0]])
+        >>> model.costs.get().matrix
+    """
+
     def __init__(self, transport: Transport, path: str, reply: type[R]) -> None:
         self._transport, self._path, self._reply = transport, path, reply
 
@@ -25,20 +32,30 @@ class Resource(Generic[R]):
             return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
 
     def get(self) -> R:
+        """What is stored."""
         return self._reply(self._transport.json("GET", self._path))
 
     def delete(self) -> None:
+        """Delete it. Versions that were fitted with it keep their own copy."""
         self._transport.send("DELETE", self._path)
 
 
 class Head(Resource[records.Head]):
+    """A model's last linear layer, which turns features into logits."""
+
     def put(self, table: Data, **options: Any) -> records.Head:
-        """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those."""
+        """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those.
+
+        Example:
+            >>> model.head.put(network.fc)
+        """
         with staged_arrays({"file": table}) as parts:
             return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
 
 
 class Hierarchy(Resource[records.Hierarchy]):
+    """A model's taxonomy of classes, given or built from a dataset."""
+
     def build(
         self,
         dataset: str,
@@ -47,14 +64,29 @@ class Hierarchy(Resource[records.Hierarchy]):
         by: str | None = None,
         replace: bool = False,
     ) -> records.Hierarchy:
-        """Cluster the classes by their mean features or logits, and store that hierarchy."""
+        """Cluster the classes of a labelled dataset, and store that latent hierarchy.
+
+        Args:
+            vectors: Whether to cluster the classes' mean "features" or "logits".
+            by: The LCA distance: "information" or "depth".
+            replace: Whether to discard a hierarchy that is stored already.
+
+        Example:
+            >>> model.hierarchy.build("val")
+        """
         fields = {"dataset": dataset, "vectors": vectors, "by": by, "replace": replace}
         Job.start(self._transport, f"{self._path}/latent", fields).finish()
         return self.get()
 
 
 class Traffic:
-    """What `predict` has served."""
+    """What `predict` has served.
+
+    Example:
+        >>> model.predict(z, ids=ids)
+        >>> model.traffic.label(ids, true_labels)
+        >>> print(model.traffic.get())
+    """
 
     def __init__(self, transport: Transport, path: str) -> None:
         self._transport, self._path = transport, path
@@ -68,12 +100,21 @@ class Traffic:
         until: datetime | None = None,
         limit: int | None = None,
     ) -> records.Timeline:
-        """Estimated accuracy, class mix and drift, a time window at a time."""
+        """Estimated and realised accuracy, label shift and drift, for each window of time.
+
+        Args:
+            version: Only this version's windows.
+            reference: The labelled dataset to compare with; by default the version's own.
+            since, until, limit: Which windows, and the most of them.
+        """
         query = {"version": version, "reference": reference, "limit": limit, **_span(since, until)}
         return records.Timeline(self._transport.json("GET", self._path, query=query))
 
     def label(self, ids: Data, labels: Data, *, labels_are: str | None = None) -> Record:
-        """Give the true classes of rows that were sent with `ids`."""
+        """Give the true `labels` of rows that were sent with `ids`.
+
+        `labels_are` says whether numbers are "names" or "indices", where they could be either.
+        """
         ids, labels = plain(ids), plain(labels)
         if len(ids) != len(labels):
             cause = f"There are {len(ids):,} ids but {len(labels):,} labels."
@@ -97,12 +138,17 @@ class Traffic:
         until: datetime | None = None,
         labelled_only: bool = True,
     ) -> records.Dataset:
-        """Keep the sampled rows as a dataset, to refit on."""
+        """Keep the sampled rows as the dataset `name`, to refit on.
+
+        Example:
+            >>> model.fit(model.traffic.save("this-week").name, promote=True)
+        """
         fields = {"name": name, "version": version, "labelled_only": labelled_only}
         fields |= _span(since, until)
         return records.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
 
     def delete(self) -> None:
+        """Delete all of the model's traffic."""
         self._transport.send("DELETE", self._path)
 
 

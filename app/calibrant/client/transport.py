@@ -31,8 +31,8 @@ _ERRORS: dict[int, type[errors.CalibrantError]] = {
     503: errors.UnavailableError,
     504: errors.UnavailableError,
 }
-_TURNED_AWAY = (429, 503)
-_LOST_BY_PROXY = (502, 504)
+_NOT_STARTED = (429, 503)
+_PROXY_FAILURES = (502, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _LONGEST_PAUSE = 30.0
 _PAGE = 500
@@ -131,7 +131,7 @@ class Transport:
         params = {name: value for name, value in (query or {}).items() if value is not None}
         request = self.http.build_request(method, path, params=params or None, **body)
         if progress:
-            request.stream = _Counted(request, progress)
+            request.stream = _ProgressStream(request, progress)
         repeatable = repeatable or method == "GET"
         attempt = 0
         while True:
@@ -150,7 +150,7 @@ class Transport:
                 reply.read()
                 status = reply.status_code
                 if last or not (
-                    status in _TURNED_AWAY or (repeatable and status in _LOST_BY_PROXY)
+                    status in _NOT_STARTED or (repeatable and status in _PROXY_FAILURES)
                 ):
                     raise _error_in(reply)
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
@@ -173,7 +173,7 @@ class Transport:
         )
 
 
-class _Counted(httpx.SyncByteStream):
+class _ProgressStream(httpx.SyncByteStream):
     """A request's body, telling `progress` how much of it has gone."""
 
     def __init__(self, request: httpx.Request, progress: OnProgress) -> None:

@@ -5,6 +5,7 @@ this module, so numpy and the other libraries are imported only by the functions
 """
 
 import os
+import reprlib
 import sys
 import tempfile
 from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
@@ -13,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from calibrant.errors import InputError
-from calibrant.formats.names import listed, role_of
 from calibrant.formats.source import Source
 
 if TYPE_CHECKING:
@@ -142,6 +142,7 @@ def as_outputs(value: Any, kind: "Kind", classes: Sequence[str]) -> "Vector":
     import numpy as np
 
     from calibrant.formats.datasets.layout import Layouts
+    from calibrant.formats.names import role_of
 
     keys = column_names(value)
     named = (n for n, key in enumerate(keys) if role_of(str(key)) == kind)
@@ -171,7 +172,7 @@ def as_labels(labels: Data) -> "Vector | list[Any]":
 def _only_column(labels: Data) -> Data:
     """One-hot columns are refused: `get_dummies` sorts them, so they are not in class order."""
     if len(keys := column_names(labels)) != 1:
-        cause = f"`labels` is a table with the columns {listed(map(str, keys))}."
+        cause = f"`labels` is a table with the columns {reprlib.repr(keys)}."
         remedy = "Pass one column of names or indices. For one-hot columns: labels.idxmax(axis=1)."
         raise InputError("wrong_shape", cause, remedy)
     return labels[keys[0]]

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from html import escape
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -130,10 +129,12 @@ def _is_figure(cell: Any) -> bool:
 
 
 class Record(Shown, Mapping[str, Any]):
-    """`record.name` gives nested objects as records; `record["name"]` gives plain JSON.
+    """A read-only result. `record.name` gives nested records, and `record["name"]` plain JSON.
 
-    Subclasses declare their fields' types, and a test holds those to the OpenAPI document.
-    Fields that a newer server adds are there too.
+    Subclasses declare the types of their fields. Fields that a newer server adds are there too.
+
+    Example:
+        >>> report.groups.tail.accuracy == report["groups"]["tail"]["accuracy"]
     """
 
     columns: ClassVar[tuple[str, ...]] = ()
@@ -145,7 +146,10 @@ class Record(Shown, Mapping[str, Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._fields:
             raise AttributeError(f"{type(self).__name__} has no field {name!r}.")
-        return _wrapped(self._fields[name], nested_kinds(type(self)).get(name, Record))
+        value = self._fields[name]
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return Records(map(_Nested, value))
+        return _Nested(value) if isinstance(value, dict) else value
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
@@ -169,10 +173,29 @@ class Record(Shown, Mapping[str, Any]):
 
     def tables(self) -> Iterable[Table]:
         fields = [(label(name), _cell(name, self[name])) for name in self if name != "warnings"]
-        yield Table(rows=fields, notes=self.cautions())
+        yield Table(rows=fields, notes=self.notes())
 
-    def cautions(self) -> list[str]:
+    def notes(self) -> list[str]:
+        """The lines under its table."""
         return [f"Warning: {warning}" for warning in self.get("warnings") or ()]
+
+
+class _Nested(Record):
+    """The core declares some fields as dicts of results, so `change["brier"].low` has to work."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._fields[name]
+        return _Fields(value) if isinstance(value, dict) else value
+
+    def __repr__(self) -> str:
+        return repr(self._fields)
+
+
+class _Fields(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no field {name!r}.")
+        return getattr(_Nested(self), name)
 
 
 R = TypeVar("R", bound=Record)
@@ -202,28 +225,9 @@ def _cell(field: str, value: Any) -> Any:
     return when(value) if field.rpartition("_")[2] == "at" and value else value
 
 
-@cache
-def nested_kinds(kind: type[Record]) -> dict[str, type[Record]]:
-    """The record class of each field that is declared as one, as a list of them, or as optional."""
-    return {
-        name: each
-        for name, hint in get_type_hints(kind).items()
-        for option in (hint, *get_args(hint))
-        for each in (option, *get_args(option))
-        if isinstance(each, type) and issubclass(each, Record)
-    }
-
-
-def _wrapped(value: Any, kind: type[Record]) -> Any:
-    if isinstance(value, dict):
-        return kind(value)
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return Records(map(kind, value))
-    return value
-
-
 @contextmanager
 def progress_bar(title: str, wanted: bool = True) -> Iterator[OnProgress]:
+    """A bar that appears in terminals and notebooks, and nowhere else."""
     in_notebook = "ipykernel" in sys.modules
     if not (wanted and (in_notebook or sys.stderr.isatty())):
         yield lambda done: None

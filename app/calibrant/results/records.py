@@ -1,8 +1,12 @@
-"""The results that the client and the library return, and the tables that each shows as."""
+"""The results that the client and the library return, and the tables that each shows as.
+
+A result that the core computes is declared there. Its record here inherits that declaration for
+type checkers only, so that importing the client does not import numpy.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calibrant.results.display import (
     Figure,
@@ -16,6 +20,15 @@ from calibrant.results.display import (
     when,
 )
 
+if TYPE_CHECKING:
+    from calibrant.core.methods.longtail.angles import Angles as _Angles
+    from calibrant.core.metrics.report import Comparison as _Comparison
+    from calibrant.core.metrics.report import Report as _Report
+    from calibrant.core.shift.estimate import Estimate as _Estimate
+    from calibrant.core.version import VersionMetadata as _Version
+else:
+    _Angles = _Comparison = _Estimate = _Report = _Version = object
+
 TITLES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -25,22 +38,6 @@ TITLES = {
     "cost": "mean cost",
     "lca": "LCA distance",
 }
-
-
-class Interval(Record):
-    estimate: float
-    low: float
-    high: float
-
-
-class Figures(Record):
-    accuracy: float
-    balanced_accuracy: float
-    log_loss: float
-    brier: float
-    ece: float
-    cost: float | None
-    lca: float | None
 
 
 def written(name: str, value: float | None) -> Figure | None:
@@ -99,29 +96,11 @@ def _signed(name: str, change: float) -> Figure:
 _LEADERS_SHOWN = 5
 
 
-class Metrics(Figures):
-    """Out of fold. `change` holds a paired interval for each figure's change from `raw`."""
+class Version(Record, _Version):
+    """A stored version: how it was fitted, how it decides, and its out-of-fold `metrics`."""
 
-    rows: int
-    raw: Figures
-    change: Record
-
-
-class Version(Record):
     version: int
     live: bool
-    method: str
-    objective: str | None
-    params: Record
-    metrics: Metrics | None
-    warnings: list[str]
-    device: str | None
-    dataset: str | None
-    prior: str | None
-    includes: list[str]
-    needs_features: bool
-    curve: Record | None
-    leaderboard: Records[Record] | None
 
     def row(self) -> dict[str, Any]:
         metrics = self["metrics"] or {}
@@ -138,7 +117,7 @@ class Version(Record):
 
     def tables(self) -> Iterator[Table]:
         name = f"Version {self.version}{' (live)' * self.live}"
-        yield from fit_tables(name, self, self.cautions())
+        yield from fit_tables(name, self, self.notes())
 
 
 class Fit(Version):
@@ -147,8 +126,8 @@ class Fit(Version):
     promoted: bool
     reason: str | None
 
-    def cautions(self) -> list[str]:
-        return super().cautions() + ([self.reason] if self.reason else [])
+    def notes(self) -> list[str]:
+        return super().notes() + ([self.reason] if self.reason else [])
 
 
 def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
@@ -186,34 +165,11 @@ _CLASSES_SHOWN = 10
 _PAIRS_SHOWN = 5
 
 
-class ClassFigures(Record):
-    name: str
-    count: float | None
-    group: str | None
-    rows: int
-    recall: float | None
-    precision: float | None
-    f1: float | None
-    log_loss: float | None
+class Report(Record, _Report):
+    """How a version does on labelled rows. The first three fields come only from a server."""
 
-
-class Report(Record):
     dataset: str
     version: int
-    rows: int
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    log_loss: float
-    brier: float
-    ece: float
-    cost: float | None
-    lca: Record | None
-    intervals: Record
-    groups: Record
-    per_class: Records[ClassFigures]
-    most_confused: Records[Record]
-    reliability: Records[Record]
     in_sample: bool
     warnings: list[str]
 
@@ -225,7 +181,7 @@ class Report(Record):
             if figures.get(name) is not None
         ]
         title = _title(self, f"{self.rows:,} rows")
-        yield Table(("", "value", "95% interval"), rows, title, self.cautions())
+        yield Table(("", "value", "95% interval"), rows, title, self.notes())
 
         if groups := [
             (name, each["classes"], each["rows"], percent(each["accuracy"]), figure(each["ece"]))
@@ -254,18 +210,12 @@ class Report(Record):
             yield Table(("true", "predicted", "rows", "of the class"), confused, "Most confused")
 
 
-class Comparison(Record):
+class Comparison(Record, _Comparison):
+    """Two versions on the same labelled rows. The first four fields come only from a server."""
+
     dataset: str
     version: int
     baseline: int
-    rows: int
-    before: Figures
-    after: Figures
-    change: Record
-    groups_before: Record
-    groups_after: Record
-    fixed: int
-    broken: int
     in_sample: bool
     warnings: list[str]
 
@@ -274,7 +224,7 @@ class Comparison(Record):
         if "version" in self:
             header = version_name(self.baseline), version_name(self.version)
         title = _title(self, f"{self.rows:,} rows, {self.fixed:,} fixed, {self.broken:,} broken")
-        notes = self.cautions()
+        notes = self.notes()
         yield before_and_after(self.before, self.after, self["change"], header, title, notes)
         if groups := [
             (name, old["classes"], percent(old["accuracy"]), percent(new["accuracy"]))
@@ -284,11 +234,8 @@ class Comparison(Record):
             yield Table(("", "classes", *header), groups, "Accuracy by training count")
 
 
-class Angles(Record):
-    gammas: Record
-    ala_gap: float | None
-    mla_gap: float
-    pairs: Records[Record]
+class Angles(Record, _Angles):
+    """The angles of the decision boundaries between pairs of classes, by method."""
 
     def tables(self) -> Iterator[Table]:
         fields = ("count_ratio", "ala", "mla", "one_vs_one")
@@ -304,18 +251,8 @@ class Angles(Record):
 _DRIFT = {"none": "none found", "class_mix": "the class mix", "other": "the inputs"}
 
 
-class Estimate(Record):
-    version: int
-    reference: str
-    rows: int
-    level: float
-    accuracy: Interval
-    reference_accuracy: float
-    balanced_accuracy: float
-    by_method: Record
-    class_prior: list[float]
-    drift: Record
-    warnings: list[str]
+class Estimate(Record, _Estimate):
+    """Accuracy, label shift and drift on rows that have no labels."""
 
     def tables(self) -> Iterator[Table]:
         interval = f"{self.level:.0%} interval {span('accuracy', self.accuracy)}"
@@ -328,7 +265,7 @@ class Estimate(Record):
             ("drift", _drift(self.drift)),
         ]
         title = _title(self, f"{self.rows:,} rows, without their labels")
-        yield Table(rows=rows, title=title, notes=self.cautions())
+        yield Table(rows=rows, title=title, notes=self.notes())
         methods = [(label(name), percent(value)) for name, value in self["by_method"].items()]
         yield Table(("published method", "estimate"), methods)
 
@@ -361,7 +298,7 @@ class Line(Record):
             yield Table(
                 ("model", "shifted accuracy", "interval", "line", "extrapolated"), estimates
             )
-        yield Table(rows=[("best first", self.ranking)], notes=self.cautions())
+        yield Table(rows=[("best first", self.ranking)], notes=self.notes())
 
 
 class Timeline(Record):
@@ -379,7 +316,7 @@ class Timeline(Record):
             )
             for each in self.windows
         ]
-        notes = self.cautions() or ["No predictions have been recorded yet."] * (not rows)
+        notes = self.notes() or ["No predictions have been recorded yet."] * (not rows)
         yield Table(("from", "version", "rows", "estimated", "realised", "drift"), rows, "", notes)
 
 
@@ -435,7 +372,7 @@ class Dataset(Record):
         holds = f"{self.features:,} features" if self.kind == "features" else self.kind + features
         labels = f"{self.labelled_rows:,} labelled" if self.labelled_rows else "unlabelled"
         title = f"{self.name}: {self.rows:,} rows of {holds}, {labels}."
-        yield Table(title=title, notes=self.cautions())
+        yield Table(title=title, notes=self.notes())
 
 
 class Live(Record):
@@ -538,4 +475,4 @@ def _first_rows(
     record: Record, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = ""
 ) -> Table:
     more = [f"… and {len(rows) - _ROWS_SHOWN:,} more rows."] * (len(rows) > _ROWS_SHOWN)
-    return Table(header, rows[:_ROWS_SHOWN], title, more + record.cautions())
+    return Table(header, rows[:_ROWS_SHOWN], title, more + record.notes())

@@ -1,4 +1,1 @@
-"""Each module's `app` is merged into the program.
-
-`--help` imports them all, so a command imports what it needs inside its body.
-"""
+"""The commands. `--help` imports them all, so each imports what it needs inside its body."""

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from calibrant.cli.options import DatasetName, Input, ModelName, Prior, Version, prior_of, remote
+from calibrant.cli.options import (
+    DatasetName,
+    Input,
+    ModelName,
+    Prior,
+    Version,
+    prior_of,
+    read_rows,
+    remote,
+)
 
 if TYPE_CHECKING:
     from calibrant.client import Client
@@ -43,8 +52,6 @@ def predict(
     handle = client.model(model)
     asked: dict[str, Any] = {input or "logits": file, "version": version, "top_k": top_k}
     if ids is not None:
-        from calibrant.cli.sheets import read_rows
-
         asked["ids"] = [row["id"] for row in read_rows(ids, ("id",))]
     found = handle.predict(**asked, include=include or (), prior=prior_of(prior))
     if out is None:

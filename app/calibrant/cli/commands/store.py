@@ -1,4 +1,4 @@
-"""Store, list and delete models and what they hold."""
+"""Start with the demo, and store, list and delete models and what they hold."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -148,3 +148,33 @@ def delete(
     else:
         handle.delete_version(int(name))
     return f"Deleted {thing}."
+
+
+@app.command(rich_help_panel="Start")
+def demo(
+    port: Annotated[
+        int | None,
+        typer.Option(
+            help="The TCP port; by default 8000, or any that is free.",
+            envvar="CALIBRANT_PORT",
+            min=0,
+            max=65535,
+        ),
+    ] = None,
+    stay: Annotated[bool, typer.Option(help="Keep serving afterwards.")] = True,
+    files: Annotated[
+        Path | None, typer.Option(help="Only write the demo's files to this folder.")
+    ] = None,
+) -> None:
+    """Run the whole job on real data, and serve the dashboard.
+
+    The demo has a temporary database of its own, and leaves yours alone.
+    """
+    if files is not None:
+        from calibrant.demo.files import write_files
+
+        typer.echo(f"Wrote {', '.join(write_files(files))} to {files}.")
+        return
+    from calibrant.demo.run import run
+
+    run(port, stay=stay)

@@ -1,4 +1,4 @@
-"""Judge a model where there are no labels."""
+"""Evaluate versions, with labels and without them."""
 
 from datetime import datetime
 from pathlib import Path
@@ -6,22 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from calibrant.cli.exits import NOT_PROMOTED
 from calibrant.cli.options import (
-    AsJson,
     DatasetName,
     LabelsAre,
     Limit,
-    Method,
     ModelName,
-    Promote,
     Reference,
-    Url,
     Version,
-    connect,
+    read_rows,
     remote,
 )
-from calibrant.cli.output import show
 
 if TYPE_CHECKING:
     from calibrant.client import Client
@@ -29,9 +23,58 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Moment = Annotated[datetime | None, typer.Option(help="In local time.", metavar="<time>")]
+Gamma = Annotated[float | None, typer.Option(help="Its γ; by default the newest fitted.")]
+Html = Annotated[Path | None, typer.Option(help="Save it, with pictures, as one file.")]
 
 
-@app.command(rich_help_panel="Judge")
+@app.command(rich_help_panel="Evaluate")
+@remote
+def report(
+    client: "Client",
+    model: ModelName,
+    dataset: DatasetName,
+    version: Version = None,
+    by: Annotated[str | None, typer.Option(help="LCA distance by information or depth.")] = None,
+    html: Html = None,
+) -> object:
+    """Show how a version does on a labelled dataset."""
+    if html is not None:
+        if by is not None:
+            raise typer.BadParameter("A saved page uses the hierarchy's own distance, not --by.")
+        return f"Wrote {client.model(model).save_report(dataset, html, version)}."
+    return client.model(model).report(dataset, version, by=by)
+
+
+@app.command(rich_help_panel="Evaluate")
+@remote
+def compare(
+    client: "Client",
+    model: ModelName,
+    dataset: DatasetName,
+    version: Version = None,
+    baseline: Annotated[int, typer.Option(help="The version to beat; 0 is the raw model.")] = 0,
+    html: Html = None,
+) -> object:
+    """Compare two versions on a labelled dataset."""
+    if html is not None:
+        return f"Wrote {client.model(model).save_report(dataset, html, version, baseline)}."
+    return client.model(model).compare(dataset, version, baseline)
+
+
+@app.command(rich_help_panel="Evaluate")
+@remote
+def angles(
+    client: "Client",
+    model: ModelName,
+    ala: Gamma = None,
+    mla: Gamma = None,
+    one_vs_one: Annotated[float | None, typer.Option("--1vs1", help="Its γ.")] = None,
+) -> object:
+    """Compare the boundary angles of ALA, MLA and 1vs1."""
+    return client.model(model).boundary_angles({"ala": ala, "mla": mla, "1vs1": one_vs_one})
+
+
+@app.command(rich_help_panel="Evaluate")
 @remote
 def estimate(
     client: "Client",
@@ -45,29 +88,7 @@ def estimate(
     return client.model(model).estimate(dataset, version, reference, learn=learn)
 
 
-@app.command(rich_help_panel="Fit")
-def adapt(
-    model: ModelName,
-    dataset: DatasetName,
-    version: Version = None,
-    reference: Reference = None,
-    method: Method = "auto",
-    promote: Promote = False,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
-    """Fit a version for the class mix of an unlabelled dataset."""
-    with connect(url) as client:
-        handle = client.model(model)
-        fitted = handle.adapt(
-            dataset, version=version, reference=reference, method=method, promote=promote
-        )
-    show(fitted, as_json)
-    if promote and not fitted.promoted:
-        raise typer.Exit(NOT_PROMOTED)
-
-
-@app.command(rich_help_panel="Judge")
+@app.command(rich_help_panel="Evaluate")
 @remote
 def line(
     client: "Client",
@@ -84,14 +105,12 @@ def line(
         return client.line(models, id_dataset=id_dataset, ood_dataset=ood_dataset)
     if len(models) > 1:
         raise typer.BadParameter("Stored models need --id-dataset and --ood-dataset.")
-    from calibrant.cli.sheets import read_rows
-
     figures = read_rows(Path(models[0]), ("name",), ("id_accuracy", "id_lca", "ood_accuracy"))
     pairs = None if agreements is None else read_rows(agreements, ("a", "b"), ("id", "ood"))
     return client.line(figures, agreements=pairs)
 
 
-@app.command(rich_help_panel="Judge")
+@app.command(rich_help_panel="Evaluate")
 @remote
 def traffic(
     client: "Client",
@@ -115,7 +134,7 @@ def traffic(
     return served.get(version=version, reference=reference, since=since, until=until, limit=limit)
 
 
-@app.command(rich_help_panel="Judge")
+@app.command(rich_help_panel="Evaluate")
 @remote
 def label(
     client: "Client",
@@ -124,8 +143,6 @@ def label(
     labels_are: LabelsAre = None,
 ) -> object:
     """Post late labels for rows that were served with ids."""
-    from calibrant.cli.sheets import read_rows
-
     rows = read_rows(file, ("id", "label"))
     ids, labels = ([row[column] for row in rows] for column in ("id", "label"))
     return client.model(model).traffic.label(ids, labels, labels_are=labels_are)
