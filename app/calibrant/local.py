@@ -1,12 +1,14 @@
 """Fit a version and use it in this process, with no server.
 
-Loading and predicting need numpy alone, so whatever fits, reports or reads files is imported by
-the function that does so.
+Loading and predicting need numpy alone and should start quickly, so the code that fits, reports
+and estimates is imported by the function that calls it.
 """
 
 import os
+import re
+import reprlib
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -18,26 +20,31 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.costs import Costs
 from calibrant.core.adjuster.hierarchy import Hierarchy
+from calibrant.core.data.checks import flattened, for_each_token
 from calibrant.core.data.columns import checked_columns
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.duplicates import row_hashes
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.core.predict import Predictor
-from calibrant.core.version import HeldOutMetrics, VersionMetadata
+from calibrant.core.version import HeldOutMetrics, HeldOutRows, VersionMetadata, matching_rows
 from calibrant.errors import InputError
+from calibrant.formats.datasets import in_memory
+from calibrant.formats.datasets.layout import SEGMENT
 from calibrant.formats.export import parts, version_file
 from calibrant.formats.python_values import (
     Data,
+    DatasetArguments,
     DatasetOptions,
     FitOptions,
-    as_outputs,
-    given_twice,
+    export_format,
     is_path,
     keyed,
     plain,
+    refuse_unknown,
     replacing,
-    row_columns,
 )
+from calibrant.formats.wire.answers import reply_fields
 from calibrant.results import records
 from calibrant.results.display import OnProgress, Shown, Table
 from calibrant.results.predictions import Predictions
@@ -46,7 +53,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from calibrant.core.methods.base import Fitted, Problem
-    from calibrant.formats.datasets.in_memory import Rows
 
 _LABEL_TYPES: dict[str, Any] = {"int": int, "float": float, "bool": "True".__eq__}
 """How a class's name becomes the caller's own value again, by the name of that value's type."""
@@ -67,9 +73,10 @@ class LocalVersion(Shown):
     """The version's record as JSON: its method, parameters, metrics and warnings."""
     fitted_on: LabelledData | None = field(default=None, repr=False, compare=False)
     """The reference for `estimate`. These rows are never saved or pickled."""
+    held_out: HeldOutRows | None = field(default=None, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (parts.dump(self.adjuster, self.metadata),)
+        return from_bytes, (parts.dump(self.adjuster, self.metadata),)
 
     @cached_property
     def classes(self) -> tuple[Any, ...]:
@@ -107,8 +114,9 @@ class LocalVersion(Shown):
         """Adjust a classifier's outputs, exactly as the service would.
 
         Args:
-            outputs: An array, nested lists, a tensor or a data frame, of the kind that the
-                version was fitted on. `logits`, `probabilities` and `features` name the kind.
+            outputs: An array, a tensor, a data frame, a file, or rows like {"cat": -0.2}, of the
+                kind that the version was fitted on. `logits`, `probabilities` and `features` name
+                the kind. With extra axes, such as tokens, the answers have them too.
             amounts: What is at stake in each row, if the version has costs by amount.
             segments: The segment columns that the version needs, as a mapping or a data frame.
             top_k: Also rank this many decisions for each row.
@@ -120,29 +128,54 @@ class LocalVersion(Shown):
         """
         adjuster, names = self.adjuster, [include] if isinstance(include, str) else include
         predictor = Predictor.asking(adjuster, top_k, names, plain(keyed(prior)))
-        given = dict(zip(KINDS, (logits, probabilities, features), strict=True))
-        if outputs is not None:
-            if given[adjuster.input] is not None:
-                raise given_twice(adjuster.input)
-            given[adjuster.input] = outputs
-        arrays = {k: as_outputs(v, k, adjuster.classes) for k, v in given.items() if v is not None}
-        rows = max(map(len, arrays.values()), default=0)
-        columns = checked_columns(rows, **row_columns(amounts=amounts, segments=segments))
-        return self._predictions(predictor(predictor.checked(arrays, columns)).arrays)
+        named = {"logits": logits, "probabilities": probabilities, "features": features}
+        named |= {"amounts": amounts, "segments": segments}
+        given = DatasetArguments.to_predict(outputs, named, adjuster.input)
+        found = in_memory.prediction_arrays(given, self._spec, adjuster.input, predictor.needs)
+        arrays, shape = flattened({kind: found.pop(kind) for kind in KINDS if kind in found})
+        if shape:
+            found = {name: for_each_token(name, column, shape) for name, column in found.items()}
+        columns = checked_columns(
+            max(map(len, arrays.values())),
+            amounts=found.pop("amounts", None),
+            segments={name.removeprefix(SEGMENT): column for name, column in found.items()},
+        )
+        fields = list(reply_fields(predictor(predictor.checked(arrays, columns)), shape))
+        return Predictions(
+            {name: array for name, array, _ in fields},
+            self.classes,
+            version=self.metadata.get("version"),
+            names={
+                n: self._decisions if n.endswith("labels") else each
+                for n, _, each in fields
+                if each
+            },
+        )
 
     def report(
-        self, data: Data = None, labels: Data = None, **rows: Unpack[DatasetOptions]
+        self,
+        data: Data = None,
+        labels: Data = None,
+        *,
+        positive: Any = None,
+        **rows: Unpack[DatasetOptions],
     ) -> records.Report:
         """Measure the version on labelled rows, which are given as to `calibrant.fit`.
+
+        Args:
+            positive: The class for ROC-AUC and the precision-recall curve. By default it is that
+                of the version's threshold, or the second of two.
 
         Example:
             >>> version.report(logits=z_test, labels=y_test).balanced_accuracy
         """
-        from calibrant.core.metrics.report import report
+        from calibrant.core.metrics.report import Options, report
 
-        labelled, cautions = self._labelled(data, labels, rows)
-        found = report(self.adjuster, labelled, self._spec)
-        return records.Report({**asdict(found), "warnings": cautions})
+        labelled, context = self._labelled(data, labels, rows)
+        options = Options(positive=None if positive is None else str(positive))
+        return records.Report(
+            asdict(report(self.adjuster, labelled, self._spec, options)) | context
+        )
 
     def compare(
         self,
@@ -159,13 +192,13 @@ class LocalVersion(Shown):
         """
         from calibrant.core.metrics.report import compare
 
-        labelled, cautions = self._labelled(data, labels, rows)
+        labelled, context = self._labelled(data, labels, rows)
         before = Adjuster(self.adjuster.classes, labelled.intake)
         if baseline is not None and (before := baseline.adjuster).classes != self.adjuster.classes:
             cause = "The baseline has other classes, or has them in another order."
             raise InputError("other_classes", cause, "Compare versions of one model.")
         found = asdict(compare(self.adjuster, before, labelled, self._spec))
-        return records.Comparison({**found, "warnings": cautions})
+        return records.Comparison(found | context)
 
     def estimate(
         self, data: Data = None, *, reference: Data = None, **rows: Unpack[DatasetOptions]
@@ -191,23 +224,41 @@ class LocalVersion(Shown):
                 cause="A saved version holds none of the rows that it was fitted on.",
                 remedy='Pass labelled rows, as in reference={"logits": z, "labels": y}.',
             )
-        outputs = self._rows(data, None, rows).read(self._spec, labelled=False).outputs
+        outputs = in_memory.dataset(
+            self._arguments(data, None, rows), self._spec, labels=False
+        ).outputs
         found = estimate(Reference.of(known, self.adjuster), outputs, self._spec)
         return records.Estimate({**asdict(found), "rows": len(outputs), "level": LEVEL})
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a file for `calibrant.load` and `calibrant import`, or ONNX if it ends in `.onnx`.
+    def save(
+        self, path: str | os.PathLike[str], format: str | None = None, *, input: Kind | None = None
+    ) -> Path:
+        """Write the version. It holds none of the rows that it was fitted on.
+
+        Args:
+            path: A file for `calibrant.load` and `calibrant import`, or an `.onnx` file.
+            format: "safetensors" or "onnx" whatever the name, or "triton" for a model folder.
+            input: What ONNX takes; by default the kind that the version was fitted on.
 
         Example:
             >>> calibrant.load(version.save("version.safetensors")).classes
         """
-        is_onnx = Path(path).suffix.lower() == ".onnx"
-        with replacing(path) as file:
-            if is_onnx:
-                file.write_bytes(self.to_onnx().SerializeToString())
-            else:
-                file.write_bytes(parts.dump(self.adjuster, self.metadata))
-        return Path(path)
+        path = Path(path)
+        format = export_format(
+            path, format or ("onnx" if path.suffix == ".onnx" else "safetensors")
+        )
+        if format == "triton":
+            from calibrant.formats.export.onnx_model import triton_files
+
+            files = triton_files(self.adjuster, path.resolve().name, input)
+            (path / "1").mkdir(parents=True, exist_ok=True)
+        else:
+            kind: version_file.ExportFormat = "onnx" if format == "onnx" else "safetensors"
+            files = {"": version_file.write(self.adjuster, self.metadata, kind, input)}
+        for name, content in files.items():
+            with replacing(path / name) as file:
+                file.write_bytes(content)
+        return path
 
     def to_onnx(self, input: Kind | None = None) -> "ModelProto":
         """An ONNX model that takes `input`, by default the kind that the version was fitted on.
@@ -245,34 +296,32 @@ class LocalVersion(Shown):
             next((part for part in held if isinstance(part, Hierarchy)), None),
             next((part for part in held if isinstance(part, Costs)), None),
             self.adjuster.intake.head,
+            self.adjuster.intake.task,
         )
 
-    def _predictions(self, arrays: Mapping[str, Any]) -> Predictions:
-        decisions = (*self.classes, *self.adjuster.decisions[len(self.classes) :])
-        extras = self.adjuster.extras.items()
-        names = {name: part.names for name, part in extras if hasattr(part, "names")}
-        named = {}
-        for name, array in arrays.items():
-            if name.endswith("indices"):
-                labels = name.replace("indices", "labels")
-                named[labels], names[labels] = array, decisions
-            named[name] = array
-        return Predictions(named, self.classes, version=self.metadata.get("version"), names=names)
+    @cached_property
+    def _decisions(self) -> tuple[Any, ...]:
+        return (*self.classes, *self.adjuster.decisions[len(self.classes) :])
 
-    def _rows(self, data: Data, labels: Data, options: DatasetOptions) -> "Rows":
-        from calibrant.formats.datasets.in_memory import Rows
-
-        rows = Rows(data, labels, **{"input": self.adjuster.input, **options})
-        return _with_named_labels(rows, self.classes)
+    def _arguments(self, data: Data, labels: Data, options: DatasetOptions) -> DatasetArguments:
+        defaults = {"input": self.adjuster.input, "out_of_scope": self.metadata.get("out_of_scope")}
+        given = DatasetArguments.of(data, {**defaults, **options, "labels": labels})
+        return _with_named_labels(in_memory.with_columns(given, self.adjuster.needs), self.classes)
 
     def _labelled(
         self, data: Data, labels: Data, options: DatasetOptions
-    ) -> tuple[LabelledData, list[str]]:
-        dataset = self._rows(data, labels, options).read(self._spec)
-        if not len(labelled := dataset.labelled(self._spec).known()):
+    ) -> tuple[LabelledData, dict[str, Any]]:
+        """The rows, and a result's `in_sample` and `warnings`."""
+        dataset = in_memory.dataset(self._arguments(data, labels, options), self._spec)
+        if not len(known := (labelled := dataset.labelled(self._spec)).known()):
             remedy = "Pass `labels`, or use `estimate`, which needs none."
             raise InputError("missing_labels", "These rows have no labels.", remedy)
-        return labelled, list(dataset.warnings)
+        fitted, shared = self.held_out and self.held_out.hashes, 0
+        if fitted is not None:
+            shared = int(np.count_nonzero(matching_rows(fitted, row_hashes(known)) >= 0))
+        flattered = f"The version was fitted on {shared:,} of these rows, which flatter it."
+        notes = [*dataset.warnings, *[flattered] * bool(shared)]
+        return labelled, {"in_sample": bool(shared), "warnings": notes}
 
 
 class _Options(DatasetOptions, FitOptions, total=False):
@@ -309,39 +358,45 @@ def fit(
         hierarchy: The classes' taxonomy, in any form that the service takes.
         costs: The cost of each mistake, with a row for each true class.
         head: The last linear layer, as an `nn.Linear` or a mapping of `weight` and `bias`.
+        task: "multilabel" if a row may have any number of classes.
         method: A method's name, or several joined by `+`. `auto` chooses by cross-validation.
         device: `cpu`, which uses numpy, or `cuda`, `cuda:N` or `auto`, which import torch.
         progress: Called with the share of the fit that is done.
-        **options: The row columns (`weights`, `groups`, `amounts`, `segments`), how to read the
-            data (`input`, `labels_are`), and the fields of a fit request (`objective`, `params`,
-            `prior`, `coverage`, `coverage_by`, `target_accuracy`, `target`, `confidence`, `tags`,
-            `description`).
+        **options: The row columns `weights`, `groups`, `amounts` and `segments`, as values or as
+            names of the table's columns. How to read the data: `outputs`, `input`, `labels_are`
+            and `out_of_scope`. The fields of a fit request: `objective`, `params`, `prior`,
+            `coverage`, `coverage_by`, `target_accuracy`, `target`, `confidence`, `tags` and
+            `description`.
 
     Example:
         >>> version = calibrant.fit(logits=z, labels=y, classes=names, counts=n, coverage=0.9)
         >>> print(version)
     """
     from calibrant.core import fit as core
-    from calibrant.core.request import FitRequest, suggestion
-    from calibrant.formats.datasets import in_memory
+    from calibrant.core.request import FitRequest
+    from calibrant.core.selection.diagnostics import at_chance
 
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if unknown := sorted(options.keys() - _Options.__annotations__.keys()):
-        remedy = suggestion(unknown[0], _Options.__annotations__)
-        raise InputError("unknown_field", f"`fit` takes no {unknown[0]!r}.", remedy)
-    asked = {name: given.pop(name) for name in FitOptions.__annotations__ if name in given}
-    rows = in_memory.Rows(data, labels, **given)
+    refuse_unknown(options, _Options.__annotations__)
+    rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    asked = {name: rest.pop(name) for name in FitOptions.__annotations__ if name in rest}
+    given = DatasetArguments.of(data, {"labels": labels, **rest})
 
-    classes = rows.implied_classes() if classes is None else classes
-    spec = in_memory.model_spec(classes, task)
-    spec, cautions = in_memory.with_resources(spec, counts, hierarchy, costs, head)
-    values = in_memory.listed_classes(classes) or spec.classes
-    dataset = _with_named_labels(rows, values).read(spec)
+    values = in_memory.implied_classes(given, task, head) if classes is None else classes
+    spec, cautions = in_memory.model_spec(values, task, counts, hierarchy, costs, head)
+    values = in_memory.listed_classes(values) or _typed_as_labels(spec.classes, given)
+    dataset = in_memory.dataset(_with_named_labels(given, values), spec)
     labelled, train = dataset.labelled(spec), None
-    if (training_set := asked.get("params", {}).get("train")) is not None:
-        train = in_memory.Rows(training_set).read(spec).labelled(spec)
-        name = Path(training_set).name if is_path(training_set) else "train"
-        asked["params"] = {**asked["params"], "train": name}
+    is_sorted = classes is None and task == "multiclass" and values != list(range(len(values)))
+    if is_sorted and at_chance(labelled.known()):
+        raise InputError(
+            code="missing_classes",
+            cause=f"The labels do not agree with outputs in the order {reprlib.repr(values)}.",
+            remedy="Pass `classes`, in the order of the columns. A lone score is the second's.",
+        )
+    if isinstance(params := asked.get("params"), Mapping) and params.get("train") is not None:
+        rows = params["train"]
+        train = in_memory.dataset(DatasetArguments.of(rows, {}), spec).labelled(spec)
+        asked["params"] = {**params, "train": Path(rows).name if is_path(rows) else "train"}
     request = FitRequest(method, **{name: plain(keyed(value)) for name, value in asked.items()})
 
     outcome = core.fit(
@@ -357,10 +412,10 @@ def fit(
     record = outcome.record()
     record["warnings"] = [*cautions, *dataset.warnings, *record["warnings"]]
     record["dataset"] = Path(data).name if is_path(data) else None
-    record["counts"] = plain(spec.counts)
+    record["counts"], record["out_of_scope"] = plain([spec.counts, rest.get("out_of_scope")])
     if len(types := {type(value).__name__ for value in values}) == 1:
         record["label_type"] = types.pop()
-    return LocalVersion(outcome.adjuster, record, labelled)
+    return LocalVersion(outcome.adjuster, record, labelled, outcome.version.held_out)
 
 
 def load(path: str | os.PathLike[str]) -> LocalVersion:
@@ -369,21 +424,31 @@ def load(path: str | os.PathLike[str]) -> LocalVersion:
     Example:
         >>> calibrant.load("version.safetensors").predict(z).labels
     """
-    return _from_bytes(Path(path).read_bytes())
+    return from_bytes(Path(path).read_bytes())
 
 
-def _from_bytes(content: bytes) -> LocalVersion:
+def from_bytes(content: bytes) -> LocalVersion:
+    """As `load`, from the contents of the file."""
     adjuster, document = version_file.read(content)
     return LocalVersion(adjuster, document | VersionMetadata.of(adjuster, document).as_json())
 
 
-def _with_named_labels(rows: "Rows", classes: Iterable[Any]) -> "Rows":
-    """Where the classes are numbers, labels that are among them are names and not indices."""
-    numbers = {value for value in classes if not isinstance(value, str)}
-    if rows.labels_are or not numbers:
-        return rows
-    labels = {label for label in rows.distinct_labels() if label == label}
-    return replace(rows, labels_are="names") if labels <= numbers | {-1, -100} else rows
+def _typed_as_labels(names: Sequence[str], given: DatasetArguments) -> Sequence[Any]:
+    """The classes of a file are text. Those that spell whole-number labels are numbers."""
+    labels = in_memory.distinct_labels(given.parts.get("labels"))
+    are_numbers = all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in names)
+    return list(map(int, names)) if are_numbers and set(map(type, labels)) == {int} else names
+
+
+def _with_named_labels(given: DatasetArguments, classes: Sequence[Any]) -> DatasetArguments:
+    """Where the classes are numbers, labels that are all among them are names, not indices."""
+    numbers = [value for value in classes if not isinstance(value, str)]
+    if "labels_are" in given.query or numbers == list(range(len(numbers))):
+        return given
+    labels = in_memory.distinct_labels(given.parts.get("labels"), given.query.get("out_of_scope"))
+    if not set(labels) <= {*numbers, -1, -100}:
+        return given
+    return replace(given, query={**given.query, "labels_are": "names"})
 
 
 def _on_device(data: LabelledData, device: str) -> LabelledData:

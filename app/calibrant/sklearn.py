@@ -20,7 +20,7 @@ from calibrant import local
 from calibrant.core.arrays import Vector
 from calibrant.core.data.columns import checked_columns
 from calibrant.errors import InputError
-from calibrant.formats.python_values import Data, row_columns
+from calibrant.formats.python_values import Data, as_column, segment_columns
 from calibrant.results.predictions import Predictions
 
 _FOLDS = 5
@@ -109,10 +109,11 @@ class CalibrantClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         X, y = indexable(X, y)
-        given = row_columns(
-            weights=sample_weight, groups=groups, amounts=amounts, segments=segments
-        )
-        columns, estimator = checked_columns(len(y), **given), self._estimator()
+        named = {"weights": sample_weight, "groups": groups, "amounts": amounts}
+        given = {name: as_column(value, name) for name, value in named.items() if value is not None}
+        by_name = {} if segments is None else segment_columns(segments)
+        by_name = {name: as_column(value, name) for name, value in by_name.items()}
+        columns, estimator = checked_columns(len(y), **given, segments=by_name), self._estimator()
         options = self.get_params(deep=False)
 
         if isinstance(estimator, FrozenEstimator):
@@ -146,7 +147,7 @@ class CalibrantClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  
             segments=columns.segments,
             **options,
         )
-        self.version_ = replace(version, fitted_on=None)
+        self.version_ = replace(version, fitted_on=None, held_out=None)
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))

@@ -45,8 +45,9 @@ def test_outputs(model, tmp_path, logits):
     [
         *(NAMES, list(NAMES), torch.tensor(LABELS), pd.Series(NAMES, dtype="category")),
         *(pa.array(NAMES), pd.DataFrame({"y": NAMES}, FRAME.index), pd.DataFrame(NAMES)),
+        pd.get_dummies(NAMES),
     ],
-    ids=["array", "list", "tensor", "categories", "arrow", "frame", "unnamed frame"],
+    ids=["array", "list", "tensor", "categories", "arrow", "frame", "unnamed frame", "dummies"],
 )
 def test_labels(model, tmp_path, labels):
     assert np.array_equal(stored(model, tmp_path, logits=LOGITS, labels=labels)["labels"], LABELS)
@@ -91,7 +92,7 @@ def test_columns_that_pandas_numbered_are_not_the_names_of_classes(client, model
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        ({"logits": LOGITS, "labels": pd.get_dummies(NAMES)}, "idxmax"),
+        ({"logits": LOGITS, "labels": FRAME}, "one column"),
         ({"data": {"logits": FRAME, "labels": LABELS}}, "logits=table"),
         ({"data": FRAME.assign(note=[1, "a", 2, "b"])}, "column note"),
         ({"logits": LOGITS, "labels": iter(LABELS)}, "cannot be sent"),

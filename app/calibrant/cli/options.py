@@ -65,7 +65,8 @@ Prior = Annotated[
 ]
 Method = Annotated[str, typer.Option(help="One of `calibrant methods`.")]
 LabelsAre = Annotated[
-    Literal["names", "indices"] | None, typer.Option(help="How to read labels that are numbers.")
+    Literal["names", "indices", "signs"] | None,
+    typer.Option(help="How to read labels that are numbers; signs are -1 and +1."),
 ]
 Input = Annotated[
     Literal["logits", "probabilities", "features"] | None,

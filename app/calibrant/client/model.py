@@ -10,11 +10,22 @@ from calibrant.client import resources
 from calibrant.client.jobs import Job
 from calibrant.client.transport import Transport, segment
 from calibrant.errors import ConflictError
-from calibrant.formats.python_values import Data, FitOptions, format_of, keyed, staged_arrays
+from calibrant.formats.python_values import (
+    UNNAMED,
+    Data,
+    DatasetArguments,
+    DatasetOptions,
+    FitOptions,
+    export_format,
+    format_of,
+    keyed,
+    staged_arrays,
+)
 from calibrant.results import records
 from calibrant.results.display import Records, progress_bar
 
 if TYPE_CHECKING:
+    from calibrant.core.outputs import Kind
     from calibrant.results.predictions import Predictions
 
 log = logging.getLogger("calibrant")
@@ -60,22 +71,31 @@ class Model:
         name: str,
         data: Data = None,
         *,
-        logits: Data = None,
-        probabilities: Data = None,
-        features: Data = None,
         labels: Data = None,
-        input: str | None = None,
-        labels_are: str | None = None,
         replace: bool = False,
+        dry_run: bool = False,
+        **options: Unpack[DatasetOptions],
     ) -> records.Dataset:
-        """Store a dataset: a file, data frame or mapping as `data`, or arrays under their names.
+        """Store a dataset. Every array may also be a list, a tensor, a series or a path.
 
-        `input` is the kind of any outputs in `data` that do not name theirs; by default logits.
+        Args:
+            data: A whole dataset (a file, a data frame or a mapping of arrays), or bare outputs.
+            labels: Each row's class. Beside a whole table, it may be the name of a column.
+            replace: Whether to discard another dataset of this name.
+            dry_run: Store nothing, and say how the data would be read.
+            **options: `logits`, `probabilities` or `features`; the row columns `weights`,
+                `groups`, `amounts` and `segments`, as values or as names of the table's columns;
+                `outputs`, the table's columns of outputs; `input`, the kind of outputs that do not
+                name theirs; `labels_are`; and `out_of_scope`, the label of rows of no class.
+
+        Example:
+            >>> model.upload("val", logits=z, labels=y, groups=patients)
+            >>> model.upload("val", "val.csv", labels="churned", segments=["country"])
         """
-        arrays = {"logits": logits, "probabilities": probabilities, "features": features}
-        query = {"input": input, "labels_are": labels_are, "replace": replace}
+        given = DatasetArguments.of(data, {"labels": labels, **options})
+        query = {**given.query, "replace": replace, "dry_run": dry_run or None}
         with (
-            staged_arrays({"file": data, **arrays, "labels": labels}) as parts,
+            staged_arrays(given.parts) as parts,
             progress_bar(f"{self.name}: {name}", self._transport.shows_progress) as progress,
         ):
             path = self.path + _dataset(name)
@@ -163,6 +183,24 @@ class Model:
         """The whole record of a version, as in `model.version(2).metrics.log_loss`."""
         return records.Version(self._get(self._version(version)))
 
+    def annotate(
+        self,
+        version: int | None = None,
+        *,
+        tags: Mapping[str, str | None] | None = None,
+        description: str | None = None,
+    ) -> records.Version:
+        """Add to a version's `tags`, where None removes one, or replace its `description`.
+
+        Example:
+            >>> model.annotate(2, tags={"mlflow_run": run_id})
+        """
+        path, fields = (
+            self.path + self._version(version),
+            {"tags": tags, "description": description},
+        )
+        return records.Version(self._transport.send_json("PATCH", path, fields, repeatable=True))
+
     def delete_version(self, version: int) -> None:
         """Delete a version that is not live, as in `model.delete_version(2)`."""
         self._transport.send("DELETE", self.path + self._version(version))
@@ -171,26 +209,53 @@ class Model:
         """The numbers of the live version and of the `previous` one."""
         return records.Live(self._get("/live"))
 
-    def promote(self, version: int) -> records.Live:
-        """Make a version live whatever its metrics, as in `model.promote(2)`."""
-        path, fields = f"{self.path}/live", {"version": version}
-        return records.Live(self._transport.send_json("PUT", path, fields, repeatable=True))
+    def promote(self, version: int, *, expected: int | None = None) -> records.Live:
+        """Make a version live, whatever its metrics.
+
+        Args:
+            expected: The version that you believe is live. If another is, nothing changes.
+
+        Example:
+            >>> model.promote(2, expected=1)
+        """
+        path, fields = f"{self.path}/live", {"version": version, "expected": expected}
+        live = self._transport.send_json("PUT", path, fields, repeatable=expected is None)
+        return records.Live(live)
 
     def rollback(self) -> records.Live:
         """Go back to the version that was live before this one."""
-        if (previous := self.live().previous) is None:
+        if (live := self.live()).previous is None:
             cause = f"{self.name!r} has no earlier live version to go back to."
             raise ConflictError("no_previous_version", cause, "Promote one; 0 is the raw model.")
-        return self.promote(previous)
+        return self.promote(live.previous, expected=live.version)
 
     def export(
-        self, path: str | os.PathLike[str], version: int | None = None, *, input: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        version: int | None = None,
+        *,
+        input: "Kind | None" = None,
+        format: str | None = None,
+        rows: bool = False,
     ) -> Path:
-        """Save a version as `.safetensors`, for `calibrant.load`, or as `.onnx` fed `input`."""
-        query = {"format": format_of(path, "safetensors", "onnx"), "input": input}
-        return self._transport.download(
-            f"{self.path}{self._version(version)}/export", path, **query
-        )
+        """Save a version, to apply it without this server.
+
+        Args:
+            path: A `.safetensors` file for `calibrant.load`, an `.onnx` file, or Triton's folder.
+            input: What ONNX takes; by default the kind that the version was fitted on.
+            format: "safetensors", "onnx" or "triton"; by default the extension says.
+            rows: Keep the dataset's rows that a version from release 0.1.0 holds for `ood_scores`.
+
+        Example:
+            >>> model.export("repository/fraud", format="triton")
+        """
+        route, query = f"{self.path}{self._version(version)}/export", {"rows": rows or None}
+        if (format := export_format(path, format)) != "triton":
+            return self._transport.download(route, path, format=format, input=input, **query)
+        from calibrant.local import from_bytes
+
+        content = self._transport.send("GET", route, query=query).content
+        return from_bytes(content).save(path, format, input=input)
 
     def import_version(self, path: str | os.PathLike[str]) -> records.Version:
         """Add a saved version, and register the model if it is new. It does not go live.
@@ -204,22 +269,42 @@ class Model:
 
     def predict(
         self,
-        logits: Data = None,
+        outputs: Data = None,
         *,
+        logits: Data = None,
         probabilities: Data = None,
         features: Data = None,
+        amounts: Data = None,
+        segments: Data = None,
         version: int | None = None,
         top_k: int | None = None,
         include: str | Iterable[str] = (),
         prior: Data = None,
         ids: Data = None,
     ) -> "Predictions":
-        """Adjust any number of rows. One version answers them all, even during a promotion."""
+        """Adjust any number of rows. One version answers them all, even during a promotion.
+
+        Args:
+            outputs: An array, a tensor, a data frame, a file, or rows like {"cat": -0.2}, of the
+                kind that the version was fitted on. `logits`, `probabilities` and `features` name
+                the kind. With extra axes, such as tokens, the answers have them too.
+            amounts: What is at stake in each row, or the name of the table's column for that.
+            segments: Segment columns by name. A table gives those that the version needs.
+            top_k: Also rank this many decisions for each row.
+            include: Any of probabilities, logits, sets, ancestors, expected_cost and ood_scores.
+            prior: The class prior to answer for: "balanced", or a share for each class.
+            ids: An id for each row, to match late labels by.
+
+        Example:
+            >>> model.predict(z, include="probabilities").probabilities
+        """
         from calibrant.client import predictions
 
-        given = {"logits": logits, "probabilities": probabilities, "features": features}
-        asked = predictions.Asked(version, top_k, _names(include), prior, ids)
-        return predictions.predict(self._transport, self.path, given, asked)
+        named = {"logits": logits, "probabilities": probabilities, "features": features}
+        columns = {"amounts": amounts, "segments": segments}
+        given = DatasetArguments.to_predict(outputs, named | columns, UNNAMED)
+        query = {"version": version, "top_k": top_k, "include": _names(include)}
+        return predictions.predict(self._transport, self.path, given, query, prior, ids)
 
     def score(
         self,
@@ -245,13 +330,20 @@ class Model:
         job.delete()
         return saved
 
-    def report(self, dataset: str, version: int | None = None, **options: Any) -> records.Report:
-        """Measure a version on a labelled dataset. `options` are the route's query parameters.
+    def report(
+        self, dataset: str, version: int | None = None, *, positive: Any = None, **options: Any
+    ) -> records.Report:
+        """Measure a version on a labelled dataset, without the rows that it was fitted on.
+
+        Args:
+            positive: The class for ROC-AUC and the precision-recall curve.
+            **options: The route's other query parameters, such as `by` and `keep_shared`.
 
         Example:
             >>> model.report("test").balanced_accuracy
         """
-        return records.Report(self._get(f"{_dataset(dataset)}/report", version=version, **options))
+        query = {"version": version, "class": None if positive is None else str(positive)} | options
+        return records.Report(self._get(f"{_dataset(dataset)}/report", **query))
 
     def save_report(
         self,

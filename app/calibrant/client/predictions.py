@@ -1,8 +1,8 @@
 """Predictions over the wire: npz both ways, in batches that keep the server responsive."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,23 @@ import numpy as np
 from calibrant.client.transport import Transport
 from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import check_same_rows
+from calibrant.core.data.columns import categorical
 from calibrant.core.data.priors import read_prior
 from calibrant.core.data.spec import ModelSpec
+from calibrant.core.outputs import KINDS
 from calibrant.errors import InputError
 from calibrant.formats.python_values import (
+    UNNAMED,
     Data,
+    DatasetArguments,
     as_array,
-    has_headings,
+    as_column,
+    as_json,
     is_path,
+    is_whole,
     keyed,
-    nothing_given,
+    lists_labels,
     plain,
-    staged_arrays,
 )
 from calibrant.results.display import progress_bar
 from calibrant.results.predictions import Predictions
@@ -29,50 +34,41 @@ from calibrant.results.predictions import Predictions
 BATCH_VALUES = 1 << 20
 """About as many numbers as travel in one request, or in its reply."""
 
-_NPZ = {"Content-Type": "application/x-npz", "Accept": "application/x-npz"}
+_NPZ = "application/x-npz"
 _WIDE = ("probabilities", "logits", "sets")
-
-
-@dataclass(frozen=True, slots=True)
-class Asked:
-    version: int | None
-    top_k: int | None
-    include: list[str]
-    prior: Data
-    ids: Data
+_LISTED_CLASSES = 200
+"""How many classes to allow for when rows list only a few, and the model has not been read."""
 
 
 def predict(
-    transport: Transport, path: str, given: Mapping[str, Data], asked: Asked
+    transport: Transport,
+    path: str,
+    given: DatasetArguments,
+    query: dict[str, Any],
+    prior: Data,
+    ids: Data,
 ) -> Predictions:
-    given = {kind: value for kind, value in given.items() if value is not None}
-    if not given:
-        raise nothing_given()
-    prior = plain(keyed(asked.prior))
-    by_name = any(_needs_reading(kind, value) for kind, value in given.items())
-    wide = sum(name in entry for entry in asked.include for name in _WIDE)
+    """Predict for the model at `path`. `query` has `version`, `top_k` and `include`."""
+    parts, prior = given.parts, plain(keyed(prior))
+    wide = sum(name in entry for entry in query["include"] for name in _WIDE)
+    must_read = any(is_whole(value) for name, value in parts.items() if name != "features")
+    must_read |= is_path(parts.get("features"))
     # A key that may only predict cannot read the model, so it is asked only when it must be.
-    needs_classes = by_name or isinstance(prior, Mapping) or (wide and set(given) == {"features"})
-    classes = transport.json("GET", path)["classes"] if needs_classes else ()
-
-    if by_name:
-        arrays = read_outputs(given, classes)
+    needs_classes = must_read or isinstance(prior, Mapping) or (wide and set(parts) == {"features"})
+    model = transport.json("GET", path) if needs_classes else {"classes": ()}
+    if must_read:
+        arrays = _read(transport, path, given, model, query)
     else:
-        arrays = {kind: as_array(value, kind) for kind, value in given.items()}
-    if asked.ids is not None:
-        arrays["ids"] = as_array(asked.ids, "ids")
+        arrays = {name: _in_memory(value, name) for name, value in parts.items()}
+    if ids is not None:
+        arrays["ids"] = as_array(ids, "ids")
     if isinstance(prior, Mapping):
-        prior = read_prior(prior, classes)
+        prior = read_prior(prior, model["classes"])
     elif not isinstance(prior, str | None):
         prior = as_array(prior, "prior")
     fixed = {} if prior is None else {"prior": np.asarray(prior)}
 
-    widths = {kind: int(np.prod(array.shape[1:])) for kind, array in arrays.items()}
-    outputs = len(classes) or max(widths.get("logits", 2), widths.get("probabilities", 2))
-    values = max(sum(widths.values()), wide * outputs + 3 * (asked.top_k or 0), 8)
-    batches = list(_batches(arrays, max(BATCH_VALUES // values, 1)))
-
-    query = {"version": asked.version, "top_k": asked.top_k, "include": asked.include}
+    batches = list(_batches(arrays, len(model["classes"]), wide, query["top_k"] or 0))
     replies: list[dict[str, Vector]] = []
     with progress_bar("predict", transport.shows_progress and len(batches) > 1) as progress:
         for start, batch in batches:
@@ -80,32 +76,58 @@ def predict(
             query["version"], names = int(reply.pop("version")), reply.pop("classes", None)
             progress(len(replies) / len(batches))
     joined = {name: np.concatenate([each[name] for each in replies]) for name in replies[0]}
-    assert isinstance(query["version"], int)
     return Predictions(joined, () if names is None else names.tolist(), version=query["version"])
 
 
-def read_outputs(given: Mapping[str, Data], classes: Sequence[str]) -> dict[str, Vector]:
-    """Files and data frames, read as an upload is. In the first place, one may hold any kinds."""
-    from calibrant.formats.datasets.dataset import read_dataset
+def _read(
+    transport: Transport,
+    path: str,
+    given: DatasetArguments,
+    model: Mapping[str, Any],
+    query: dict[str, Any],
+) -> dict[str, Any]:
+    """Files and data frames, read for the version that will answer."""
+    from calibrant.formats.datasets.in_memory import prediction_arrays
 
-    whole = "logits" in given and _needs_reading("logits", given["logits"])
-    parts = {"file" if whole and kind == "logits" else kind: v for kind, v in given.items()}
-    with staged_arrays(parts) as files:
-        found = read_dataset(files, ModelSpec(tuple(classes)), labels=False).outputs
-    return {str(kind): array for kind, array in found.arrays.items()}
+    if query["version"] is None:
+        query["version"] = model["live_version"]
+    version = transport.json("GET", f"{path}/versions/{query['version']}")
+    parts = {version["input"] if name == UNNAMED else name: v for name, v in given.parts.items()}
+    spec = ModelSpec(tuple(model["classes"]), task=model["task"])
+    named = DatasetArguments(parts, given.query)
+    found = prediction_arrays(named, spec, version["input"], version["needs"])
+    return {name: _in_memory(value, name) for name, value in found.items()}
 
 
-def _needs_reading(kind: str, value: Data) -> bool:
-    by_name = has_headings(value) and kind != "features"
-    return by_name or is_path(value) or isinstance(value, Mapping)
+def _in_memory(value: Data, name: str) -> Any:
+    """An array that npz can hold, or rows that are mappings from label to score."""
+    if name in (*KINDS, UNNAMED):
+        return value if lists_labels(value) else as_array(value, name)
+    column = as_column(value, name)
+    if name == "amounts" or not isinstance(column, list):
+        return as_array(column, name)
+    cells = np.array(column, object)
+    found = categorical(name, cells.ravel(), cells.size)
+    return np.array([*found.values, ""])[found.codes].reshape(cells.shape)
 
 
-def _batches(arrays: Mapping[str, Vector], size: int) -> Iterator[tuple[int, Mapping[str, Vector]]]:
-    rows = max(map(len, arrays.values()))
-    if rows <= size:
+def _batches(
+    arrays: Mapping[str, Any], classes: int, wide: int, top_k: int
+) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    """Runs of rows, sized by the request or its reply, which has `wide` arrays by class."""
+    shapes = {
+        name: (len(rows), classes or _LISTED_CLASSES) if lists_labels(rows) else rows.shape
+        for name, rows in arrays.items()
+    }
+    tokens = max(math.prod(shape[1:-1]) for shape in shapes.values())
+    widths = {name: math.prod(shape[1:]) for name, shape in shapes.items()}
+    scores = max(widths.get(name, 2) for name in ("logits", "probabilities", UNNAMED))
+    reply = wide * max(scores, tokens * classes) + 3 * top_k * tokens
+    size = max(BATCH_VALUES // max(sum(widths.values()), reply, 8 * tokens), 1)
+    if (rows := max(map(len, arrays.values()))) <= size:
         yield 0, arrays
         return
-    check_same_rows({name: array.shape for name, array in arrays.items()})
+    check_same_rows(shapes)
     for start in range(0, rows, size):
         yield start, {name: array[start : start + size] for name, array in arrays.items()}
 
@@ -113,10 +135,19 @@ def _batches(arrays: Mapping[str, Vector], size: int) -> Iterator[tuple[int, Map
 def _send(
     transport: Transport, path: str, arrays: dict[str, Any], query: Mapping[str, Any], start: int
 ) -> dict[str, Vector]:
-    np.savez(body := io.BytesIO(), **arrays)
-    options: dict[str, Any] = {"query": query, "headers": _NPZ, "content": body.getvalue()}
+    if any(map(lists_labels, arrays.values())):
+        named = [name for name in arrays if name.startswith("segment_")]
+        segments = {name.removeprefix("segment_"): arrays.pop(name) for name in named}
+        content = as_json(arrays | ({"segments": segments} if segments else {}))
+        media = "application/json"
+    else:
+        np.savez(body := io.BytesIO(), **arrays)
+        content, media = body.getvalue(), _NPZ
+    options: dict[str, Any] = {"headers": {"Content-Type": media, "Accept": _NPZ}, "query": query}
     try:
-        reply = transport.send("POST", f"{path}/predict", repeatable=True, **options)
+        reply = transport.send(
+            "POST", f"{path}/predict", content=content, repeatable=True, **options
+        )
     except InputError as error:
         if not start:
             raise

@@ -8,13 +8,15 @@ import os
 import reprlib
 import sys
 import tempfile
-from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set, ValuesView
 from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict
 
 from calibrant.errors import InputError
-from calibrant.formats.source import Source
+from calibrant.formats.source import TEXT, Source
 
 if TYPE_CHECKING:
     from calibrant.core.arrays import Vector
@@ -25,17 +27,22 @@ Data: TypeAlias = Any
 
 
 class DatasetOptions(TypedDict, total=False):
-    """A dataset's outputs and row columns, and how to read them."""
+    """A dataset's outputs and row columns, and how to read them.
+
+    Beside a whole table, `outputs` and the row columns are the names of its columns.
+    """
 
     logits: Data
     probabilities: Data
     features: Data
+    outputs: Data
     weights: Data
     groups: Data
     amounts: Data
     segments: Data
     input: "Kind | None"
-    labels_are: Literal["names", "indices"] | None
+    labels_are: Literal["names", "indices", "signs"] | None
+    out_of_scope: str | int | None
 
 
 class FitOptions(TypedDict, total=False):
@@ -52,6 +59,91 @@ class FitOptions(TypedDict, total=False):
     inherit: bool
     tags: Mapping[str, str] | None
     description: str | None
+
+
+UNNAMED = "outputs"
+"""The name of outputs whose kind is that of the version, which a client need not look up."""
+
+_KINDS = ("logits", "probabilities", "features")
+_FILE_FORMATS = (*TEXT, "npy", "npz", "safetensors", "parquet", "arrow", "pt", "pkl")
+_SCALARS = {str, int, float, bool, type(None)}
+
+
+@dataclass(frozen=True, slots=True)
+class DatasetArguments:
+    """A Python caller's dataset, sorted as an upload is into parts and query parameters."""
+
+    parts: dict[str, Data]
+    """A whole dataset as `file`, outputs by kind, `labels`, and row columns as in an npz."""
+    query: dict[str, Any]
+
+    @classmethod
+    def of(cls, data: Data, options: Mapping[str, Data], unnamed: str = "logits") -> Self:
+        """`options` are `labels` and `DatasetOptions`. A bare array is of the kind `unnamed`."""
+        refuse_unknown(options, {"labels", *DatasetOptions.__annotations__})
+        parts = {name: value for name, value in options.items() if value is not None}
+        query = {n: parts.pop(n) for n in ("input", "labels_are", "out_of_scope") if n in parts}
+        if data is None and "outputs" in parts and not _are_names(parts["outputs"]):
+            data = parts.pop("outputs")
+        if is_whole(data):
+            parts["file"] = data
+            for name in ("labels", "weights", "groups", "amounts"):
+                if isinstance(value := parts.get(name), str) and not _names_a_file(value):
+                    query[name] = parts.pop(name)
+            for name in ("outputs", "segments"):
+                if _are_names(parts.get(name)):
+                    names = parts.pop(name)
+                    query[name] = (names,) if isinstance(names, str) else tuple(names)
+        if "outputs" in parts:
+            cause = "`outputs` must be the names of columns of the first argument."
+            raise InputError("wrong_type", cause, "Pass a table or a file there, or leave it out.")
+        if data is not None and "file" not in parts:
+            if (kind := query.get("input", unnamed)) in parts:
+                cause = f"There are {kind} both as the first argument and by name."
+                raise InputError("conflicting_outputs", cause, "Pass them once.")
+            parts[kind] = data
+        if "segments" in parts:
+            parts |= {f"segment_{k}": v for k, v in segment_columns(parts.pop("segments")).items()}
+        if parts.keys().isdisjoint(("file", UNNAMED, *_KINDS)):
+            remedy = "Pass a file, or `logits`, `probabilities` or `features`."
+            raise InputError("missing_outputs", "There are no outputs.", remedy)
+        return cls(parts, query)
+
+    @classmethod
+    def to_predict(cls, outputs: Data, options: Mapping[str, Data], unnamed: str) -> Self:
+        """A lone table or file is whole under any name, since it may hold the row columns."""
+        named = [kind for kind in _KINDS if options[kind] is not None]
+        if outputs is None and named in (["logits"], ["probabilities"]):
+            [kind] = named
+            if is_whole(options[kind]):
+                outputs, options = options[kind], {**options, kind: None, "input": kind}
+        return cls.of(outputs, options, unnamed)
+
+
+def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
+    """As Python does for a function that names all its arguments."""
+    if unknown := [name for name in options if name not in known]:
+        hint = "".join(f" Did you mean {x!r}?" for x in get_close_matches(unknown[0], known, n=1))
+        raise TypeError(f"There is no argument {unknown[0]!r}.{hint}")
+
+
+def _names_a_file(text: str) -> bool:
+    return Source(Path(text), text).format in _FILE_FORMATS
+
+
+def _are_names(value: Data) -> bool:
+    is_list = isinstance(value, list | tuple) or type(value).__name__ == "Index"
+    return isinstance(value, str) or (is_list and all(isinstance(name, str) for name in value))
+
+
+def is_whole(value: Data) -> bool:
+    """Whether this can name its own contents: a file, a table with headings, or a mapping."""
+    return is_path(value) or has_headings(value) or isinstance(value, Mapping)
+
+
+def lists_labels(rows: Data) -> bool:
+    """Whether each row is a mapping from label to score, such as a language model's top tokens."""
+    return isinstance(rows, list | tuple) and len(rows) > 0 and isinstance(rows[0], Mapping)
 
 
 def is_path(value: object) -> bool:
@@ -96,14 +188,15 @@ def as_json(value: Any) -> bytes:
 
 
 def plain(value: Any) -> Any:
+    """`value` as the dicts, lists and scalars that JSON has."""
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
     for convert in ("tolist", "to_list", "to_pylist"):  # numpy, torch and pandas; Polars; Arrow.
         if hasattr(value, convert):
             value = getattr(value, convert)()
             break
-    if isinstance(value, list | tuple | range | KeysView | ValuesView):
-        return [plain(entry) for entry in value]
+    if isinstance(value, list | tuple | range | Set | ValuesView):
+        return list(value if set(map(type, value)) <= _SCALARS else map(plain, value))
     pandas = sys.modules.get("pandas")
     return None if pandas is not None and value is pandas.NA else value
 
@@ -112,7 +205,9 @@ def as_array(value: Any, name: str) -> "Vector":
     """An array, a tensor on any device, a series or nested lists, as a numpy array."""
     import numpy as np
 
-    value = list(map(_from_torch, value)) if isinstance(value, list | tuple) else _from_torch(value)
+    if isinstance(value, list | tuple) and "torch" in sys.modules:
+        value = list(map(_dense, value))
+    value = _dense(value)
     try:
         array = np.asarray(value)
         if array.dtype == object:
@@ -126,7 +221,10 @@ def as_array(value: Any, name: str) -> "Vector":
     return array
 
 
-def _from_torch(value: Any) -> Any:
+def _dense(value: Any) -> Any:
+    """A torch tensor or a SciPy sparse matrix as an array, and anything else as it is."""
+    if hasattr(value, "toarray"):
+        return value.toarray()
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return value
@@ -135,93 +233,67 @@ def _from_torch(value: Any) -> Any:
     return (value if is_native else value.float()).to_dense().numpy(force=True)
 
 
-def as_outputs(value: Any, kind: "Kind", classes: Sequence[str]) -> "Vector":
-    """The columns of a pandas, Polars or Arrow table are matched to classes, as a file's are."""
-    if kind == "features" or not has_headings(value):
-        return as_array(value, kind)
+def as_column(values: Data, name: str) -> "Vector | list[Any]":
+    """Labels or a row column: an array, or a list if numpy would spoil a mix of types."""
     import numpy as np
 
-    from calibrant.formats.datasets.layout import Layouts
-    from calibrant.formats.names import role_of
+    from calibrant.core.outputs import Categorical
 
-    keys = column_names(value)
-    named = (n for n, key in enumerate(keys) if role_of(str(key)) == kind)
-    lists = {n for n in named if as_array(value[keys[n]], kind).ndim > 1}
-    found = Layouts(classes, kind).find(list(map(str, keys)), lists).outputs
-    if kind not in found:
-        cause = f"The table was given as `{kind}`, but it holds {' and '.join(found)}."
-        raise InputError("missing_outputs", cause, "Pass it under that name.")
-    return np.column_stack([as_array(value[keys[n]], kind) for n in found[kind]])
-
-
-def as_labels(labels: Data) -> "Vector | list[Any]":
-    """An array, or a list where names may stand beside None or indices, which numpy would spoil."""
-    import numpy as np
-
-    if is_frame(labels):
-        labels = _only_column(labels) if has_headings(labels) else labels.to_numpy()
-    labels = _from_torch(labels)
-    if not isinstance(labels, list | tuple) and np.asarray(labels).dtype.kind not in "OT":
-        return as_array(labels, "labels")
-    if not isinstance(values := plain(labels), list):
-        cause = f"`labels` is a {type(labels).__name__}, which cannot be sent or read."
+    if isinstance(values, Categorical):
+        return np.array([*values.values, ""])[values.codes]
+    if is_frame(values):
+        values = _from_columns(values, name) if has_headings(values) else values.to_numpy()
+    values = _dense(values)
+    if not isinstance(values, list | tuple) and np.asarray(values).dtype.kind not in "OT":
+        return as_array(values, name)
+    if not isinstance(listed := plain(values), list):
+        cause = f"`{name}` is a {type(values).__name__}, which cannot be sent or read."
         raise InputError("wrong_type", cause, "Pass a list, an array, a series or a tensor.")
-    return values
+    return listed
 
 
-def _only_column(labels: Data) -> Data:
-    """One-hot columns are refused: `get_dummies` sorts them, so they are not in class order."""
-    if len(keys := column_names(labels)) != 1:
-        cause = f"`labels` is a table with the columns {reprlib.repr(keys)}."
-        remedy = "Pass one column of names or indices. For one-hot columns: labels.idxmax(axis=1)."
+def _from_columns(table: Data, name: str) -> Data:
+    """A table's only column. Columns of flags need not be in class order, so they give names."""
+    import numpy as np
+
+    if len(keys := column_names(table)) == 1:
+        return table[keys[0]]
+    flags = np.column_stack([np.asarray(table[key]) for key in keys])
+    if name != "labels" or flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
+        cause = f"`{name}` is a table with the columns {reprlib.repr(keys)}."
+        remedy = "Pass one column, or for labels a column of 0 and 1 for each class."
         raise InputError("wrong_shape", cause, remedy)
-    return labels[keys[0]]
+    names = np.array(list(map(str, keys)), object)
+    return [names[row].tolist() for row in flags.astype(bool)]
 
 
-def row_columns(**given: Data) -> dict[str, Any]:
-    """Those of `weights`, `groups`, `amounts` and `segments` that are given, as arrays or lists."""
-    columns = {name: value for name, value in given.items() if value is not None}
-    if is_frame(segments := columns.pop("segments", {})):
-        segments = {name: segments[name] for name in column_names(segments)}
+def segment_columns(segments: Data) -> dict[str, Data]:
+    """A data frame or a mapping of columns, as columns by name."""
+    if is_frame(segments):
+        return {str(name): segments[name] for name in column_names(segments)}
     if not isinstance(segments, Mapping):
         cause = f"`segments` is a {type(segments).__name__}."
         remedy = 'Pass a data frame, or columns by name, as in {"country": countries}.'
         raise InputError("wrong_type", cause, remedy)
-    found: dict[str, Any] = {name: _column(value) for name, value in columns.items()}
-    if segments:
-        found["segments"] = {str(name): _column(value) for name, value in segments.items()}
-    return found
-
-
-def _column(values: Data) -> Data:
-    """pandas' NA becomes None, which every reader takes for a missing value."""
-    values = _from_torch(values)
-    if hasattr(values, "isna") and values.isna().any(axis=None):
-        return values.to_numpy(object, na_value=None)
-    return values
-
-
-def given_twice(kind: str) -> InputError:
-    cause = f"There are {kind} both as the first argument and by name."
-    return InputError("conflicting_outputs", cause, "Pass them once.")
+    return {str(name): column for name, column in segments.items()}
 
 
 @contextmanager
 def staged_arrays(parts: Mapping[str, Data]) -> Iterator[dict[str, Path]]:
-    """A file for each part that is not None. Those that had to be written are removed after."""
+    """A file for each part. Those that had to be written are removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="calibrant-") as folder:
-        given = {name: value for name, value in parts.items() if value is not None}
-        if not given:
-            raise nothing_given()
-        yield {name: _array_file(value, Path(folder, name)) for name, value in given.items()}
+        yield {
+            name: _array_file(value, name, Path(folder, _stem(name, number)))
+            for number, (name, value) in enumerate(parts.items())
+        }
 
 
-def nothing_given() -> InputError:
-    remedy = "Pass a file, or `logits`, `probabilities` or `features`."
-    return InputError("missing_outputs", "There is nothing to send.", remedy)
+def _stem(part: str, number: int) -> str:
+    """A segment's name is the user's own text, so it is never part of a path."""
+    return f"segment-{number}" if part.startswith("segment_") else part
 
 
-def _array_file(value: Data, stem: Path) -> Path:
+def _array_file(value: Data, part: str, stem: Path) -> Path:
     if is_path(value):
         source = Source.of(value)
         if source.format != "pt":
@@ -231,19 +303,22 @@ def _array_file(value: Data, stem: Path) -> Path:
 
     if hasattr(value, "state_dict"):
         value = value.state_dict()
-    if stem.name == "labels":
-        value = as_labels(value)
+    is_column = part not in ("file", *_KINDS)
+    if is_column:
+        value = as_column(value, part)
     if isinstance(value, Mapping):
-        np.savez(path := stem.with_suffix(".npz"), **_named_arrays(value))
-    elif has_headings(value) and stem.name != "features":
+        np.savez(path := stem.with_suffix(".npz"), **named_arrays(value))
+    elif has_headings(value) and part != "features":
         import pyarrow.feather
 
         path = stem.with_suffix(".arrow")
         pyarrow.feather.write_feather(as_arrow(value), path, compression="uncompressed")
-    elif stem.name == "labels" and isinstance(value, list):
+    elif lists_labels(value):
+        (path := stem.with_suffix(".json")).write_bytes(as_json({part: value}))
+    elif is_column and isinstance(value, list):
         (path := stem.with_suffix(".json")).write_bytes(as_json(value))
     else:
-        np.save(path := stem.with_suffix(".npy"), as_array(value, stem.name))
+        np.save(path := stem.with_suffix(".npy"), as_array(value, part))
     return path
 
 
@@ -258,14 +333,18 @@ def as_arrow(frame: Data) -> Any:
         raise InputError("wrong_type", cause, remedy) from None
 
 
-def _named_arrays(given: Mapping[str, Data]) -> dict[str, Any]:
-    """Without single values, such as a model's `loss` or a checkpoint's `epoch`."""
+def named_arrays(given: Mapping[str, Data]) -> dict[str, Any]:
+    """A mapping as an npz holds it: without single values, such as a `loss` or an `epoch`."""
     arrays = {}
     for name, value in given.items():
-        if has_headings(value) and name != "features":
+        if name == "segments":
+            arrays |= {f"segment_{k}": as_array(v, k) for k, v in segment_columns(value).items()}
+        elif has_headings(value) and name != "features":
             cause = f"`{name}` is a table inside a mapping, where its columns lose their names."
             raise InputError("wrong_type", cause, f"Pass it on its own, as in {name}=table.")
-        if not (isinstance(value, str | int | float | None) or getattr(value, "shape", None) == ()):
+        elif not (
+            isinstance(value, str | int | float | None) or getattr(value, "shape", None) == ()
+        ):
             arrays[str(name)] = as_array(value, name)
     return arrays
 
@@ -304,7 +383,7 @@ def _table_file(value: Data, stem: Path) -> Path:
         value.to_csv(path := stem.with_suffix(".csv"), index=not is_numbered(value.index))
         return path
     if is_path(value) or is_frame(value):
-        return _array_file(value, stem.with_name("file"))
+        return _array_file(value, "file", stem)
     (path := stem.with_suffix(".json")).write_bytes(as_json(keyed(value)))
     return path
 
@@ -325,6 +404,16 @@ def format_of(target: str | os.PathLike[str], *formats: str) -> str:
         cause = f"The extension of {path.name} does not name a format that is written here."
         raise InputError("unsupported_format", cause, f"Use .{', .'.join(formats)}.")
     return extension
+
+
+def export_format(target: str | os.PathLike[str], asked: str | None) -> str:
+    """The format that was `asked` for, or else the one that the extension names."""
+    if asked is None:
+        return format_of(target, "safetensors", "onnx")
+    if asked not in ("safetensors", "onnx", "triton"):
+        cause = f"There is no export format {asked!r}."
+        raise InputError("unsupported_format", cause, "Use safetensors, onnx or triton.")
+    return asked
 
 
 @contextmanager

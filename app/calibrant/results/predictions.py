@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant.core.arrays import Vector
 from calibrant.formats.python_values import format_of, replacing
-from calibrant.formats.wire.answers import members
+from calibrant.formats.wire.answers import by_row, members
 from calibrant.results.display import Shown, Table, percent
 
 _ROWS_SHOWN = 10
@@ -28,7 +28,10 @@ class Ranking:
 class Predictions(Shown):
     """Each field has one entry a row, and is None unless it was asked for.
 
-    Numbers are numpy arrays and names are lists. A list is built when it is first read, so a
+    Numbers are numpy arrays and names are lists. For a multi-label model, `labels`, `indices`
+    and `confidences` hold a list for each row, with an entry for each tag that it has.
+
+    A list is built when it is first read, so a
     caller who wants only `probabilities` of a million rows does not pay for their `labels`.
 
     Example:
@@ -57,15 +60,14 @@ class Predictions(Shown):
         *,
         version: int | None = None,
         names: Mapping[str, Sequence[Any]] | None = None,
-        shape: tuple[int, ...] | None = None,
     ) -> None:
         """`arrays` are named as in an npz reply, with sets as flags that have a column a class.
 
-        Those in `names` hold indices into their entry there. `shape` is that of the input's
-        leading axes, such as (batch, tokens), which every field gets back.
+        Those in `names` hold indices into their entry there.
         """
         self.version, self.classes = version, classes
-        self._arrays, self._names, self._shape = arrays, names or {}, shape
+        self._arrays, self._names = arrays, names or {}
+        self._tags = arrays["labels"] if arrays["labels"].dtype == bool else None
 
     def __getattr__(self, name: str) -> Any:
         if name not in Predictions.__annotations__:
@@ -74,7 +76,7 @@ class Predictions(Shown):
         return value
 
     def __len__(self) -> int:
-        return len(self.confidences)
+        return len(self._arrays["labels"])
 
     def __repr__(self) -> str:
         return f"Predictions(version={self.version}, rows={len(self)})"
@@ -90,24 +92,25 @@ class Predictions(Shown):
         from calibrant.formats.wire.scores import write_columns
 
         form, classes = format_of(path, "csv", "parquet", "npz"), list(map(str, self.classes))
-        arrays: dict[str, Any] = {name: self._array(name) for name in self._arrays}
-        arrays |= {name: a.astype(str) for name, a in arrays.items() if a.dtype == object}
+        source = self if form == "npz" else self._rows(slice(None))
+        arrays: dict[str, Any] = {name: source._array(name, str) for name in self._arrays}
         with replacing(path) as partial:
             if form == "npz":
-                shaped: dict[str, Any] = {name: self._shaped(a) for name, a in arrays.items()}
                 with partial.open("wb") as file:
-                    np.savez(file, **shaped, classes=np.array(classes, str))
+                    np.savez(file, **arrays, classes=np.array(classes, str))
             else:
                 write_columns([arrays], classes, partial, "csv" if form == "csv" else "parquet")
         return Path(path)
 
     def tables(self) -> Iterator[Table]:
-        first = {name: array[:_ROWS_SHOWN] for name, array in self._arrays.items()}
-        shown = Predictions(first, self.classes, names=self._names)
+        shown = self._rows(slice(_ROWS_SHOWN))
+        first, is_tags = shown._arrays, self._tags is not None
         columns: dict[str, Any] = {
             "row": range(len(shown)),
             "label": shown.labels,
-            "confidence": map(percent, shown.confidences),
+            "confidence": [
+                [*map(percent, c)] if is_tags else percent(c) for c in shown.confidences
+            ],
             "runners-up": shown.top_k and [ranked[1:] for ranked in shown.top_k.labels],
             "set": shown.sets,
             "ancestor": shown.ancestors,
@@ -116,7 +119,7 @@ class Predictions(Shown):
             if name in first:
                 columns[name.replace("_", " ").removesuffix("s")] = first[name].tolist()
         columns = {name: column for name, column in columns.items() if column is not None}
-        left = len(self._arrays["confidences"]) - len(shown)
+        left = len(self._rows(slice(None))) - len(shown)
         notes = [f"… and {left:,} more rows."] * (left > 0)
         if wide := [name for name in ("probabilities", "logits") if name in first]:
             notes.append(f"Too wide to show, but saved and in JSON: {' and '.join(wide)}.")
@@ -127,19 +130,27 @@ class Predictions(Shown):
         return None if ranked[0] is None else Ranking(*ranked)
 
     def _field(self, name: str) -> Any:
+        if (tags := self._tags) is not None and name in ("indices", "confidences"):
+            flagged = (
+                tags.nonzero()[-1] if name == "indices" else self._array("probabilities")[tags]
+            )
+            return by_row(flagged.tolist(), tags)
         if name not in self._arrays:
             return None
+        if name == "sets" or (name == "labels" and tags is not None):
+            return members(self.classes, self._arrays[name])
         array = self._array(name)
-        if array.dtype == bool and array.ndim == 2:
-            array = np.fromiter(members(self.classes, array), object, len(array))
-        return self._shaped(array).tolist() if array.dtype.kind in "UO" else self._shaped(array)
+        return array.tolist() if array.dtype.kind in "UO" else array
 
-    def _array(self, name: str) -> Vector:
-        array = self._arrays[name]
-        return np.array(self._names[name], object).take(array) if name in self._names else array
+    def _array(self, name: str, text: type = object) -> Vector:
+        array: Vector = self._arrays[name]
+        return np.array(self._names[name], text).take(array) if name in self._names else array
 
-    def _shaped(self, array: Vector) -> Vector:
-        return array if self._shape is None else array.reshape(*self._shape, *array.shape[1:])
+    def _rows(self, rows: slice) -> "Predictions":
+        """Some of the rows, with each token as a row of its own."""
+        axes = self._arrays["labels"].ndim - (self._tags is not None)
+        flat = {name: a.reshape(-1, *a.shape[axes:])[rows] for name, a in self._arrays.items()}
+        return Predictions(flat, self.classes, version=self.version, names=self._names)
 
 
 def json_fields(result: type) -> dict[str, tuple[Any, str | None]]:

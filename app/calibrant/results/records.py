@@ -16,7 +16,6 @@ from calibrant.results.display import (
     figure,
     label,
     percent,
-    text,
     when,
 )
 
@@ -37,7 +36,15 @@ TITLES = {
     "ece": "ECE",
     "cost": "mean cost",
     "lca": "LCA distance",
+    "roc_auc": "ROC-AUC",
+    "average_precision": "average precision",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "micro_precision": "micro precision",
+    "micro_recall": "micro recall",
 }
+_LOSSES = ("log_loss", "brier", "ece", "cost", "lca")
+_RATES = {"precision": "precision", "recall": "recall", "rate": "share flagged"}
 
 
 def written(name: str, value: float | None) -> Figure | None:
@@ -50,6 +57,24 @@ def span(name: str, interval: Mapping[str, float] | None) -> Figure | None:
     return Figure(f"{written(name, interval['low'])} to {written(name, interval['high'])}")
 
 
+def _share(interval: Mapping[str, float] | None) -> str | None:
+    """Such as "80.1% (77.0% to 83.2%)"."""
+    if interval is None:
+        return None
+    return f"{interval['estimate']:.1%} ({span('accuracy', interval)})"
+
+
+def _operating_point(point: Mapping[str, Any] | None) -> Iterator[Table]:
+    if point:
+        rows = [(title, _share(point[name])) for name, title in _RATES.items()]
+        at = (
+            "" if point["threshold"] is None else f" from a probability of {point['threshold']:.4g}"
+        )
+        yield Table(
+            rows=[*rows, ("F1", figure(point["f1"]))], title=f"Flagging {point['name']}{at}"
+        )
+
+
 def before_and_after(
     before: Mapping[str, Any],
     after: Mapping[str, Any],
@@ -58,7 +83,7 @@ def before_and_after(
     title: str,
     notes: Sequence[str] = (),
 ) -> Table:
-    """A row a figure. A change is called better or worse only if its interval leaves out 0."""
+    """A row for each metric. A change is better or worse only if its interval leaves out 0."""
     rows = []
     for name, heading in TITLES.items():
         if before.get(name) is None:
@@ -67,7 +92,7 @@ def before_and_after(
         if change := changes.get(name):
             bounds = Figure(f"{_signed(name, change['low'])} to {_signed(name, change['high'])}")
             if change["low"] > 0 or change["high"] < 0:
-                verdict = "better" if (change["low"] > 0) == _is_share(name) else "worse"
+                verdict = "better" if (change["high"] < 0) == (name in _LOSSES) else "worse"
         pair = written(name, before[name]), written(name, after[name])
         rows.append((heading, *pair, _signed(name, after[name] - before[name]), bounds, verdict))
     return Table(("", *header, "change", "95% interval", ""), rows, title, notes)
@@ -113,6 +138,7 @@ class Version(Record, _Version):
             "balanced": written("accuracy", metrics.get("balanced_accuracy")),
             "log loss": written("log_loss", metrics.get("log_loss")),
             "ECE": written("ece", metrics.get("ece")),
+            "tags": self.get("tags") or None,
         }
 
     def tables(self) -> Iterator[Table]:
@@ -131,34 +157,45 @@ class Fit(Version):
 
 
 def fit_tables(name: str, version: Record, notes: list[str]) -> Iterator[Table]:
-    if (metrics := version["metrics"]) is None:
-        yield Table(title=f"{name}: {version['method']}", notes=notes)
-        return
-    aim = f"{version['method']} for {TITLES[version['objective']]}"
-    source = f", on {version['dataset']}" if version.get("dataset") else ""
-    chosen = {k: v for k, v in version["params"].items() if not isinstance(v, dict | list)}
-    yield Table(title=f"{name}: {aim}{source}", notes=[text(chosen)] * bool(chosen))
+    """How a version was fitted and how it decides, its leaderboard, and its out-of-fold metrics."""
+    metrics, objective = version["metrics"], version["objective"]
+    title = f"{name}: {version['method']}"
+    title += f" for {TITLES.get(objective, 'F1')}" if objective else ""
+    title += f", on {version['dataset']}" if version["dataset"] else ""
+    facts = {
+        "parameters": {
+            k: v for k, v in version["params"].items() if not isinstance(v, dict | list)
+        },
+        "takes": [version["input"], *(n for n in version["needs"] if n != version["input"])],
+        "decides": version["decision"]["summary"],
+        **{name: version[name] for name in ("inherited", "tags", "description")},
+    }
+    yield Table(rows=[f for f in facts.items() if f[1]], title=title, notes=notes * (not metrics))
     if version.get("leaderboard"):
-        yield _leaders(version["leaderboard"], version["objective"])
-    title = f"Out of fold, on {metrics['rows']:,} rows"
-    header = ("raw", "adjusted")
-    yield before_and_after(metrics["raw"], metrics, metrics["change"], header, title, notes)
+        yield _leaders(version["leaderboard"], version["method"], objective)
+    if metrics:
+        yield from _operating_point(metrics.get("operating_point"))
+        title, header = f"Out of fold, on {metrics['rows']:,} rows", ("raw", "adjusted")
+        yield before_and_after(metrics["raw"], metrics, metrics["change"], header, title, notes)
 
 
-def _leaders(leaderboard: list[dict[str, Any]], objective: str) -> Table:
-    """Candidates that were dropped early are left out, because their figures are on fewer rows."""
+def _leaders(leaderboard: list[dict[str, Any]], method: str, objective: str) -> Table:
+    """Candidates that were dropped early are left out, because their metrics are on fewer rows."""
+    # Release 0.1.0 did not record the metric. These two methods compare probabilities.
+    unrecorded = "log_loss" if method in ("min-cost", "min-lca") else objective
+    metric = leaderboard[0].get("metric", unrecorded)
     rows = [
         (
             entry["name"],
-            written(objective, entry["figure"]["estimate"]),
-            span(objective, entry["figure"]),
+            written(metric, entry["figure"]["estimate"]),
+            span(metric, entry["figure"]),
             "chosen" * entry["chosen"],
         )
         for rank, entry in enumerate(leaderboard)
         if (rank < _LEADERS_SHOWN and not entry["dropped"]) or entry["chosen"]
     ]
     title = f"The finalists among {len(leaderboard)} candidates"
-    return Table(("", TITLES[objective], "95% interval", ""), rows, title)
+    return Table(("", TITLES[metric], "95% interval", ""), rows, title)
 
 
 _CLASSES_SHOWN = 10
@@ -166,7 +203,7 @@ _PAIRS_SHOWN = 5
 
 
 class Report(Record, _Report):
-    """How a version does on labelled rows. The first three fields come only from a server."""
+    """How a version does on labelled rows. `dataset` and `version` come only from a server."""
 
     dataset: str
     version: int
@@ -182,6 +219,29 @@ class Report(Record, _Report):
         ]
         title = _title(self, f"{self.rows:,} rows")
         yield Table(("", "value", "95% interval"), rows, title, self.notes())
+        yield from _operating_point((self.get("curve") or {}).get("version"))
+        if promises := list(self._promises()):
+            yield Table(rows=promises)
+        if segments := [
+            (
+                *(each["column"], each["value"], each["rows"]),
+                *(
+                    percent(each["predicted"]),
+                    percent(each["observed"]),
+                    span("accuracy", each["gap"]),
+                ),
+            )
+            for each in self["worst_segments"][:_CLASSES_SHOWN]
+        ]:
+            header = (
+                "column",
+                "value",
+                "rows",
+                "predicted",
+                "observed",
+                "gap, 95% for all at once",
+            )
+            yield Table(header, segments, "Worst-calibrated segments")
 
         if groups := [
             (name, each["classes"], each["rows"], percent(each["accuracy"]), figure(each["ece"]))
@@ -209,9 +269,25 @@ class Report(Record, _Report):
         ]:
             yield Table(("true", "predicted", "rows", "of the class"), confused, "Most confused")
 
+    def _promises(self) -> Iterator[tuple[str, str]]:
+        if sets := self["sets"]:
+            covered = _share(sets["coverage_interval"])
+            yield (
+                f"{sets['target']:.0%} sets",
+                f"cover {covered}, mean size {sets['mean_size']:.2f}",
+            )
+        if abstention := self["abstention"]:
+            rest = _share(abstention["accuracy"]) or "nothing is answered"
+            yield "abstains on", f"{abstention['flagged']:.1%}; accuracy on the rest {rest}"
+        if outside := self["out_of_scope"]:
+            yield (
+                "out of scope",
+                f"{outside['rows']:,} rows; abstains on {_share(outside['abstained'])}",
+            )
+
 
 class Comparison(Record, _Comparison):
-    """Two versions on the same labelled rows. The first four fields come only from a server."""
+    """Two versions on the same labelled rows. Only a server names and numbers them."""
 
     dataset: str
     version: int
@@ -248,26 +324,36 @@ class Angles(Record, _Angles):
         yield Table(header, rows, "Boundary angles, in degrees", [f"Mean gap to 1vs1: {gaps}."])
 
 
-_DRIFT = {"none": "none found", "class_mix": "the class mix", "other": "the inputs"}
+_DRIFT = {"none": "none found", "class_mix": "label shift", "other": "more than label shift"}
 
 
 class Estimate(Record, _Estimate):
     """Accuracy, label shift and drift on rows that have no labels."""
 
     def tables(self) -> Iterator[Table]:
-        interval = f"{self.level:.0%} interval {span('accuracy', self.accuracy)}"
         rows = [
-            ("estimated accuracy", f"{self.accuracy.estimate:.1%} ({interval})"),
+            ("estimated accuracy", _share(self["accuracy"]) or f"withheld: {self['withheld']}"),
             (
                 f"accuracy on {self.get('reference', 'the reference')}",
                 percent(self.reference_accuracy),
             ),
-            ("drift", _drift(self.drift)),
+            *(
+                (f"estimated {name} of {self['target_class']}", _share(self[name]))
+                for name in ("precision", "recall")
+                if self.get(name)
+            ),
+            ("drift", _drift(self["drift"])),
         ]
-        title = _title(self, f"{self.rows:,} rows, without their labels")
-        yield Table(rows=rows, title=title, notes=self.notes())
-        methods = [(label(name), percent(value)) for name, value in self["by_method"].items()]
-        yield Table(("published method", "estimate"), methods)
+        if cost := self.get("cost_interval"):
+            rows.insert(-1, ("estimated cost", f"{cost['estimate']:.3f} ({span('cost', cost)})"))
+        subject = f"{self.rows:,} rows without their labels, with {self.level:.0%} intervals"
+        yield Table(rows=rows, title=_title(self, subject), notes=self.notes())
+        if moved := self.get("moved_classes", [])[:_CLASSES_SHOWN]:
+            shares = [(each["name"], percent(each["reference"]), _share(each)) for each in moved]
+            yield Table(("", "in the reference", "now"), shares, "Classes that surely moved")
+        if self["accuracy"]:
+            methods = [(label(name), percent(value)) for name, value in self["by_method"].items()]
+            yield Table(("published method", "estimate"), methods)
 
 
 class Line(Record):

@@ -35,14 +35,17 @@ def report(
     dataset: DatasetName,
     version: Version = None,
     by: Annotated[str | None, typer.Option(help="LCA distance by information or depth.")] = None,
+    positive: Annotated[
+        str | None, typer.Option("--class", help="The class for ROC-AUC and precision and recall.")
+    ] = None,
     html: Html = None,
 ) -> object:
     """Show how a version does on a labelled dataset."""
     if html is not None:
-        if by is not None:
-            raise typer.BadParameter("A saved page uses the hierarchy's own distance, not --by.")
+        if by or positive:
+            raise typer.BadParameter("A saved page takes its own defaults, not --by or --class.")
         return f"Wrote {client.model(model).save_report(dataset, html, version)}."
-    return client.model(model).report(dataset, version, by=by)
+    return client.model(model).report(dataset, version, by=by, positive=positive)
 
 
 @app.command(rich_help_panel="Evaluate")

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+Tags = Annotated[list[str] | None, typer.Option(help="Tag it, as in run=42. Repeatable.")]
+Description = Annotated[str | None, typer.Option(help="A note on the version.")]
 JobId = Annotated[str, typer.Argument(help="The job's id.")]
 
 
@@ -91,10 +93,8 @@ def fit(
     inherit: Annotated[
         bool, typer.Option(help="Take the options that are left out from the live version.")
     ] = True,
-    tag: Annotated[
-        list[str] | None, typer.Option(help="Record a NAME=VALUE on the version. Repeatable.")
-    ] = None,
-    description: Annotated[str | None, typer.Option(help="A note on the version.")] = None,
+    tag: Tags = None,
+    description: Description = None,
     promote: Promote = False,
     wait: Annotated[bool, typer.Option(help="Wait for the job; Ctrl-C then cancels it.")] = True,
     out: Annotated[Path | None, typer.Option(help="Save it, as .safetensors or .onnx.")] = None,
@@ -290,6 +290,21 @@ def versions(
     """List a model's versions, or show one."""
     handle = client.model(model)
     return handle.versions() if version is None else handle.version(version)
+
+
+@app.command(rich_help_panel="Fit")
+@remote
+def annotate(
+    client: "Client",
+    model: ModelName,
+    version: Annotated[int, typer.Argument(help="The version's number.")],
+    tag: Tags = None,
+    untag: Annotated[list[str] | None, typer.Option(help="Remove this tag. Repeatable.")] = None,
+    description: Description = None,
+) -> object:
+    """Change a version's tags or description."""
+    tags = {**dict.fromkeys(untag or ()), **dict(_pairs("--tag", tag))}
+    return client.model(model).annotate(version, tags=tags, description=description)
 
 
 @app.command(rich_help_panel="Fit")

@@ -1,11 +1,12 @@
 """Predict, and move versions in and out of a server."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from calibrant.cli.options import (
+    Amounts,
     DatasetName,
     Input,
     ModelName,
@@ -35,6 +36,7 @@ def predict(
     model: ModelName,
     file: Annotated[Path, typer.Argument(help="Outputs, in any format that upload takes.")],
     input: Input = None,
+    amounts: Amounts = None,
     version: Version = None,
     top_k: TopK = None,
     include: Include = None,
@@ -44,16 +46,20 @@ def predict(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Save every row: .csv, .parquet, .npz.")] = None,
 ) -> object:
-    """Adjust the outputs in a file."""
+    """Adjust the outputs in a file.
+
+    Outputs without a name are of the kind that the version was fitted on. The segments that the
+    version needs are read from the file's columns of the same names.
+    """
     from calibrant.formats.python_values import format_of
 
     if out is not None:
         format_of(out, "csv", "parquet", "npz")
     handle = client.model(model)
-    asked: dict[str, Any] = {input or "logits": file, "version": version, "top_k": top_k}
+    asked: dict[str, Any] = {input or "outputs": file, "version": version, "top_k": top_k}
     if ids is not None:
         asked["ids"] = [row["id"] for row in read_rows(ids, ("id",))]
-    found = handle.predict(**asked, include=include or (), prior=prior_of(prior))
+    found = handle.predict(**asked, amounts=amounts, include=include or (), prior=prior_of(prior))
     if out is None:
         return found
     return f"Wrote {len(found):,} rows from version {found.version} to {found.save(out)}."
@@ -83,14 +89,29 @@ def score(
 def export(
     client: "Client",
     model: ModelName,
-    out: Annotated[Path, typer.Option(help="A .safetensors or .onnx file.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="A .safetensors or .onnx file, or Triton's folder; by default MODEL's name."
+        ),
+    ] = None,
+    format: Annotated[
+        Literal["safetensors", "onnx", "triton"] | None,
+        typer.Option(help="By default, what the extension of --out names."),
+    ] = None,
     version: Version = None,
     input: Annotated[
-        str | None, typer.Option(help="What ONNX is fed: logits, probabilities or features.")
+        Literal["logits", "probabilities", "features"] | None,
+        typer.Option(help="What ONNX takes; by default what the version was fitted on."),
     ] = None,
+    rows: Annotated[
+        bool, typer.Option("--rows", help="Keep the rows that a 0.1.0 version has for ood_scores.")
+    ] = False,
 ) -> str:
     """Save a version, to apply it without a server."""
-    return f"Wrote {client.model(model).export(out, version, input=input)}."
+    out = out or Path(model if format == "triton" else f"{model}.{format or 'safetensors'}")
+    saved = client.model(model).export(out, version, input=input, format=format, rows=rows)
+    return f"Wrote {saved}."
 
 
 @app.command("import", rich_help_panel="Predict")

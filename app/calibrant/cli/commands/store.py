@@ -5,7 +5,22 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from calibrant.cli.options import DatasetName, Input, LabelsAre, ModelName, remote
+from calibrant.cli.options import (
+    Amounts,
+    DatasetName,
+    Groups,
+    Input,
+    Labels,
+    LabelsAre,
+    ModelName,
+    OutOfScope,
+    Outputs,
+    Segments,
+    Task,
+    Weights,
+    names_in,
+    remote,
+)
 
 if TYPE_CHECKING:
     from calibrant.client import Client
@@ -21,9 +36,10 @@ def register(
     client: "Client",
     model: ModelName,
     classes: Annotated[Path, typer.Argument(help="A table of name,count in column order.")],
+    task: Task = None,
 ) -> object:
     """Register a model's classes and their training counts."""
-    return client.create_model(model, classes).info()
+    return client.create_model(model, classes, task=task).info()
 
 
 @app.command(rich_help_panel="Store")
@@ -35,11 +51,20 @@ def upload(
     name: Annotated[
         str | None, typer.Option(help="The dataset's name; by default the file's.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="Labels in a file of their own.")] = None,
+    labels: Labels = None,
+    outputs: Outputs = None,
     features: Annotated[Path | None, typer.Option(help="Features in a file of their own.")] = None,
+    weights: Weights = None,
+    groups: Groups = None,
+    amounts: Amounts = None,
+    segments: Segments = None,
+    out_of_scope: OutOfScope = None,
     input: Input = None,
     labels_are: LabelsAre = None,
     replace: Annotated[bool, typer.Option("--replace", help="Discard one of this name.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Store nothing, and show how the file is read.")
+    ] = False,
 ) -> object:
     """Upload a dataset of logits, probabilities or features."""
     return client.model(model).upload(
@@ -47,9 +72,16 @@ def upload(
         file,
         labels=labels,
         features=features,
+        outputs=names_in(outputs),
+        weights=weights,
+        groups=groups,
+        amounts=amounts,
+        segments=names_in(segments),
+        out_of_scope=out_of_scope,
         input=input,
         labels_are=labels_are,
         replace=replace,
+        dry_run=dry_run,
     )
 
 

@@ -1,36 +1,31 @@
-"""A model and a dataset from Python values or paths, through the checks that uploads pass."""
+"""A model, a dataset and a prediction's input from Python values, through an upload's readers."""
 
-import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from calibrant.core.arrays import Vector
-from calibrant.core.data.columns import checked_columns
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.outputs import KINDS, Kind, Outputs, Task
+from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.errors import InputError
-from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.datasets.dataset import Dataset, read_dataset, write_dataset
-from calibrant.formats.datasets.frames import Contents
-from calibrant.formats.datasets.labels import LabelsAre, RawLabels
-from calibrant.formats.names import listed
+from calibrant.formats.datasets.dataset import Dataset, dataset_of, opened, read_dataset
+from calibrant.formats.datasets.layout import SEGMENT, Layouts, ReadOptions
+from calibrant.formats.names import filled_rows, listed, role_of
 from calibrant.formats.python_values import (
     Data,
+    DatasetArguments,
     as_array,
-    as_labels,
-    as_outputs,
+    as_column,
     column_names,
-    given_twice,
     has_headings,
     is_frame,
     is_path,
     keyed,
+    lists_labels,
+    named_arrays,
     plain,
-    row_columns,
     staged_arrays,
     staged_table,
 )
@@ -45,102 +40,170 @@ from calibrant.formats.resources.head import read_head
 from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 
-_UNLABELLED = (None, -1, -100)
+_UNLABELLED = (-1, -100)
+_ONLY_FOR_FITS = ("labels", "weights", "groups")
+_TABLES = ("csv", "tsv", "txt", "jsonl", "parquet", "arrow")
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """A dataset as a Python caller gives it. `data` is a whole one, or outputs of kind `input`."""
+def dataset(given: DatasetArguments, spec: ModelSpec, *, labels: bool = True) -> Dataset:
+    """Checked as an upload is. Without `labels`, any that a file holds are passed over."""
+    parts, options = _unpacked(given, spec), _options(given.query)
+    if "file" in parts or any(map(is_path, parts.values())):
+        with staged_arrays(parts) as files:
+            return read_dataset(files, spec, options=options, labels=labels)
+    arrays: dict[str, Any] = {"segments": {}}
+    for name, value in parts.items():
+        if name in KINDS:
+            arrays[name] = _outputs(value, name, spec)
+        elif name.startswith(SEGMENT):
+            arrays["segments"][name.removeprefix(SEGMENT)] = as_column(value, name)
+        elif labels or name != "labels":
+            arrays[name] = as_column(value, name)
+    return dataset_of(arrays, spec, options)
 
-    data: Data = None
-    labels: Data = None
-    logits: Data = None
-    probabilities: Data = None
-    features: Data = None
-    weights: Data = None
-    groups: Data = None
-    amounts: Data = None
-    segments: Data = None
-    input: Kind | None = None
-    labels_are: LabelsAre | None = None
 
-    @property
-    def outputs(self) -> dict[Kind, Data]:
-        """The outputs that were given under their names, or as a bare array."""
-        found = {kind: value for kind in KINDS if (value := getattr(self, kind)) is not None}
-        if self.data is not None and not self._is_whole:
-            if (kind := self.input or "logits") in found:
-                raise given_twice(kind)
-            found[kind] = self.data
-        return found
+def prediction_arrays(
+    given: DatasetArguments, spec: ModelSpec, unnamed: Kind, needs: Iterable[str]
+) -> dict[str, Any]:
+    """Outputs and row columns under their npz names, in the shapes that they were given in.
 
-    @property
-    def _is_whole(self) -> bool:
-        return is_path(self.data) or has_headings(self.data) or isinstance(self.data, Mapping)
+    A table's outputs are of the kind `unnamed` unless their headings say otherwise. The row
+    columns that a version `needs` are taken from the table's columns of the same names.
+    """
+    parts, found = _unpacked(given, spec), {}
+    if "file" in parts or any(map(is_path, parts.values())):
+        query = {"input": unnamed, **with_columns(given, needs).query}
+        layouts = Layouts(spec.classes, _options(query), spec.task)
+        if is_frame(parts.get("file")):
+            found = _in_frame(parts.pop("file"), layouts)
+        if paths := {name: parts.pop(name) for name in list(parts) if is_path(parts[name])}:
+            found |= _in_files(paths, layouts)
+    for name, value in parts.items():
+        found[name] = _outputs(value, name, spec) if name in KINDS else as_column(value, name)
+    return {name: each for name, each in found.items() if name not in _ONLY_FOR_FITS}
 
-    def read(self, spec: ModelSpec, *, labelled: bool = True) -> Dataset:
-        """Checked against `spec`. Unless it is `labelled`, labels in a file are passed over."""
-        outputs = self.outputs
-        if self._is_whole or any(map(is_path, (*outputs.values(), self.labels))):
-            parts = {"file": self.data if self._is_whole else None, "labels": self.labels}
-            with staged_arrays({**parts, **outputs}) as files:
-                found = read_dataset(files, spec, self.input, self.labels_are, labels=labelled)
-        else:
-            arrays = {k: LazyArray.of(as_outputs(v, k, spec.classes)) for k, v in outputs.items()}
-            contents = Contents(arrays, None if self.labels is None else _labels(self.labels))
-            written = write_dataset(contents, spec, file := io.BytesIO(), self.labels_are)
-            stored = Outputs.of(safetensors.numpy.load(file.getvalue()))
-            found = Dataset(stored, written.labels, written.floor, tuple(written.warnings))
-        given = row_columns(
-            weights=self.weights, groups=self.groups, amounts=self.amounts, segments=self.segments
-        )
-        columns = checked_columns(len(found.labels), **given)
-        return replace(found, outputs=replace(found.outputs, columns=columns))
 
-    def distinct_labels(self) -> list[Any]:
-        """The different labels as Python values. Those in a file, or one-hot, are not listed."""
-        if self.labels is None or is_path(self.labels):
-            return []
-        labels = as_labels(self.labels)
-        if isinstance(labels, list):
-            return list(dict.fromkeys(x for x in labels if isinstance(x, str | int | float)))
-        return _unique(labels).tolist() if labels.size == len(labels) else []
+def with_columns(given: DatasetArguments, needs: Iterable[str]) -> DatasetArguments:
+    """`given`, set to read what a version `needs` from a table. Archives name their own arrays."""
+    parts, query = given.parts, dict[str, Any]()
+    if is_frame(table := parts.get("file")) or (
+        is_path(table) and Source.of(table).format in _TABLES
+    ):
+        for need in needs:
+            if need == "amounts" and need not in parts:
+                query["amounts"] = need
+            elif (name := need.removeprefix("segments.")) != need and SEGMENT + name not in parts:
+                query["segments"] = (*query.get("segments", ()), name)
+    return DatasetArguments(parts, query | given.query)
 
-    def implied_classes(self) -> list[Any]:
-        """Classes that nobody listed: column indices, or as in scikit-learn the sorted labels."""
-        found = [value for kind, value in self.outputs.items() if kind != "features"]
-        labels = [label for label in self.distinct_labels() if label == label]
-        if not found or is_path(found[0]):
-            raise _no_classes("The classes cannot be told from these outputs.")
-        if has_headings(found[0]):
-            return column_names(found[0])
-        shape = as_array(found[0], "logits").shape
-        width = max(shape[-1], 2) if len(shape) > 1 else 2
-        if width == 2 and set(labels) == {-1, 1}:
-            return sorted(labels)
-        labels = [label for label in labels if label not in _UNLABELLED]
-        if all(label in range(width) for label in labels):
-            return list(map(type(labels[0]) if labels else int, range(width)))
-        if len(labels) != width or len({isinstance(label, str) for label in labels}) > 1:
-            named = listed(map(str, labels))
-            raise _no_classes(f"The outputs are for {width} classes, and the labels are {named}.")
+
+def _in_files(paths: Mapping[str, Data], layouts: Layouts) -> dict[str, Any]:
+    with (
+        staged_arrays(paths) as files,
+        opened({name: Source.of(file) for name, file in files.items()}, layouts) as contents,
+    ):
+        found: dict[str, Any] = {kind: array.whole() for kind, array in contents.outputs.items()}
+        return found | {name: as_column(column, name) for name, column in contents.columns.items()}
+
+
+def _options(query: Mapping[str, Any]) -> ReadOptions:
+    return ReadOptions(**{"kind" if name == "input" else name: v for name, v in query.items()})
+
+
+def _unpacked(given: DatasetArguments, spec: ModelSpec) -> dict[str, Data]:
+    """The parts, with a mapping of arrays taken apart as an npz of them would be."""
+    parts = dict(given.parts)
+    if not isinstance(parts.get("file"), Mapping):
+        return parts
+    arrays = named_arrays(parts.pop("file"))
+    layout = Layouts(spec.classes, _options(given.query), spec.task).find_arrays(list(arrays))
+    values, roles = list(arrays.values()), {**layout.outputs, **layout.others}
+    return {role: values[at] for role, [at, *_] in roles.items() if role != "predicted"} | parts
+
+
+def _outputs(value: Data, kind: Any, spec: ModelSpec) -> Vector:
+    if lists_labels(value):
+        return filled_rows(value, spec.classes, kind, spec.task)
+    if kind == "features" or not has_headings(value):
+        return as_array(value, kind)
+    found = _in_frame(value, Layouts(spec.classes, kind, spec.task))
+    if kind not in found:
+        cause = f"The table was given as `{kind}`, but it holds {' and '.join(found)}."
+        raise InputError("missing_outputs", cause, "Pass it under that name.")
+    return np.asarray(found[kind])
+
+
+def _in_frame(frame: Data, layouts: Layouts) -> dict[str, Any]:
+    """The outputs and row columns of a pandas, Polars or Arrow table, matched as a file's are."""
+    keys = column_names(frame)
+    named = (at for at, key in enumerate(keys) if role_of(str(key)) in KINDS)
+    lists = {at for at in named if as_array(frame[keys[at]], str(keys[at])).ndim > 1}
+    layout = layouts.find(list(map(str, keys)), lists)
+    found: dict[str, Any] = {}
+    for kind, columns in layout.outputs.items():
+        found[kind] = np.column_stack([as_array(frame[keys[at]], kind) for at in columns])
+        if layout.is_first_class and kind != "features":
+            other = 1 - found[kind] if kind == "probabilities" else np.zeros_like(found[kind])
+            found[kind] = np.hstack([found[kind], other])
+    for role, [at, *_] in layout.others.items():
+        if role == "amounts" or role.startswith(SEGMENT):
+            found[role] = as_column(frame[keys[at]], role)
+    return found
+
+
+def implied_classes(given: DatasetArguments, task: Task, head: Data) -> list[Any]:
+    """Classes that nobody listed: the column indices or, as in scikit-learn, the sorted labels."""
+    parts = dict(given.parts)
+    if is_path(whole := parts.pop("file", None)) and Path(whole).suffix in (".npy", ".npz"):
+        with Source.of(whole).parsing():
+            whole = np.load(whole, mmap_mode="r")
+    if isinstance(whole, Mapping):
+        parts = {str(role_of(name)): whole[name] for name in whole} | parts
+    elif not is_path(whole):
+        parts.setdefault("logits", whole)
+    outputs = next((parts[kind] for kind in KINDS[:2] if parts.get(kind) is not None), None)
+    if outputs is None and (weight := _head_weight(head)) is not None:
+        outputs = weight.T
+    if outputs is None or is_path(outputs) or is_frame(whole):
+        raise _no_classes("The classes cannot be told from these outputs.")
+    labels = distinct_labels(parts.get("labels"), given.query.get("out_of_scope"))
+    if has_headings(outputs) and len(column_names(outputs)) > 1:
+        return column_names(outputs)
+    shape = (0, len(labels)) if lists_labels(outputs) else as_array(outputs, "logits").shape
+    width = max(shape[-1], 2) if len(shape) > 1 else 2
+    if width == 2 and set(labels) == {-1, 1} and task == "multiclass":
         return sorted(labels)
+    labels = [label for label in labels if label not in _UNLABELLED]
+    if not lists_labels(outputs) and all(label in range(width) for label in labels):
+        are_flags = task == "multilabel" or (width > 2 and bool in map(type, labels))
+        return list(map(int if are_flags or not labels else type(labels[0]), range(width)))
+    if len(labels) != width or len({isinstance(label, str) for label in labels}) > 1:
+        named = listed(map(str, labels)) or "not given"
+        raise _no_classes(f"The outputs are for {width} classes, and the labels are {named}.")
+    return sorted(labels)
 
 
-def _unique(labels: Vector) -> Vector:
-    """Counting is many times faster than sorting, for the small integers that most labels are."""
-    if labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < 1 << 16:
-        return np.flatnonzero(np.bincount(labels.ravel()))
-    return np.unique(labels)
-
-
-def _labels(given: Data) -> LazyArray | RawLabels:
-    labels = as_labels(given)
-    return RawLabels(labels) if isinstance(labels, list) else LazyArray.of(labels)
+def _head_weight(head: Data) -> Vector | None:
+    weight = head.get("weight") if isinstance(head, Mapping) else getattr(head, "weight", None)
+    return None if weight is None else as_array(weight, "weight")
 
 
 def _no_classes(cause: str) -> InputError:
     return InputError("missing_classes", cause, "Pass `classes`, in the order of the columns.")
+
+
+def distinct_labels(given: Data, out_of_scope: object = None) -> list[Any]:
+    """The different values among some labels, without missing ones. A file's are not read."""
+    if given is None or is_path(given):
+        return []
+    if isinstance(labels := as_column(given, "labels"), list):
+        rows = (row if isinstance(row, list) else [row] for row in labels)
+        found = list({x: None for row in rows for x in row if isinstance(x, str | int | float)})
+    elif labels.dtype.kind in "biu" and labels.size and 0 <= labels.min() <= labels.max() <= 1:
+        found = sorted({labels.min().item(), labels.max().item()})  # Flags can be very many.
+    else:
+        found = np.unique(labels).tolist()
+    return [label for label in found if label == label and label != out_of_scope]
 
 
 def listed_classes(classes: Data) -> list[Any] | None:
@@ -154,34 +217,31 @@ def listed_classes(classes: Data) -> list[Any] | None:
     return list(found) if isinstance(found := plain(classes), Sequence) else None
 
 
-def model_spec(classes: Data, task: Task = "multiclass") -> ModelSpec:
-    """A model with only its classes, and their counts if a table or a file gives them."""
-    if (values := listed_classes(classes)) is not None:
-        return ModelSpec(checked_classes(values), task=task)
-    with staged_table(classes, "classes") as files:
-        return ModelSpec(*read_classes(Source.of(files["file"])), task=task)
-
-
-def with_resources(
-    spec: ModelSpec, counts: Data, hierarchy: Data, costs: Data, head: Data = None
+def model_spec(
+    classes: Data, task: Task, counts: Data, hierarchy: Data, costs: Data, head: Data
 ) -> tuple[ModelSpec, list[str]]:
-    """`spec` with each resource that is not None, and the readers' warnings."""
+    """A model from values or files, and the readers' warnings."""
     found: dict[str, Any] = {}
     warnings: list[str] = []
+    if (values := listed_classes(classes)) is not None:
+        names = checked_classes(values)
+    else:
+        with staged_table(classes, "classes") as files:
+            names, found["counts"] = read_classes(Source.of(files["file"]))
     if is_path(counts) or is_frame(counts):
         with staged_table(counts, "counts") as files:
-            found["counts"] = read_counts(Source.of(files["file"]), spec.classes)
+            found["counts"] = read_counts(Source.of(files["file"]), names)
     elif counts is not None:
-        found["counts"] = checked_counts(plain(keyed(counts)), spec.classes)
+        found["counts"] = checked_counts(plain(keyed(counts)), names)
     for name, read, given in (
         ("hierarchy", read_hierarchy, hierarchy),
         ("costs", read_costs, costs),
     ):
         if given is not None:
             with staged_table(given, name) as files:
-                found[name], more = read(Source.of(files["file"]), spec.classes, None)
+                found[name], more = read(Source.of(files["file"]), names, None)
             warnings += more
     if head is not None:
         with staged_arrays({"file": head}) as files:
-            found["head"] = read_head(Source.of(files["file"]), len(spec.classes))
-    return replace(spec, **found), warnings
+            found["head"] = read_head(Source.of(files["file"]), len(names))
+    return ModelSpec(names, task=task, **found), warnings
