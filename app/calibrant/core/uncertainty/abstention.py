@@ -124,11 +124,12 @@ def _weights_and_groups(
 def _ood_scores(evidence: Evidence, outside: LabelledData) -> dict[str, Vector]:
     """From "logits" and "features", for the same rows, each by a scorer that never saw it."""
     adjuster, data = evidence.adjuster, evidence.data
-    places = np.arange(len(data)) if data.index is None else data.index
     raw, parts = Adjuster(adjuster.classes, adjuster.intake), []
     for rows in [*(rows for _, rows in evidence.held_out.parts), outside]:
         others = (
-            data if rows is outside else data.take(np.flatnonzero(~np.isin(places, rows.index)))
+            data
+            if rows is outside
+            else data.take(np.flatnonzero(~np.isin(_places(data), _places(rows))))
         )
         parts.append((replace(raw, extras={"ood_scores": fit_ood(adjuster, others)}), rows))
 
@@ -141,3 +142,7 @@ def _ood_scores(evidence: Evidence, outside: LabelledData) -> dict[str, Vector]:
     if data.outputs.features is not None:
         measures["features"] = lambda scored, _: score(scored, scored.outputs.features)
     return measure(parts, measures)
+
+
+def _places(data: LabelledData) -> Vector:
+    return np.arange(len(data)) if data.index is None else data.index

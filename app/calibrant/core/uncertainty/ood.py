@@ -186,7 +186,7 @@ def _clusters(points: Vector) -> Vector:
 
     seeds = points[: len(points) // (ROWS_A_CENTROID - 2)]
     centroids = kmeans(points, seeds, thresh=0.01, check_finite=False)[0]
-    members = vq(points, centroids, check_finite=False)[0]
+    members: Vector = vq(points, centroids, check_finite=False)[0]
     while True:
         sizes = np.bincount(members, minlength=len(centroids))
         if not (small := np.count_nonzero(sizes < ROWS_A_CENTROID)):

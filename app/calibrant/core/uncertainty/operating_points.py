@@ -26,6 +26,9 @@ from calibrant.core.uncertainty.base import both_fits
 _GRID = 1000
 """Where every threshold would cost too much, this many are looked at, densest at the top."""
 
+_FRANK_WOLFE_STEPS = 20
+"""The last step then moves the confusion matrix by a tenth of what is left."""
+
 LOG_ODDS_LIMIT = 1e-6
 """Probabilities are held this far from 0 and 1, which single precision cannot resolve."""
 
@@ -154,7 +157,8 @@ def _grid(curve: Curve) -> Vector:
     last = len(curve.thresholds) - 1
     if last <= _GRID:
         return np.arange(1, last + 1)
-    return np.unique(np.ceil(np.linspace(0, 1, _GRID + 1)[1:] ** 2 * last).astype(np.intp))
+    places: Vector = np.ceil(np.linspace(0, 1, _GRID + 1)[1:] ** 2 * last).astype(np.intp)
+    return np.unique(places)
 
 
 def _smoothed(curve: Curve) -> Curve:
@@ -307,8 +311,9 @@ def _fit_macro_f1(
     chances = measure([(adjuster, sample)], {"p": lambda scored, _: scored.probabilities})["p"]
     weights = row_weights(sample.labels, prior, sample.columns.weights)
     true = weights.astype(np.float32) @ chances + 1 / (classes * effective_size(weights))
-    rule, counts = MacroF1(np.ones(classes, np.float32), np.zeros(classes, np.float32)), 0.0
-    for step in range(20):
+    rule = MacroF1(np.ones(classes, np.float32), np.zeros(classes, np.float32))
+    counts: Vector = np.zeros((2, classes))
+    for step in range(_FRANK_WOLFE_STEPS):
         decided = best_columns(chances * rule.scale - rule.shift)
         right = chances[np.arange(len(decided)), decided]
         found = np.stack(

@@ -9,7 +9,7 @@ from calibrant.core.adjuster.base import lazy, stored
 from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import Array, Vector, like, pick
 from calibrant.core.metrics.curves import ROUNDING
-from calibrant.core.metrics.intervals import effective_size
+from calibrant.core.metrics.intervals import effective_size, ratio
 from calibrant.core.metrics.scores import measure
 from calibrant.core.outputs import Categorical, RowColumns
 from calibrant.core.uncertainty.base import Evidence, both_fits
@@ -103,7 +103,7 @@ class _Calibration:
     def sizes(self, groups: Vector, count: int) -> tuple[Vector, Vector]:
         """Each group's weight, and its effective number of rows."""
         totals = np.bincount(groups, self.weights, count)
-        return totals, totals**2 / np.maximum(np.bincount(groups, self.weights**2, count), 1e-300)
+        return totals, ratio(totals**2, np.bincount(groups, self.weights**2, count))
 
     def by_class(self, labels: Vector, classes: int) -> Vector:
         """The smallest classes are pooled, with the next ones until the pool has enough rows."""
@@ -112,7 +112,7 @@ class _Calibration:
         pooled = np.count_nonzero(sizes < self.enough)
         if pooled:
             pooled = max(pooled, np.searchsorted(np.cumsum(sizes[order]), self.enough) + 1)
-        evenly = self.weights / np.maximum(totals, 1e-300)[labels]
+        evenly = ratio(self.weights, totals[labels])
         for group in filter(len, [order[:pooled], *order[pooled:, None]]):
             rows = np.isin(labels, group)
             thresholds[group] = self.threshold(rows, evenly[rows])
@@ -129,8 +129,7 @@ class _Calibration:
         thresholds, sharing = np.full(classes, shared), np.ones(classes, bool)
         testable = sizes >= min(classes - 1e-9, self.enough)
         while True:
-            missed = np.bincount(labels, self.weights * (lowest < shared), classes)
-            missed /= np.maximum(totals, 1e-300)
+            missed = ratio(np.bincount(labels, self.weights * (lowest < shared), classes), totals)
             neglected = shows(missed, sizes, 1 - self.coverage, 1 - _FALSE_FINDINGS / classes)
             if not (neglected := neglected & testable & sharing).any():
                 return thresholds
@@ -194,8 +193,8 @@ def fit_sets(evidence: Evidence) -> Sets | None:
 def _check_masks(rows: _Calibration, groups: Vector, names: list[str]) -> None:
     """No set holds a masked class, so refuse a group whose true classes are masked too often."""
     totals, sizes = rows.sizes(groups, len(names))
-    shares = np.bincount(groups, rows.weights * (rows.true[0] < 0), len(names))
-    shares *= ((sizes >= rows.enough) | (len(names) == 1)) / np.maximum(totals, 1e-300)
+    shares = ratio(np.bincount(groups, rows.weights * (rows.true[0] < 0), len(names)), totals)
+    shares *= (sizes >= rows.enough) | (len(names) == 1)
     if (worst := shares.max()) > 1 - rows.coverage + 1e-9:
         raise InputError(
             code="masked_labels",
