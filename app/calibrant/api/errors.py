@@ -163,6 +163,8 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 def _invalid(found: list[dict[str, Any]]) -> errors.InputError:
+    if isinstance(own := found[0].get("ctx", {}).get("error"), errors.InputError):
+        return own  # A validator raised it, and pydantic took it for any ValueError.
     if found[0]["type"] == "json_invalid":
         return errors.InputError(
             code="bad_json",

@@ -168,10 +168,8 @@ class Bucket:
         """Each fsspec backend fails with errors of its own; all mean the same to a caller."""
         try:
             yield
-        except (InputError, *expected):
-            raise
         except Exception as error:
-            if getattr(error, "errno", None) in NO_SPACE:
+            if isinstance(error, (InputError, *expected)) or getattr(error, "errno", 0) in NO_SPACE:
                 raise
             raise UnavailableError(
                 code="storage_unavailable",

@@ -46,6 +46,7 @@ class Store:
         self.blobs = Blobs(_backend(settings, self.scratch), self.scratch, self)
         self.watchers: list[Callable[[str], None]] = []
         """Each is called with a model's name once this process has committed a change to it."""
+        self._refill_reserve()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -63,16 +64,20 @@ class Store:
             yield db
         for action in db.info.get("after_commit", ()):
             action()
-        if self.reserve and not self.reserve.is_whole():
-            self.keep_reserve()  # Before anything else can fill the space that was not needed.
+        self._refill_reserve()
 
     def keep_reserve(self) -> None:
-        """Set space aside, as far as there is any, so that deletions work on a full disk."""
+        """Set space aside from now on, so that deletions work on a full disk."""
         if self.reserve:
             with suppress(UnavailableError), disk_errors():
                 self.reserve.path.touch()
-                with self._transaction(use_reserve=False):
-                    pass
+            self._refill_reserve()
+
+    def _refill_reserve(self) -> None:
+        """Take back the space that was released and not needed, before anything else fills it."""
+        if self.reserve and not self.reserve.is_whole():
+            with suppress(UnavailableError), self._transaction(use_reserve=False):
+                pass
 
     @contextmanager
     def _transaction(self, use_reserve: bool) -> Iterator[Session]:
