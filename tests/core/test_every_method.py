@@ -11,9 +11,10 @@ from calibrant.core.selection import METHODS
 from calibrant.formats.export import parts
 from calibrant.training.run import fit_on_device
 from calibrant.training.trainers import TRAINERS
-from tests.support.equipped import equipped, quick
+from tests.support.equipped import NEED_LABELS, equipped, quick
 
-pytestmark = pytest.mark.parametrize("method", sorted(METHODS))
+every = pytest.mark.parametrize("method", sorted(METHODS))
+with_labels = pytest.mark.parametrize("method", NEED_LABELS)
 
 
 @cache
@@ -22,6 +23,7 @@ def fitted(method):
     return fit_on_device(data, spec, quick(method), device="cpu"), data
 
 
+@every
 def test_probabilities_are_a_distribution(method):
     outcome, data = fitted(method)
     probabilities = outcome.adjuster.score(data.outputs).probabilities
@@ -29,6 +31,7 @@ def test_probabilities_are_a_distribution(method):
     assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
 
 
+@every
 def test_rows_do_not_affect_each_other(method):
     outcome, data = fitted(method)
     rows = np.random.default_rng(0).permutation(len(data))[:17]
@@ -37,6 +40,7 @@ def test_rows_do_not_affect_each_other(method):
     assert whole.probabilities[rows] == pytest.approx(some.probabilities, abs=1e-5)
 
 
+@every
 def test_it_survives_saving(method):
     outcome, data = fitted(method)
     loaded = parts.parse(parts.dump(outcome.adjuster))
@@ -46,12 +50,14 @@ def test_it_survives_saving(method):
     assert json.loads(json.dumps(outcome.record(), allow_nan=False))["method"] == method
 
 
+@with_labels
 def test_no_row_is_scored_by_a_fit_that_saw_it(method):
     outcome, _ = fitted(method)
     rows = np.concat([fold.rows for fold in outcome.fitted.folds])
     assert len(np.unique(rows)) == len(rows) == outcome.metrics.rows
 
 
+@with_labels
 def test_an_absent_class_gives_a_finite_fit_and_a_warning(method):
     spec, data = equipped(method, rows=120)
     outcome = fit(
@@ -61,6 +67,7 @@ def test_an_absent_class_gives_a_finite_fit_and_a_warning(method):
     assert any("'class-1'" in warning for warning in outcome.warnings)
 
 
+@every
 def test_two_rows_are_enough(method):
     spec, data = equipped(method, rows=2)
     outcome = fit(data, spec, quick(method, coverage=0.9), trainers=TRAINERS)

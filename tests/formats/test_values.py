@@ -20,6 +20,7 @@ from calibrant.core.selection import METHODS
 from calibrant.formats.arrays import lazy
 from calibrant.formats.export import parts
 from calibrant.training.trainers import TRAINERS
+from tests.support.equipped import NEED_LABELS
 from tests.support.files import PETS, dataset, refused
 
 ROWS = 240
@@ -170,7 +171,7 @@ def test_log_probabilities_are_as_good_as_the_logits(tmp_path, method):
     assert from_logs.log_loss <= from_logits.log_loss + 0.01
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEED_LABELS)
 def test_a_masked_class_is_never_predicted(tmp_path, method):
     spec, x, z, y = sample_for(method)
     rows, classes = np.arange(ROWS), len(spec.classes)
@@ -189,7 +190,7 @@ def test_a_masked_class_is_never_predicted(tmp_path, method):
         assert (found["indices"] != masked).all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEED_LABELS)
 def test_huge_logits_do_not_overflow(tmp_path, method):
     spec, x, z, y = sample_for(method)
     huge = (z * (65_000 / np.abs(z).max())).astype(np.float16)

@@ -13,6 +13,8 @@ from calibrant.core.outputs import Outputs
 from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS
 
+NEED_LABELS = [name for name, method in METHODS.items() if "prior" not in method.needs]
+
 
 def equipped(method, rows=300):
     """Facts and rows for `method`. The head is the identity."""
@@ -35,4 +37,6 @@ def equipped(method, rows=300):
 def quick(method, **more):
     """A request for `method`, with only a few steps of any gradient descent."""
     params = {"steps": 4} if "steps" in METHODS[method].params else {}
+    if method not in NEED_LABELS:
+        more = {"prior": "balanced"}
     return FitRequest(method, params=params, **more)

@@ -16,8 +16,16 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.core.methods.base import Fit, Fitted, Fold, Method, Problem
 from calibrant.core.metrics.curves import NEVER, operating_point
 from calibrant.core.metrics.intervals import effective_size, group_totals
+from calibrant.core.metrics.multilabel import TagScores
 from calibrant.core.metrics.scores import Decisions, Scores, split_by_scope
 from calibrant.core.metrics.summary import Summary
+from calibrant.core.multilabel import (
+    calibrate_tags,
+    distinct_rows,
+    fit_tag_thresholds,
+    loses_tag_recall,
+    unmet_warning,
+)
 from calibrant.core.outputs import RowColumns
 from calibrant.core.request import (
     FitRequest,
@@ -42,10 +50,11 @@ ONE_CLASS = (
     "Every label is of one class, so the fit could learn nothing about the others. "
     "Fit on rows of at least two classes."
 )
-KEPT_DECISIONS = (
-    "Deciding by the calibrated probabilities could cost the rare classes much of their recall, so "
-    "the version keeps the decisions of {}. To change them, name an `objective` or a `target`."
+NOT_VALIDATED = (
+    "Nothing was validated: no labels were read, so the version has no metrics. It helps only if "
+    "the rows really have this `prior`. A report on some labelled rows will show whether it does."
 )
+_MISSES_TARGET = "the rows do not show that it meets `target`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +66,9 @@ class Outcome:
     """As the caller gave it, before it inherited anything."""
     problem: Problem
     fitted: Fitted
-    held_out: HeldOut
-    scores: Scores
-    """The held-out rows' scores."""
+    held_out: HeldOut | None
+    scores: Scores | None
+    """The held-out rows' scores. A fit without labels has neither."""
     refusal: str | None
     """Why no job may promote it, whatever is live."""
 
@@ -93,6 +102,7 @@ class Outcome:
         conditions = conditions or PromotionConditions()
         if refusal := self.refusal or conditions.refusal or self._dropped(live):
             return Verdict.refused(refusal)
+        assert self.held_out is not None and self.scores is not None
         return promotion.guard(
             self.version, live, self.held_out, self.scores, self.problem, conditions.priors
         )
@@ -154,10 +164,11 @@ def fit(
     request = replace(request, **inherited)
     method = method_named(request.method)
 
-    data, outside = split_by_scope(
-        replace(data, intake=replace(data.intake, kind=data.outputs.kind))
-    )
-    data = deduplicated(data) if len(data) else data
+    data, outside = replace(data, intake=replace(data.intake, kind=data.outputs.kind)), None
+    if reads_labels := "prior" not in method.needs:
+        data, outside = split_by_scope(data)
+        if len(data):
+            data = distinct_rows(data) if spec.task == "multilabel" else deduplicated(data)
     problem = replace(
         validate_request(
             method,
@@ -169,13 +180,66 @@ def fit(
         ),
         train=None if train is None else train.known(),
         trainers=trainers or {},
-        progress=lambda done: progress(0.7 * done),
+        progress=lambda done: progress(0.9 * done),
     )
     if train is not None:
         check_training_set(method, train, data)
-    fitted = _fit_method(method, data, problem)
-    folds = fitted.folds or _cross_validate(partial(_fit_method, method), data, problem, progress)
+    if not reads_labels:
+        result = _fit_without_labels(method, data, problem)
+    elif spec.task == "multilabel":
+        result = _fit_tags(data, problem, request, raw, live)
+    else:
+        result = _fit_classes(data, outside, problem, request, raw, live)
     progress(0.9)
+
+    adjuster, fitted, scores = result.adjuster, result.fitted, result.scores
+    details, results = dict(fitted.details), None
+    document = _settings(request, problem) | {
+        "params": dict(fitted.params),
+        "metrics": result.metrics,
+        "warnings": list(fitted.warnings),
+        "device": str(data.backend.device),
+        "inherited": list(inherited),
+        "curve": details.pop("curve", None),
+        "leaderboard": details.pop("leaderboard", None),
+        "details": details,
+    }
+    if scores is not None:
+        results = HeldOutRows(
+            decided=scores.decided.astype(np.int32),
+            log_loss=scores.log_loss.astype(np.float32),
+            actions=adjuster.decisions[len(spec.classes) :],
+            hashes=row_hashes(data),
+            rows=np.concatenate([fold.rows for fold in fitted.folds]).astype(np.int32),
+        )
+    version = Version(adjuster, VersionMetadata.of(adjuster, document), results)
+    return Outcome(version, asked, problem, fitted, result.held_out, scores, result.refusal)
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    """What each kind of fit gives. `fitted` holds its folds, and all its warnings and details."""
+
+    adjuster: Adjuster
+    fitted: Fitted
+    refusal: str | None
+    metrics: HeldOutMetrics | None = None
+    held_out: HeldOut | None = None
+    scores: Scores | None = None
+
+
+def _fit_classes(
+    data: LabelledData,
+    outside: LabelledData | None,
+    problem: Problem,
+    request: FitRequest,
+    raw: Adjuster,
+    live: Version,
+) -> _Result:
+    spec, method = problem.spec, method_named(request.method)
+    first = replace(problem, progress=lambda done: problem.progress(0.8 * done))
+    fitted = _fit_method(method, data, first)
+    folds = fitted.folds or _cross_validate(partial(_fit_method, method), data, problem)
 
     prior = (
         observed_prior(data.class_totals, spec.counts) if problem.prior is None else problem.prior
@@ -195,19 +259,16 @@ def fit(
         point = fit_operating_point(target, level, adjuster, data, held_out, problem.prior)
         rule, warnings = point.rule, [*warnings, *point.warnings]
         details["operating_point"] = point.choice and asdict(point.choice)
-        refusal = refusal or (None if point.met else "the rows do not show that it meets `target`.")
+        refusal = refusal or (None if point.met else _MISSES_TARGET)
     elif (
         request.objective is None
         and problem.objective == "log_loss"
         and promotion.loses_rare_recall(adjuster, live.adjuster, data, problem.prior)
     ):
         rule = adjuster.keeping(live.adjuster, live.number).rule
-        warnings.append(
-            KEPT_DECISIONS.format("the live version" if live.number else "the raw model")
-        )
+        warnings.append(_kept_decisions(live))
     if rule is not adjuster.rule:
-        adjuster = replace(adjuster, rule=rule)
-        held_out = HeldOut([(replace(each, rule=rule), rows) for each, rows in held_out.parts])
+        adjuster, held_out = replace(adjuster, rule=rule), held_out.deciding_by(rule)
 
     scores = held_out.scores()
     weights = scores.weights(problem.prior)
@@ -224,25 +285,54 @@ def fit(
     metrics = _metrics(replace(evidence, adjuster=adjuster), raw, raw_scores)
     warnings += miscalibration(metrics.ece, weights)
 
-    document = _settings(request, problem) | {
-        "params": dict(fitted.params),
-        "metrics": metrics,
-        "warnings": warnings,
-        "device": str(data.backend.device),
-        "inherited": list(inherited),
-        "curve": details.pop("curve", None),
-        "leaderboard": details.pop("leaderboard", None),
-        "details": details,
-    }
-    results = HeldOutRows(
-        decided=scores.decided.astype(np.int32),
-        log_loss=scores.log_loss.astype(np.float32),
-        actions=adjuster.decisions[len(spec.classes) :],
-        hashes=row_hashes(data),
-        rows=np.concatenate([fold.rows for fold in folds]).astype(np.int32),
+    fitted = replace(fitted, folds=folds, warnings=tuple(warnings), details=details)
+    return _Result(adjuster, fitted, refusal, metrics, held_out, scores)
+
+
+def _fit_tags(
+    data: LabelledData, problem: Problem, request: FitRequest, raw: Adjuster, live: Version
+) -> _Result:
+    spec, fitted = problem.spec, calibrate_tags(data, problem)
+    adjuster, held_out = fitted.adjuster(spec, data.intake), HeldOut.of(fitted.folds, data, problem)
+    warnings, details = list(fitted.warnings), {}
+    refusal = None if data.labels.max() == 1 else "no row has a tag."
+    if target := read_target(request, spec):
+        rule, unmet = fit_tag_thresholds(target, request.confidence_level, held_out, spec.classes)
+        adjuster, held_out = replace(adjuster, rule=rule), held_out.deciding_by(rule)
+        if unmet:
+            warnings.append(unmet_warning(unmet))
+            details["tags_without_guarantee"] = unmet
+        if len(unmet) == (data.classes if target.column is None else 1):
+            refusal = refusal or _MISSES_TARGET
+
+    after, before = TagScores.of(held_out.parts), TagScores.of(held_out.under(raw).parts)
+    if request.objective is None and target is None:
+        theirs = TagScores.of(held_out.under(live.adjuster).parts) if live.number else before
+        if loses_tag_recall(after, theirs):
+            adjuster = adjuster.keeping(live.adjuster, live.number)
+            held_out = held_out.deciding_by(adjuster.rule)
+            after = TagScores.of(held_out.parts)
+            warnings.append(_kept_decisions(live))
+    summaries = after.summary(spec), before.summary(spec)
+    metrics = _held_out_metrics(*summaries, len(after.scores.labels), data)
+    fitted = replace(fitted, warnings=tuple(warnings), details=details)
+    return _Result(adjuster, fitted, refusal, metrics, held_out, after.scores)
+
+
+def _fit_without_labels(method: Method, data: LabelledData, problem: Problem) -> _Result:
+    fitted = method.fit(data, problem)
+    adjuster = replace(fitted.adjuster(problem.spec, data.intake), prior=problem.prior)
+    fitted = replace(fitted, warnings=(*fitted.warnings, NOT_VALIDATED))
+    return _Result(adjuster, fitted, "nothing was validated. Promote it yourself if you want it.")
+
+
+def _kept_decisions(live: Version) -> str:
+    source = "the live version" if live.number else "the raw model"
+    return (
+        "Deciding by the calibrated probabilities could cost the rare classes much of their "
+        f"recall, so the version keeps the decisions of {source}. "
+        "To change them, name an `objective` or a `target`."
     )
-    version = Version(adjuster, VersionMetadata.of(adjuster, document), results)
-    return Outcome(version, asked, problem, replace(fitted, folds=folds), held_out, scores, refusal)
 
 
 def _names(columns: RowColumns) -> list[str]:
@@ -258,12 +348,10 @@ def _fit_method(method: Method, data: LabelledData, problem: Problem) -> Fitted:
     return replace(fitted, rule=problem.spec.penalty(problem.objective))
 
 
-def _cross_validate(
-    fit: Fit, data: LabelledData, problem: Problem, progress: Callable[[float], None]
-) -> tuple[Fold, ...]:
+def _cross_validate(fit: Fit, data: LabelledData, problem: Problem) -> tuple[Fold, ...]:
     splits, folds = held_out_rows(data.labels, data.columns.groups), []
     for done, rows in enumerate(splits):
-        progress(0.7 + 0.2 * done / len(splits))
+        problem.progress(0.8 + 0.2 * done / len(splits))
         folds.append(fit_fold(fit, data, problem, rows))
     return tuple(folds)
 
@@ -280,18 +368,23 @@ def _metrics(evidence: Evidence, raw: Adjuster, raw_scores: Scores) -> HeldOutMe
         summarised(adjuster, evidence.scores),
         summarised(raw, raw_scores),
     )
+    metrics, rule = _held_out_metrics(after, before, len(decisions.labels), data), adjuster.rule
+    if not isinstance(rule, Threshold):
+        return metrics
+    return replace(metrics, operating_point=operating_point(adjuster, decisions, rule.index))
+
+
+def _held_out_metrics(
+    after: Summary, raw: Summary, rows: int, data: LabelledData
+) -> HeldOutMetrics:
     weights, groups = data.columns.weights, data.columns.groups
     weights = np.ones(len(data)) if weights is None else weights
-    rule = adjuster.rule
     return HeldOutMetrics(
         **asdict(after.metrics()),
-        rows=len(decisions.labels),
+        rows=rows,
         effective_rows=effective_size(weights if groups is None else group_totals(weights, groups)),
-        raw=before.metrics(),
-        change=after.change_from(before),
-        operating_point=operating_point(adjuster, decisions, rule.index)
-        if isinstance(rule, Threshold)
-        else None,
+        raw=raw.metrics(),
+        change=after.change_from(raw),
     )
 
 

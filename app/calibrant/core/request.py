@@ -19,6 +19,7 @@ from calibrant.core.methods.base import (
     Problem,
     require,
 )
+from calibrant.core.predict import refuse_for_tags
 from calibrant.core.selection import METHODS
 from calibrant.core.selection.chains import LONGEST, chained
 from calibrant.core.version import CoverageBy, VersionMetadata, VersionObjective
@@ -199,7 +200,7 @@ def inherited_fields(
     Example:
         request = replace(request, **inherited_fields(request, live, spec))
     """
-    if not request.inherit:
+    if not request.inherit or "prior" in method_named(request.method).needs:
         return {}
     method, found = method_named(request.method), dict[str, Any]()
     kept_method = {}
@@ -248,6 +249,10 @@ def validate_request(
     `columns` names the dataset's row columns, such as "amounts" and "segments.country".
     """
     check_fields(request)
+    if spec.task == "multilabel":
+        _check_for_tags(request)
+    if "prior" in method.needs:
+        _check_without_labels(request)
     read_target(request, spec)
     objective = "log_loss" if request.objective == "f1" else request.objective or method.objective
     if objective == "balanced_accuracy" and request.prior not in (None, "balanced"):
@@ -266,7 +271,7 @@ def validate_request(
         require("`params.norms`", ["features"], spec, has_features)
     if columns is not None:
         _check_columns(request, objective, spec, columns)
-    if rows < FEWEST_ROWS:
+    if rows < FEWEST_ROWS and "prior" not in method.needs:
         raise InputError(
             code="missing_labels",
             cause=f"A fit needs at least {FEWEST_ROWS} labelled rows; the dataset has {rows}.",
@@ -277,6 +282,29 @@ def validate_request(
         return Problem(spec, objective, balanced(len(spec.classes)), request.params)
     mix = read_prior("validation" if request.prior is None else request.prior, spec.classes)
     return Problem(spec, objective, mix, request.params)
+
+
+def _check_for_tags(request: FitRequest) -> None:
+    chosen = {request.method: ("auto",), request.objective or "f1": ("log_loss", "f1")}
+    names = [name for name, known in chosen.items() if name not in known]
+    names += [name for name in ("prior", "coverage", "target_accuracy") if getattr(request, name)]
+    refuse_for_tags([*names, *(f"params.{name}" for name in request.params)])
+
+
+def _check_without_labels(request: FitRequest) -> None:
+    if request.prior in (None, "validation"):
+        raise InputError(
+            code="missing_prior",
+            cause=f"The method {request.method!r} needs the class prior of the dataset's rows.",
+            remedy="Set `prior` to `balanced`, or to each class's share.",
+        )
+    for name in ("objective", "target", "coverage", "target_accuracy"):
+        if getattr(request, name) is not None:
+            raise InputError(
+                code="missing_labels",
+                cause=f"`{name}` needs labels, and the method {request.method!r} reads none.",
+                remedy="Leave it out, or label some rows and use `auto`.",
+            )
 
 
 def _check_columns(

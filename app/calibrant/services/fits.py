@@ -1,6 +1,7 @@
 """Check a fit and queue it; then, on the worker, store its version and perhaps promote it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -81,9 +82,10 @@ def keep(
     record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
     if train := outcome.request.params.get("train"):
         record["train_checksum"] = datasets.get(store, model.name, train).checksum
+    results = outcome.version.held_out
     with (
         store.blobs.adding(parts.dump(outcome.adjuster)) as blob,
-        store.blobs.adding(parts.dump(outcome.version.held_out)) as held_out,
+        store.blobs.adding(parts.dump(results)) if results else nullcontext() as held_out,
     ):
         while True:
             rival = versions.load(store, model.name) if promote else None

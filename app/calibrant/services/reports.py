@@ -103,7 +103,7 @@ def _rows_to_score(
             cause=f"The dataset {dataset!r} has no labels.",
             remedy="Upload one with `labels`, or ask for this one's `ood-estimate`.",
         )
-    known = np.flatnonzero(data.labels >= 0)
+    known = np.flatnonzero(data.row_labels >= 0)
     shared = _shared_rows(record, data.known(), scored)
     rows = np.any([np.zeros(len(known), bool), *shared.values()], axis=0)
     left_out = bool(shared) and not keep_shared and np.count_nonzero(~rows) >= FEWEST_ROWS
@@ -117,7 +117,7 @@ def _rows_to_score(
             else "so these figures flatter it. Its `metrics` are out of fold."
         )
         warnings.append(f"Version {each} was fitted on {which}, {effect}")
-    if unlabelled := np.count_nonzero(data.labels == UNLABELLED):
+    if unlabelled := np.count_nonzero(data.row_labels == UNLABELLED):
         warnings.append(f"Rows without a label are left out: {unlabelled} of {record.rows}.")
     number, metadata = scored[0].number, scored[0].metadata
     if (state := _dataset_state(store, model, metadata)) in ("missing", "replaced"):

@@ -76,10 +76,14 @@ class LabelledData:
         """Row weights that sum to 1: the sample weights, moved to the class `prior` if given."""
         return row_weights(self.labels, prior, self.weights)
 
+    @property
+    def row_labels(self) -> Vector:
+        """One number a row, which is negative if the row has no class, or no tag is labelled."""
+        return self.labels if self.labels.ndim == 1 else self.labels.max(axis=1)
+
     def known(self) -> "LabelledData":
         """Only the rows whose label is one of the classes."""
-        flags = self.labels if self.labels.ndim == 1 else self.labels.max(axis=1)
-        rows = np.flatnonzero(flags >= 0)
+        rows = np.flatnonzero(self.row_labels >= 0)
         return self if len(rows) == len(self) else self.take(rows)
 
     def take(self, rows: Vector) -> "LabelledData":

@@ -31,7 +31,12 @@ def row_hashes(data: LabelledData, *, labels: bool = True) -> Vector:
     or probabilities are not read. Honest ties have equal hashes too.
     """
     hashes = _hashes(data, data.outputs.kind)
-    return _combined(hashes, data.labels) if labels else hashes
+    return _combined(hashes, first_tags(data.labels)) if labels else hashes
+
+
+def first_tags(labels: Vector) -> Vector:
+    """One class a row to stratify and compare by: for a multi-label model, its first tag."""
+    return labels if labels.ndim == 1 else (labels == 1).argmax(axis=1)
 
 
 def deduplicated(data: LabelledData) -> LabelledData:
@@ -78,7 +83,9 @@ def _with_weights(data: LabelledData, weights: Vector, unit: float) -> LabelledD
 def _is_tally(hashes: Vector, labels: Vector) -> bool:
     """Whether the rows are a table of counts: one for each output and label, as `GROUP BY` gives."""
     outputs = len(np.unique(hashes))
-    return outputs <= 0.75 * len(hashes) and len(np.unique(_combined(hashes, labels))) == len(hashes)
+    return outputs <= 0.75 * len(hashes) and len(np.unique(_combined(hashes, labels))) == len(
+        hashes
+    )
 
 
 def _untallied(data: LabelledData, counts: Vector) -> LabelledData:

@@ -67,7 +67,7 @@ class DatasetName:
 
 
 Need: TypeAlias = Literal[
-    "counts", "hierarchy", "costs", "features", "head", "binary", "multiclass"
+    "counts", "hierarchy", "costs", "features", "head", "binary", "multiclass", "prior"
 ]
 Fit: TypeAlias = Callable[[LabelledData, "Problem"], "Fitted"]
 
@@ -202,6 +202,7 @@ def _unmet(needs: Iterable[Need], spec: ModelSpec, has_features: bool) -> list[N
         "features": has_features,
         "binary": len(spec.classes) == 2,
         "multiclass": len(spec.classes) > 2,
+        "prior": True,  # That is in the request, and is checked with it.
     }
     return [need for need in needs if not met[need]]
 

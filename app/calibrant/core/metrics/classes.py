@@ -69,7 +69,7 @@ def groups_of(counts: Vector | None) -> Vector | None:
 
 def by_class(scores: Scores, decisions: Decisions, spec: ModelSpec) -> list[ClassMetrics]:
     """An out-of-scope row that is answered lowers the precision of the class that it is given."""
-    classes, groups = len(spec.classes), groups_of(spec.counts)
+    classes = len(spec.classes)
     scaled = decisions.weights / decisions.weights.max()  # Equal weights are then exactly 1.
     weights = scaled[: len(scores.labels)]
     totals, hits, losses = (
@@ -81,11 +81,26 @@ def by_class(scores: Scores, decisions: Decisions, spec: ModelSpec) -> list[Clas
         np.bincount(decisions.decided[counted], of, classes)[:classes]
         for of in (None, scaled[counted])
     )
+    rows = np.bincount(scores.labels, minlength=classes)
+    return class_metrics(spec, rows, predicted, hits, totals, flagged, losses)
+
+
+def class_metrics(
+    spec: ModelSpec,
+    rows: Vector,
+    predicted: Vector,
+    hits: Vector,
+    totals: Vector,
+    flagged: Vector,
+    losses: Vector,
+) -> list[ClassMetrics]:
+    """From each class's numbers of true and of predicted rows, and then its weighted sums."""
+    classes, groups = len(spec.classes), groups_of(spec.counts)
     columns = (
         spec.classes,
         [None] * classes if spec.counts is None else spec.counts.tolist(),
         [None] * classes if groups is None else [GROUPS[group] for group in groups],
-        np.bincount(scores.labels, minlength=classes).tolist(),
+        rows.tolist(),
         predicted.tolist(),
         _ratios(hits, totals),
         _ratios(hits, flagged),
@@ -98,7 +113,7 @@ def by_class(scores: Scores, decisions: Decisions, spec: ModelSpec) -> list[Clas
 def by_group(scores: Scores, spec: ModelSpec) -> dict[str, GroupMetrics | None]:
     """Null for a group without rows, and for all three where counts are missing or all equal."""
     found: dict[str, GroupMetrics | None] = dict.fromkeys(GROUPS)
-    if (groups := groups_of(spec.counts)) is None:
+    if (groups := groups_of(spec.counts)) is None or spec.task == "multilabel":
         return found
     for group in np.unique(groups[scores.labels]):
         rows = groups[scores.labels] == group

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from calibrant.core.metrics import calibration, classes, curves
 from calibrant.core.metrics.costs import CostMetrics, cost_measures, cost_metrics
 from calibrant.core.metrics.intervals import Interval, mean, proportion
 from calibrant.core.metrics.lca import LcaMetrics, lca_measures, lca_metrics
-from calibrant.core.metrics.scores import Decisions, Measure, Scores, split_by_scope
+from calibrant.core.metrics.multilabel import TagScores, tag_report_fields
+from calibrant.core.metrics.scores import Decisions, Measure, Scores, measure, split_by_scope
 from calibrant.core.metrics.summary import Metrics, Summary
 from calibrant.core.outputs import OUT_OF_SCOPE
 from calibrant.core.predict import require_columns
@@ -87,11 +89,17 @@ class Report:
     accuracy: float
     balanced_accuracy: float
     macro_f1: float
+    macro_precision: float | None = None
+    macro_recall: float | None = None
+    micro_f1: float | None = None
+    micro_precision: float | None = None
+    micro_recall: float | None = None
+    """These five are given for a multi-label model."""
     top_k_accuracy: dict[str, float]
     log_loss: float
     brier: float
     ece: float
-    adaptive_ece: float
+    adaptive_ece: float | None
     classwise_ece: float
     roc_auc: float | None
     average_precision: float | None
@@ -111,6 +119,17 @@ class Report:
     costs: CostMetrics | None
 
 
+_NOT_FOR_TAGS: dict[str, Any] = {
+    **dict.fromkeys(("adaptive_ece", "sets", "abstention", "out_of_scope", "lca", "cost", "costs")),
+    "top_k_accuracy": {},
+    "groups": dict.fromkeys(classes.GROUPS),
+    "most_confused": [],
+    "segments": {},
+    "worst_segments": [],
+}
+"""The sections of a report that need one class a row."""
+
+
 def report(
     adjuster: Adjuster, data: LabelledData, spec: ModelSpec, options: Options = DEFAULTS
 ) -> Report:
@@ -127,6 +146,9 @@ def report(
         report(Adjuster(spec.classes), data, spec).intervals["accuracy"].low
     """
     data, outside = _labelled_rows(data, adjuster)
+    if spec.task == "multilabel":
+        tag = None if options.positive is None else _positive_class(adjuster, options.positive)
+        return Report(**_NOT_FOR_TAGS, **tag_report_fields(adjuster, data, spec, tag))
     spec = replace(spec, hierarchy=spec.hierarchy and spec.hierarchy.measured(options.by))
     if spec.costs is not None and spec.costs.needs and data.columns.amounts is None:
         spec = replace(spec, costs=None)
@@ -321,11 +343,21 @@ def compare(after: Adjuster, before: Adjuster, data: LabelledData, spec: ModelSp
     data, outside = _labelled_rows(data, after, before)
 
     def scored(adjuster: Adjuster) -> tuple[Scores, Decisions, Summary]:
+        if spec.task == "multilabel":
+            tags = TagScores.of([(adjuster, data)])
+            return tags.scores, Decisions.of(tags.scores), tags.summary(spec)
         scores = Scores.of([(adjuster, data)])
         decisions = Decisions.of(scores).with_out_of_scope(adjuster, data, outside)
         return scores, decisions, Summary.of(scores, spec, None, decisions)
 
     (new_scores, new, new_summary), (old_scores, old, old_summary) = scored(after), scored(before)
+    changed = new.decided != old.decided
+    if spec.task == "multilabel":
+
+        def differs(scored: Scored, _: Array) -> Array:
+            return (scored.decided != before.score(scored.outputs).decided).any(axis=1)
+
+        changed = measure([(after, data)], {"changed": differs})["changed"]
     return Comparison(
         rows=len(new.labels),
         before=old_summary.metrics(),
@@ -333,7 +365,7 @@ def compare(after: Adjuster, before: Adjuster, data: LabelledData, spec: ModelSp
         change=new_summary.change_from(old_summary),
         groups_before=classes.by_group(old_scores, spec),
         groups_after=classes.by_group(new_scores, spec),
-        changed=int(np.count_nonzero(new.decided != old.decided)),
+        changed=int(np.count_nonzero(changed)),
         fixed=int(np.count_nonzero(new.correct & ~old.correct)),
         broken=int(np.count_nonzero(old.correct & ~new.correct)),
     )

@@ -58,9 +58,32 @@ _BASICS: dict[str, Measure] = {
 }
 
 
+def tag_log_losses(scored: Scored, labels: Array) -> Array:
+    """For a multi-label model, the log loss of each tag of each row; 0 where it is unlabelled."""
+    margins = np.where(labels == 1, -scored.logits, scored.logits)
+    losses = np.log(1 + np.exp(margins.clip(-WORST_LOG_LOSS, WORST_LOG_LOSS)))
+    return losses * (labels >= 0)
+
+
+def _mean_over_tags(values: Array, labels: Array) -> Array:
+    return np.einsum("nk,nk->n", values, labels >= 0) / (labels >= 0).sum(axis=1, dtype=np.int32)
+
+
+_TAG_BASICS: dict[str, Measure] = {
+    "decided": lambda scored, labels: (scored.decided == 1 - labels).sum(axis=1, dtype=np.int32),
+    "confidence": lambda _, labels: np.zeros(len(labels)),
+    "log_loss": lambda scored, labels: _mean_over_tags(tag_log_losses(scored, labels), labels),
+    "brier": lambda scored, labels: _mean_over_tags((scored.probabilities - labels) ** 2, labels),
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Scores:
-    """One entry a row. `more` holds any further measures that were taken in the same pass."""
+    """One entry a row. `more` holds any further measures that were taken in the same pass.
+
+    For a multi-label model the losses are means over the row's tags. `labels` is then 0 and
+    `decided` counts the wrong tags, so that a row is `correct` when every tag is.
+    """
 
     labels: Vector
     decided: Vector
@@ -80,9 +103,11 @@ class Scores:
         more: Mapping[str, Measure] | None = None,
     ) -> "Scores":
         """Score each part's rows, all of a known class, under that part's adjuster."""
-        found = measure(parts, {**_BASICS, **(more or {})})
+        has_tags = parts[0][0].intake.task == "multilabel"
+        found = measure(parts, {**(_TAG_BASICS if has_tags else _BASICS), **(more or {})})
+        labels = (np.zeros(len(data), int) if has_tags else data.labels for _, data in parts)
         return cls(
-            labels=np.concatenate([data.labels for _, data in parts]),
+            labels=np.concatenate(list(labels)),
             decided=found.pop("decided"),
             confidence=found.pop("confidence").astype(np.float64),
             log_loss=np.clip(found.pop("log_loss").astype(np.float64), 0, WORST_LOG_LOSS),

@@ -24,6 +24,9 @@ class Metrics:
     ece: float
     cost: float | None = None
     lca: float | None = None
+    micro_f1: float | None = None
+    macro_f1: float | None = None
+    """These two are given for a multi-label model."""
 
 
 class RowValues(NamedTuple):
@@ -44,7 +47,8 @@ class Summary:
     """
 
     rows: dict[str, RowValues]
-    ece: float
+    others: dict[str, float]
+    """The metrics that are not means over rows."""
 
     @classmethod
     def of(
@@ -68,11 +72,11 @@ class Summary:
             rows["cost"] = RowValues(scores.losses("cost", spec), weights, groups)
         if spec.hierarchy is not None:
             rows["lca"] = RowValues(scores.losses("lca", spec), weights, groups)
-        return cls(rows, ece(scores.confidence, scores.correct, weights))
+        return cls(rows, {"ece": ece(scores.confidence, scores.correct, weights)})
 
     def metrics(self) -> Metrics:
         means = {name: mean(row.values, row.weights) for name, row in self.rows.items()}
-        return Metrics(**means, ece=self.ece)
+        return Metrics(**means, **self.others)
 
     def intervals(self) -> dict[str, Interval]:
         """A 95% interval for each metric that is a mean over rows."""

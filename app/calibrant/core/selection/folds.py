@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.adjuster import Adjuster, Rule
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData, shuffled_by_class
 from calibrant.core.methods.base import Fit, Fold, Problem
@@ -86,6 +86,10 @@ class HeldOut:
 
     def scores(self, more: Mapping[str, Measure] | None = None) -> Scores:
         return Scores.of(self.parts, more)
+
+    def deciding_by(self, rule: Rule | None) -> "HeldOut":
+        """The same rows and probabilities under another decision rule."""
+        return HeldOut([(replace(adjuster, rule=rule), data) for adjuster, data in self.parts])
 
     def under(self, adjuster: Adjuster) -> "HeldOut":
         """The same rows under an adjuster that was fitted on none of them."""

@@ -87,7 +87,9 @@ def guard(
     rules = Standard.of(new.metadata, live.metadata, problem)
     if _misses_target(new, theirs, problem):  # The live decisions are wrong, so waiting harms.
         rules = replace(rules, needs_gain=False, is_routine=True)
-    name = "f1" if new.metadata.objective == "f1" else problem.objective
+    # A multi-label version's thresholds follow from its probabilities, so those are what is judged.
+    by_f1 = new.metadata.objective == "f1" and problem.spec.task != "multilabel"
+    name = "f1" if by_f1 else problem.objective
 
     def verdict(prior: Vector | None) -> Verdict:
         weights = ours.weights(prior)
@@ -265,9 +267,9 @@ def _f1_losses(scores: Scores, weights: Vector, adjuster: Adjuster) -> Vector:
 
 _RARE = 2 / 3
 """A class is rare below this multiple of an even share: under a third of a binary model's rows."""
-_RECALL_KEPT = 0.8
+RECALL_KEPT = 0.8
 """Calibration may change the decisions while the rare classes keep this much of their recall."""
-_FEW_RARE_ROWS = 10
+FEW_RARE_ROWS = 10
 _RECALL_LOGITS, _RECALL_ROWS = 1 << 18, 4000
 
 
@@ -290,7 +292,7 @@ def loses_rare_recall(
         ours, theirs = (Scores.of([(each, data)]) for each in (new, new.keeping(live)))
     except InputError:  # The live version reads something that these rows lack.
         return False
-    if rare[data.labels].sum() < _FEW_RARE_ROWS and (ours.decided == theirs.decided).all():
+    if rare[data.labels].sum() < FEW_RARE_ROWS and (ours.decided == theirs.decided).all():
         return True  # The rows cannot show what becomes of the rare classes, nor any gain.
 
     weights = ours.weights(prior)
@@ -300,10 +302,10 @@ def loses_rare_recall(
         return np.bincount(scores.decided, credit, data.classes)[: data.classes][rare]
 
     after, before = hits(ours), hits(theirs)
-    if (after / new.prior[rare]).sum() < _RECALL_KEPT * (before / new.prior[rare]).sum():
+    if (after / new.prior[rare]).sum() < RECALL_KEPT * (before / new.prior[rare]).sum():
         return True
     # The mean can hide one class that loses most of its recall, which enough hits show.
-    return bool(((after < before / 2) & (before >= _FEW_RARE_ROWS * (weights @ weights))).any())
+    return bool(((after < before / 2) & (before >= FEW_RARE_ROWS * (weights @ weights))).any())
 
 
 def _keeps_order(adjuster: Adjuster) -> bool:
