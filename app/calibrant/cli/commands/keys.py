@@ -1,5 +1,0 @@
-"""These commands are now in `serve`."""
-
-import typer
-
-app = typer.Typer()
