@@ -33,18 +33,19 @@ def distinct_rows(data: LabelledData) -> LabelledData:
 
 def calibrate_tags(data: LabelledData, problem: Problem) -> Fitted:
     """Pooled calibration of every tag, with its fit on each fold."""
-    regression, folds = TagRegression(data, problem.spec.counts), []
+    regression, folds, step = TagRegression(data, problem.spec.counts), [], None
     splits = held_out_rows(first_tags(data.labels), data.columns.groups)
     for done, rows in enumerate(splits, 1):
         problem.progress(done / (len(splits) + 1))
-        folds.append(Fold(rows, Fitted((regression.fit(rows),))))
+        step = regression.fit(rows)
+        folds.append(Fold(rows, Fitted((step,))))
     absent = np.flatnonzero(data.labels.max(axis=0) < 1).tolist()
     warning = (
         f"No row has {_listed(problem.spec.classes[tag] for tag in absent)}. A tag without "
         "positives is calibrated as the tags like it are, and the metrics say little about it."
     )
     return Fitted(
-        steps=(regression.fit(),),
+        steps=(regression.fit(start=step),),
         params={"chosen": "pooled"},
         warnings=(warning,) if absent else (),
         folds=tuple(folds),

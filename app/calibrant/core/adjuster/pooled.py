@@ -84,21 +84,26 @@ class TagFeatures:
     loadings: Vector
     """[tags, rank]"""
 
-    def __call__(self, logits: Vector) -> list[Vector]:
-        """Each feature but the constant, as [rows, tags]."""
+    def __call__(self, logits: Vector, places: Vector | None = None) -> list[Vector]:
+        """Each feature but the constant: as [rows, tags], or only at some flat `places` in that."""
         logits = logits.clip(self.low, self.high)
-        probabilities = sigmoid(logits)
-        others = probabilities.sum(axis=1, keepdims=True) - probabilities
-        standardised = (logits - self.means) / self.deviations
+        probabilities, standardised = sigmoid(logits), (logits - self.means) / self.deviations
+        expected_tags, components = probabilities.sum(axis=1), standardised @ self.loadings
         own = np.einsum("kr,kr->k", self.loadings, self.loadings)
-        predicted = (standardised @ self.loadings @ self.loadings.T - own * standardised) / (
-            1 - own
-        )
+        if places is None:
+            expected_tags, rebuilt = expected_tags[:, None], components @ self.loadings.T
+        else:
+            rows, tags = np.divmod(places, logits.shape[1])
+            expected_tags, own = expected_tags[rows], own[tags]
+            rebuilt = np.einsum("nr,nr->n", components[rows], self.loadings[tags])
+            logits, probabilities, standardised = (
+                each.take(places) for each in (logits, probabilities, standardised)
+            )
         return [
             logits / self.unit,
             2 * logits / (2 + np.abs(logits)),
-            np.log(1 + others),
-            predicted,
+            np.log(1 + expected_tags - probabilities),
+            (rebuilt - own * standardised) / (1 - own),
         ]
 
 

@@ -36,7 +36,7 @@ def row_hashes(data: LabelledData, *, labels: bool = True) -> Vector:
 
 def first_tags(labels: Vector) -> Vector:
     """One class a row to stratify and compare by: for a multi-label model, its first tag."""
-    return labels if labels.ndim == 1 else (labels == 1).argmax(axis=1)
+    return labels if labels.ndim == 1 else labels.argmax(axis=1)
 
 
 def deduplicated(data: LabelledData) -> LabelledData:

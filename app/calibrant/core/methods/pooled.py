@@ -169,15 +169,18 @@ class TagRegression:
         scaled = (_COVARIATE_SIZE * (each - each.mean()) / max(each.std(), 0.1) for each in known)
         self._covariates = np.column_stack([np.ones(data.classes), *scaled])
 
-    def fit(self, held_out: Vector | None = None) -> TagScaling:
-        """Fit on all the rows but those `held_out`."""
+    def fit(self, held_out: Vector | None = None, start: TagScaling | None = None) -> TagScaling:
+        """Fit on all the rows but those `held_out`. The search starts from `start`, if given."""
         rows, tags, values, outcomes, weights = self._entries
         if held_out is not None:
             weights = weights * ~np.isin(rows, held_out)
         effect, unit = RandomEffect(tags, values, self._covariates), self._features.unit
-        # The prior is centred on the raw logit, and the search starts from the base rate.
-        rate = (weights @ outcomes + 0.5) / (weights.sum() + 1)
-        effect.coefficients[:, :2] = np.log(rate / (1 - rate)), -unit
+        if start is None:
+            rate = (weights @ outcomes + 0.5) / (weights.sum() + 1)
+            effect.coefficients[:, 0] = np.log(rate / (1 - rate))
+        else:
+            effect.coefficients[:] = start.coefficients.T
+        effect.coefficients[:, 1] -= unit  # So that the prior is centred on the raw logit.
         fit_effects([effect], unit * values[1], outcomes, weights, sigmoid)
         effect.coefficients[:, 1] += unit
         return TagScaling(self._features, effect.coefficients.T.astype(np.float32, order="C"))
@@ -234,7 +237,7 @@ def _entries(data: LabelledData, features: TagFeatures, sample: Vector) -> list[
         values = np.stack(
             [
                 np.ones(len(places), np.float32),
-                *(each.take(places) for each in features(batch.logits)),
+                *features(batch.logits, places),
             ]
         )
         outcomes = batch.labels.take(places)
