@@ -20,17 +20,15 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.costs import Costs
 from calibrant.core.adjuster.hierarchy import Hierarchy
-from calibrant.core.data.checks import flattened, for_each_token
-from calibrant.core.data.columns import checked_columns
+from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.duplicates import row_hashes
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.outputs import KINDS, Kind, Task
+from calibrant.core.outputs import Kind, Task
 from calibrant.core.predict import Predictor
 from calibrant.core.version import HeldOutMetrics, HeldOutRows, VersionMetadata, matching_rows
 from calibrant.errors import InputError
 from calibrant.formats.datasets import in_memory
-from calibrant.formats.datasets.layout import SEGMENT
 from calibrant.formats.export import parts, version_file
 from calibrant.formats.python_values import (
     Data,
@@ -127,30 +125,22 @@ class LocalVersion(Shown):
             >>> version.predict(z, include="probabilities").probabilities
         """
         adjuster, names = self.adjuster, [include] if isinstance(include, str) else include
-        predictor = Predictor.asking(adjuster, top_k, names, plain(keyed(prior)))
+        if top_k is None and prior is None and not include:
+            predictor = self._plain_predictor
+        else:
+            predictor = Predictor.asking(adjuster, top_k, names, plain(keyed(prior)))
         named = {"logits": logits, "probabilities": probabilities, "features": features}
         named |= {"amounts": amounts, "segments": segments}
         given = DatasetArguments.to_predict(outputs, named, adjuster.input)
-        found = in_memory.prediction_arrays(given, self._spec, adjuster.input, predictor.needs)
-        arrays, shape = flattened({kind: found.pop(kind) for kind in KINDS if kind in found})
-        if shape:
-            found = {name: for_each_token(name, column, shape) for name, column in found.items()}
-        columns = checked_columns(
-            max(map(len, arrays.values())),
-            amounts=found.pop("amounts", None),
-            segments={name.removeprefix(SEGMENT): column for name, column in found.items()},
-        )
-        fields = list(reply_fields(predictor(predictor.checked(arrays, columns)), shape))
-        return Predictions(
-            {name: array for name, array, _ in fields},
-            self.classes,
-            version=self.metadata.get("version"),
-            names={
-                n: self._decisions if n.endswith("labels") else each
-                for n, _, each in fields
-                if each
-            },
-        )
+        arrays, columns, shape = in_memory.prediction_rows(given, self._spec, predictor)
+        fields, tables = {}, {}
+        for name, array, table in reply_fields(
+            predictor(predictor.checked(arrays, columns)), shape
+        ):
+            fields[name] = array
+            if table:
+                tables[name] = self._decisions if name.endswith("labels") else table
+        return Predictions(fields, self.classes, version=self.metadata.get("version"), names=tables)
 
     def report(
         self,
@@ -300,8 +290,12 @@ class LocalVersion(Shown):
         )
 
     @cached_property
-    def _decisions(self) -> tuple[Any, ...]:
-        return (*self.classes, *self.adjuster.decisions[len(self.classes) :])
+    def _decisions(self) -> Vector:
+        return np.array([*self.classes, *self.adjuster.decisions[len(self.classes) :]], object)
+
+    @cached_property
+    def _plain_predictor(self) -> Predictor:
+        return Predictor.asking(self.adjuster)
 
     def _arguments(self, data: Data, labels: Data, options: DatasetOptions) -> DatasetArguments:
         defaults = {"input": self.adjuster.input, "out_of_scope": self.metadata.get("out_of_scope")}

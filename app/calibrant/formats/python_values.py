@@ -112,12 +112,17 @@ class DatasetArguments:
     @classmethod
     def to_predict(cls, outputs: Data, options: Mapping[str, Data], unnamed: str) -> Self:
         """A lone table or file is whole under any name, since it may hold the row columns."""
-        named = [kind for kind in _KINDS if options[kind] is not None]
-        if outputs is None and named in (["logits"], ["probabilities"]):
-            [kind] = named
-            if is_whole(options[kind]):
-                outputs, options = options[kind], {**options, kind: None, "input": kind}
-        return cls.of(outputs, options, unnamed)
+        given = {name: value for name, value in options.items() if value is not None}
+        if not given and hasattr(outputs, "strides"):  # A lone array needs no sorting.
+            return cls({unnamed: outputs}, {})
+        named = [kind for kind in _KINDS if kind in given]
+        if (
+            outputs is None
+            and named in (["logits"], ["probabilities"])
+            and is_whole(given[named[0]])
+        ):
+            outputs, given["input"] = given.pop(named[0]), named[0]
+        return cls.of(outputs, given, unnamed)
 
 
 def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:

@@ -59,7 +59,7 @@ class Predictions(Shown):
         classes: Sequence[Any],
         *,
         version: int | None = None,
-        names: Mapping[str, Sequence[Any]] | None = None,
+        names: Mapping[str, Sequence[Any] | Vector] | None = None,
     ) -> None:
         """`arrays` are named as in an npz reply, with sets as flags that have a column a class.
 
@@ -144,7 +144,7 @@ class Predictions(Shown):
 
     def _array(self, name: str, text: type = object) -> Vector:
         array: Vector = self._arrays[name]
-        return np.array(self._names[name], text).take(array) if name in self._names else array
+        return np.asarray(self._names[name], text).take(array) if name in self._names else array
 
     def _rows(self, rows: slice) -> "Predictions":
         """Some of the rows, with each token as a row of its own."""

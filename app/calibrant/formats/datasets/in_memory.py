@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.data.checks import flattened, for_each_token
+from calibrant.core.data.columns import checked_columns
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.outputs import KINDS, Kind, Task
+from calibrant.core.outputs import KINDS, NO_COLUMNS, Kind, RowColumns, Task
+from calibrant.core.predict import Predictor
 from calibrant.errors import InputError
 from calibrant.formats.datasets.dataset import Dataset, dataset_of, opened, read_dataset
 from calibrant.formats.datasets.layout import SEGMENT, Layouts, ReadOptions
@@ -60,6 +63,26 @@ def dataset(given: DatasetArguments, spec: ModelSpec, *, labels: bool = True) ->
         elif labels or name != "labels":
             arrays[name] = as_column(value, name)
     return dataset_of(arrays, spec, options)
+
+
+def prediction_rows(
+    given: DatasetArguments, spec: ModelSpec, predictor: Predictor
+) -> tuple[dict[str, Vector], RowColumns, tuple[int, ...] | None]:
+    """Outputs as rows, their checked row columns, and the shape of any extra axes."""
+    arrays = given.parts
+    if all(name in KINDS and _is_matrix(array) for name, array in arrays.items()):
+        return arrays, NO_COLUMNS, None  # The common case, where one row takes microseconds.
+    found = prediction_arrays(given, spec, predictor.adjuster.input, predictor.needs)
+    arrays, shape = flattened({kind: found.pop(kind) for kind in KINDS if kind in found})
+    if shape:
+        found = {name: for_each_token(name, column, shape) for name, column in found.items()}
+    amounts, rows = found.pop("amounts", None), max(map(len, arrays.values()))
+    segments = {name.removeprefix(SEGMENT): column for name, column in found.items()}
+    return arrays, checked_columns(rows, amounts=amounts, segments=segments), shape
+
+
+def _is_matrix(value: Data) -> bool:
+    return type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind == "f"
 
 
 def prediction_arrays(
