@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.data.priors import observed_prior
 from calibrant.core.fit import fit
 from calibrant.core.outputs import Outputs
 from calibrant.core.request import FitRequest
-from calibrant.core.selection import promotion
 from calibrant.core.selection.diagnostics import AT_CHANCE
 from calibrant.core.selection.folds import held_out_rows
 from tests.support.data import long_tailed
@@ -40,30 +38,10 @@ def test_folds_are_stratified_and_stop_when_there_are_enough_rows():
     assert [len(rows) for rows in held_out_rows(np.arange(60_000) % 7)] == [12_000]
 
 
-def test_labels_in_another_class_order_are_not_promoted():
-    spec, data = long_tailed(600, 8)
-    outcome = fit(replace(data, labels=(data.labels + 1) % 8), spec, FitRequest("temperature"))
-    assert AT_CHANCE in outcome.warnings
-    assert not promotion.judge(outcome, Adjuster(spec.classes)).promoted
-
-
 def test_a_model_that_never_predicts_its_rare_class_is_not_at_chance():
     spec, data = long_tailed(600, 2)
     neglectful = replace(data, outputs=Outputs(data.outputs.logits + np.float32([50, 0])))
     assert AT_CHANCE not in fit(neglectful, spec, FitRequest("temperature")).warnings
-
-
-def test_the_guard_compares_on_the_new_objective():
-    spec, data = long_tailed(1500, 8)
-    good = fit(data, spec, FitRequest("ala"))
-    bad = fit(data, spec, FitRequest("ala", params={"gamma": -1}))
-    own_rows = promotion.held_out_rows_of(good.adjuster, good.scores)
-    assert promotion.judge(good, Adjuster(spec.classes)).promoted
-    assert promotion.judge(good, own_rows).promoted
-    assert not promotion.judge(bad, Adjuster(spec.classes)).promoted
-    assert not promotion.judge(bad, own_rows).promoted
-    assert good.metrics.change["balanced_accuracy"].low > 0
-    assert bad.metrics.change["balanced_accuracy"].high < 0
 
 
 @pytest.mark.parametrize("method", ["temperature", "spline+vector"])

@@ -161,6 +161,13 @@ def row_sum(matrix: Array) -> Array:
     return _by_column(matrix).sum(axis=1, keepdims=True)
 
 
+def row_dot(left: Array, right: Array) -> Array:
+    """The dot product of each row of one matrix with the same row of the other."""
+    if isinstance(left, np.ndarray):
+        return np.einsum("nk,nk->n", left, right)
+    return (left * right).sum(axis=1)
+
+
 def row_mean(matrix: Array) -> Array:
     """The mean of each row, as a column."""
     return row_sum(matrix) / matrix.shape[1]

@@ -84,6 +84,23 @@ def both_scales(logits: Array) -> Array:
     return namespace(logs).concatenate([logs, exp_shifted(logs)], axis=1)
 
 
+class Projection:
+    """`both_scales(logits) @ basis`. Rows are normalised after the product, where that is cheap."""
+
+    def __init__(self, basis: Vector) -> None:
+        self._of_logs, self._of_probabilities = np.split(basis, 2)
+        self._column_sums = self._of_logs.sum(axis=0)
+
+    def __call__(self, logits: Array) -> Array:
+        shifted = logits - row_max(logits)
+        odds = exp_shifted(shifted)
+        total = row_sum(odds)
+        projected = shifted @ like(self._of_logs, logits)
+        projected += odds @ like(self._of_probabilities, logits) / total
+        projected -= namespace(total).log(total) * like(self._column_sums, logits)
+        return projected
+
+
 @stored("matrix")
 @dataclass(frozen=True)
 class Matrix:
@@ -97,19 +114,11 @@ class Matrix:
     """[rank, K]."""
 
     @lazy
-    def _column_sums(self) -> Vector:
-        sums: Vector = self.down[: len(self.down) // 2].sum(axis=0)
-        return sums
+    def _projection(self) -> Projection:
+        return Projection(self.down)
 
     def apply(self, logits: Array) -> Array:
-        # Rows are normalised after they are brought down to the rank, where that is cheap.
-        classes, down = logits.shape[1], like(self.down, logits)
-        shifted = logits - row_max(logits)
-        odds = exp_shifted(shifted)
-        total = row_sum(odds)
-        mixed = shifted @ down[:classes] + odds @ down[classes:] / total
-        mixed -= namespace(total).log(total) * like(self._column_sums, logits)
-        adjusted = mixed @ like(self.up, logits)
+        adjusted = self._projection(logits) @ like(self.up, logits)
         adjusted += logits * like(self.scale, logits)
         adjusted += like(self.shift, logits)
         return adjusted

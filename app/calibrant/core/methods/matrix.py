@@ -6,7 +6,8 @@ confusing two classes. Given counts, it is count-aware scaling and a matrix fitt
 
 import numpy as np
 
-from calibrant.core.adjuster.steps import Matrix, both_scales
+from calibrant.core.adjuster.steps import Matrix, Projection, both_scales
+from calibrant.core.arrays import like
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Fitted, Method, Number, Problem
 from calibrant.core.methods.scaling.linear import (
@@ -26,10 +27,12 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     rank = problem.params.get("rank", affordable_rank(data.classes))
     directions = _directions(subsample(data), rank)
     known = count_covariates(problem.spec.counts)
+    project = Projection(directions.basis.astype(np.float32))
+    centre = directions.centre @ directions.basis
     linear = fit_linear(
-        data, problem, known, inputs=lambda batch: directions.project(both_scales(batch.logits))
+        data, problem, known, lambda batch: project(batch.logits) - like(centre, batch.logits)
     )
-    shift = linear.shift - directions.centre @ directions.basis @ linear.mixing
+    shift = linear.shift - centre @ linear.mixing
     arrays = linear.scale, shift, directions.basis, linear.mixing
     matrix = Matrix(*(np.ascontiguousarray(array, np.float32) for array in arrays))
     return Fitted((temper, matrix), {**linear.penalties, "rank": len(linear.mixing)})

@@ -8,14 +8,25 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import prior_shift
 from calibrant.core.adjuster.inputs import masked
 from calibrant.core.adjuster.steps import Affine
-from calibrant.core.arrays import Array, Vector, exp_shifted, host, like, namespace, pick, row_max
+from calibrant.core.arrays import (
+    Array,
+    Vector,
+    exp_shifted,
+    host,
+    like,
+    namespace,
+    pick,
+    row_dot,
+    row_max,
+)
 from calibrant.core.data.dataset import Batch, LabelledData
 from calibrant.core.data.priors import observed_prior
 from calibrant.core.methods.base import Fitted, Method, Number, Problem
 
 TEMPERATURE = Number(1e-6, 1e6)
 
-_FIRST_GUESS_ROWS = 1_500
+_FIRST_GUESS_ROWS, _FIRST_GUESS_LOGITS = (200, 1_500), 1 << 22
+"""A large dataset starts from the temperature of a sample of about this size."""
 _ENOUGH_MISTAKES = 5
 _STEEPEST = 70.0  # A steeper slope is the floor of `exp_shifted`, not the data.
 
@@ -46,9 +57,10 @@ def fit_temperature(data: LabelledData, weights: Vector | None = None, start: fl
     if weights is None:
         weights = data.shares()
     last_step = _LAST_STEP
-    if len(data) > 5 * _FIRST_GUESS_ROWS:
+    first_rows = int(np.clip(_FIRST_GUESS_LOGITS // data.classes, *_FIRST_GUESS_ROWS))
+    if len(data) > 5 * first_rows:
         last_step = _LAST_STEP_OF_MANY
-        rows = np.linspace(0, len(data) - 1, _FIRST_GUESS_ROWS).astype(np.intp)
+        rows = np.linspace(0, len(data) - 1, first_rows).astype(np.intp)
         start = fit_temperature(data.take(rows), weights[rows], start)
 
     depths = _depths(data, weights, start)
@@ -91,11 +103,11 @@ def _row_depths(batch: Batch, temperature: float) -> Array:
     shifted = masked(batch.logits - row_max(masked(batch.logits, mask)), mask, 0.0)
     shifted *= 1 / temperature
     terms = masked(exp_shifted(shifted), mask, 0.0)
-    total = terms.sum(axis=1)
+    ones = xp.ones_like(shifted[0])
+    total = terms @ ones
     terms *= shifted
-    mean = terms.sum(axis=1) / total
-    terms *= shifted
-    variance = terms.sum(axis=1) / total - mean**2
+    mean = terms @ ones / total
+    variance = row_dot(terms, shifted) / total - mean**2
     depths = xp.stack([-pick(shifted, batch.labels), -mean, variance])
     # No temperature can help a row whose true class is masked.
     return depths if mask is None else depths * like(~pick(mask, batch.labels), depths)

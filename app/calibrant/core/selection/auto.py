@@ -27,7 +27,7 @@ from calibrant.core.selection.segments import within_segments
 
 _NOTHING_HELPS = "No method clearly improved {} on held-out rows, so the logits are unchanged."
 
-_SCREENING_LOGITS, _SCREENING_ROWS = 1 << 21, (1000, 10_000)
+_SCREENING_LOGITS, _SCREENING_ROWS = 1 << 21, (600, 10_000)
 """The size of a screening sample, and the fewest and most rows in it."""
 _CHEAP_HEAD = 1 << 22
 """Logits, and features, up to which a head that may not win is still tried."""
@@ -136,7 +136,7 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     if not _may_replace_head(data, problem):
         chains = [chain for chain in chains if chain not in heads]
     if screening := _screening_round(data, problem):
-        chains = _finalists(screening, chains)
+        chains = _finalists(screening, chains, len(data) >= data.classes)
 
     final = _Round(CrossValidation(data, problem))
     final.run(chains, lambda done: problem.progress(0.2 + done / 2))
@@ -174,19 +174,21 @@ def _screening_round(data: LabelledData, problem: Problem) -> _Round | None:
     return _Round(CrossValidation(sample, problem, [np.delete(np.arange(rows), third)]))
 
 
-def _finalists(screening: _Round, chains: list[Chain]) -> list[Chain]:
+def _finalists(screening: _Round, chains: list[Chain], has_rows_per_class: bool) -> list[Chain]:
     """The winner of the screening round, the baselines, and what a sample underrates.
 
-    Weights for each class gain most from more rows, so each such method sends its best chain.
+    Weights for each class gain most from more rows, if there is a row or more for each class. Each
+    such method then sends its best chain.
     """
     screening.run(chains, lambda done: screening.validation.problem.progress(done / 5))
     finalists = {(), screening.winner().chain}
     for name, method in CALIBRATORS.items():
         family = [each for each in screening.complete if each.chain[-1:] == (name,)]
         superseded = (method.superseded_by,) in chains
+        underrated = has_rows_per_class and method.fits != "shared" and not method.trains
         if method.baseline:
             finalists.add((name,))
-        elif family and method.fits != "shared" and not (method.trains or superseded):
+        elif family and underrated and not superseded:
             finalists.add(screening.likeliest(family).chain)
     return [chain for chain in chains if chain in finalists]
 

@@ -62,8 +62,7 @@ class CrossValidation:
         rows = np.concatenate(self.held_out)
         self.weights = cache(lambda first: data.take(rows[:first]).shares(problem.prior))
         """The weights of the first so many held-out rows, under the problem's prior."""
-        groups = data.columns.groups
-        self._groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        self._groups = cache(lambda first: data.take(rows[:first]).columns.groups)
         # Classes that were left out take no part, or ruling them out would look like a gain.
         shift = left_out_shift(data.class_totals, problem.spec.counts)
         self._left_out = [Affine.of(shift=shift)] if shift.any() else []
@@ -99,12 +98,7 @@ class CrossValidation:
     def gap(self, losses: Vector, others: Vector) -> tuple[float, float]:
         """The mean excess of `losses` on the rows that both have, and its standard error."""
         rows = min(len(losses), len(others))
-        excess, weights = losses[:rows] - others[:rows], self.weights(rows)
-        if self._groups is None:
-            return mean_and_error(excess, weights)
-        totals = np.bincount(self._groups[:rows], weights)
-        sums = np.bincount(self._groups[:rows], weights * excess)
-        return mean_and_error(sums[totals > 0] / totals[totals > 0], totals[totals > 0])
+        return mean_and_error(losses[:rows] - others[:rows], self.weights(rows), self._groups(rows))
 
     def other_weights(self, fold: int | None) -> Vector:
         """The weights of the held-out rows, 0 for those of `fold` unless it is the only one."""
@@ -175,8 +169,8 @@ class CrossValidation:
         return {
             "name": candidate.name,
             "metric": objective,
-            "figure": asdict(mean_interval(figures, weights)),
-            "change": asdict(mean_interval(change, weights)),
+            "figure": asdict(mean_interval(figures, weights, self._groups(rows))),
+            "change": asdict(mean_interval(change, weights, self._groups(rows))),
             "log_loss": self.mean(candidate.log_losses),
             "rows": rows,
         }

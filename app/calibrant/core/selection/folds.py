@@ -16,6 +16,8 @@ from calibrant.errors import InputError
 FOLDS = 5
 ENOUGH_ROWS = 10_000
 """Folds stop once this many rows are held out: more would barely narrow an interval."""
+_ENOUGH_LOGITS, _FEWEST_ROWS = 1 << 25, 2_000
+"""Each fold of thousands of classes takes seconds to fit, so those stop sooner, at these sizes."""
 
 
 def held_out_rows(labels: Vector, groups: Vector | None = None, folds: int = FOLDS) -> list[Vector]:
@@ -32,7 +34,8 @@ def held_out_rows(labels: Vector, groups: Vector | None = None, folds: int = FOL
     for fold in range(folds):
         fold_of[order[fold::folds]] = fold
     fold_of, found = fold_of[members], list[Vector]()
-    while len(found) < min(folds, len(order)) and sum(map(len, found)) < ENOUGH_ROWS:
+    enough = np.clip(_ENOUGH_LOGITS // (int(labels.max()) + 1), _FEWEST_ROWS, ENOUGH_ROWS)
+    while len(found) < min(folds, len(order)) and sum(map(len, found)) < enough:
         found.append(np.flatnonzero(fold_of == len(found)))
     return found
 

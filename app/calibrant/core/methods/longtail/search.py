@@ -74,10 +74,14 @@ class DecisionSearch:
             curve = mirror
         surprisal = curve.evidence**2 / 2
         if family.scales_classes:
-            surprisal += np.maximum(abs(curve.gammas) * np.ptp(family.log_counts) - _USUAL_LOG_RATIO, 0)
+            surprisal += np.maximum(
+                abs(curve.gammas) * np.ptp(family.log_counts) - _USUAL_LOG_RATIO, 0
+            )
         posterior = np.exp(surprisal.min() - surprisal)
         posterior /= posterior.sum()
-        return Search(float(posterior @ curve.gammas), float(posterior @ curve.losses), gammas, losses)
+        return Search(
+            float(posterior @ curve.gammas), float(posterior @ curve.losses), gammas, losses
+        )
 
     def _curve(self, family: Family, sign: int) -> _Curve:
         """The loss from γ = 0 to well past the best γ of that sign, wherever that lies."""
@@ -104,7 +108,9 @@ class DecisionSearch:
         best = first + np.bincount(path.rows[reached], (after - before)[reached], len(first))
         moved = (after - best[path.rows]) ** 2 - (before - best[path.rows]) ** 2
         moved /= self._counts[path.rows]  # A row of weight w varies as w rows do.
-        squares = ((first - best) ** 2 / self._counts).sum() + np.append(0, np.cumsum(moved))[passed]
+        squares = ((first - best) ** 2 / self._counts).sum() + np.append(0, np.cumsum(moved))[
+            passed
+        ]
         return _Curve(sign * gammas, losses, np.sqrt(np.maximum(squares, 0) + unseen**2))
 
     def _path(self, family: Family, sign: int) -> Path:
@@ -126,7 +132,7 @@ class DecisionSearch:
 
 
 _SAMPLE_SIZE = 1 << 21
-_FEWEST_ROWS = 500
+_FEWEST_ROWS = 250
 _MOST_WIDENINGS = 8
 _REFINEMENTS = 3
 
@@ -221,7 +227,9 @@ def best_of(families: Sequence[Family], data: LabelledData, problem: Problem) ->
 def fit_families(families: Sequence[Family], data: LabelledData, problem: Problem) -> Fitted:
     # Rows that lack a class would reward burying it, but still show where the others belong.
     sizes = data.class_totals
-    data = data.without_features().without(left_out(sizes, problem.spec.counts) if problem.prior is None else sizes == 0)
+    data = data.without_features().without(
+        left_out(sizes, problem.spec.counts) if problem.prior is None else sizes == 0
+    )
     chosen = best_of(families, data, problem)
     problem.progress(0.6)
     weights = data.shares(problem.prior)

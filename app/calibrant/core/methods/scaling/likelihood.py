@@ -50,14 +50,13 @@ class _Passes:
 
     def __init__(self, data: LabelledData, prepare: Callable[[Batch], Array]) -> None:
         self._data, self._prepare = data, prepare
+        self._designs: dict[int, Array] = {}
         self.kept: list[tuple[Batch, Array]] = []
         size = rows = 0
-        for batch, design in self._read(data):
-            self.kept.append((batch, design))
-            size, rows = (
-                size + math.prod(batch.logits.shape) + math.prod(design.shape),
-                batch.rows.stop,
-            )
+        for batch in map(_learnable, data.batches()):
+            self.kept.append((replace(batch, features=None), design := prepare(batch)))
+            size += math.prod(batch.logits.shape) + math.prod(design.shape)
+            rows = batch.rows.stop
             if size > _MOST_KEPT:
                 break
         self._rest = data.take(np.arange(rows, len(data)))
@@ -79,12 +78,11 @@ class _Passes:
         for pair in self.kept:
             self._data.tick()
             yield pair
-        if len(self._rest):
-            yield from self._read(self._rest)
-
-    def _read(self, data: LabelledData) -> Iterator[tuple[Batch, Array]]:
-        for batch in map(_learnable, data.batches()):
-            yield replace(batch, features=None), self._prepare(batch)
+        for number, batch in enumerate(map(_learnable, self._rest.batches())):
+            design = self._designs[number] if number in self._designs else self._prepare(batch)
+            if 8 * math.prod(design.shape) < math.prod(batch.logits.shape):  # Cheap to keep.
+                self._designs[number] = design
+            yield batch, design
 
 
 def _learnable(batch: Batch) -> Batch:
@@ -192,7 +190,9 @@ def fit_terms(data: LabelledData, problem: Problem, terms: Terms, link: Link, co
 class _Coefficients:
     """An `Objective` whose guess at the Hessian is Gauss-Newton's."""
 
-    def __init__(self, data: LabelledData, problem: Problem, terms: Terms, link: Link, count: int) -> None:
+    def __init__(
+        self, data: LabelledData, problem: Problem, terms: Terms, link: Link, count: int
+    ) -> None:
         self._backend, self._link = data.backend, link
         shift = left_out_shift(data.class_totals, problem.spec.counts)
         self._left_out = data.backend.floats(shift) if shift.any() else None

@@ -1,7 +1,5 @@
 """The rows that a fit reads, the scale it reads them at, and the shift to the problem's prior."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import prior_shift
@@ -28,7 +26,7 @@ def subsample(data: LabelledData, size: int = 1 << 21) -> LabelledData:
 
 def starting_rows(data: LabelledData) -> LabelledData:
     """A few rows for a first temperature; more where the model makes too few mistakes on those."""
-    for size in (1 << 16, 1 << 20):
+    for size in (min(1 << 16, 4096 * data.classes), 1 << 20):
         sample = subsample(data, size)
         if len(sample) == len(data):
             return sample
