@@ -1,14 +1,16 @@
+import asyncio
 import gzip
 import io
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.testclient import TestClient
 
 from calibrant import limits
@@ -288,6 +290,40 @@ def test_bad_requests(api, url, query, body, status, code):
 )
 def test_bad_bodies(api, url, headers, content, status):
     assert api.post(url, headers=headers, content=content).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("headers", "content", "thread"),
+    [
+        ({}, json.dumps({"logits": ROW}).encode(), "Main"),
+        (NPZ, saved(np.savez, logits=ROW), "Main"),
+        ({}, json.dumps({"logits": [{}] * 2_000}).encode(), "medium"),
+        (NPZ, saved(np.savez_compressed, logits=np.zeros((20_000, K))), "medium"),
+        (NPZ, saved(np.savez_compressed, logits=np.zeros((200_000, K))), "large"),
+        (
+            {"Content-Encoding": "gzip"},
+            gzip.compress(b'{"logits": %a' % ROW + b" " * 2**24 + b"}"),
+            "large",
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_small_body_is_read_in_the_queue_for_its_unpacked_size(store, headers, content, thread):
+    exports.import_version(store, "m", parts.dump(PLAIN))
+    finished_in = []
+
+    class Watched(predict.NativeCodec):
+        def read(self, *arguments):
+            found = super().read(*arguments)
+            finished_in.append(threading.current_thread().name)
+            return found
+
+    given = {name.lower().encode(): value.encode() for name, value in headers.items()}
+    codec = Watched(Request({"type": "http", "header_map": given, "query_string": b""}))
+    assert len(content) < codec.loop_bytes
+    with closing(PredictHandler(VersionCache(store, 1 << 30))) as handler:
+        asyncio.run(handler.read([content], len(content), codec, handler.versions.get("m", 1)))
+    assert [name.startswith(thread) for name in finished_in] == [True]
 
 
 def test_a_fault_in_a_large_body_names_its_row(api, url):

@@ -10,7 +10,7 @@ from calibrant.core.adjuster.hierarchy import Latent
 from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.adjuster.one_vs_one import OneVsOne
 from calibrant.core.adjuster.pooled import SegmentEffect, SegmentScaling, TagFeatures, TagScaling
-from calibrant.core.adjuster.steps import Affine, GapCurve, Matrix, OddsCurve
+from calibrant.core.adjuster.steps import Affine, Average, GapCurve, Matrix, OddsCurve
 from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.columns import checked_columns
 from calibrant.core.outputs import Outputs
@@ -89,6 +89,9 @@ ADJUSTERS = {
         ),
     ),
     "binary": Adjuster(("no", "yes"), steps=(OddsCurve(_knots, _slopes, 0.25),)),
+    "average": replace(
+        PLAIN, steps=(Average(((), PLAIN.steps), np.float32([0.3, 0.69]), np.float32([0.002])),)
+    ),
     "threshold": replace(PLAIN, rule=Threshold(2, 0.1)),
     "binary threshold": Adjuster(("no", "yes"), rule=Threshold(1, 0.0)),
     "macro F1": replace(PLAIN, rule=MacroF1(_rng.uniform(0.5, 2, K), _rng.uniform(0, 0.2, K))),

@@ -9,14 +9,12 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, create_model
-from starlette.types import ASGIApp
 
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName
 from calibrant.api.predictions import (
     RAW_BYTES,
     SMALL_BYTES,
-    DirectRoutes,
     PredictHandler,
     Prediction,
     Reply,
@@ -209,12 +207,6 @@ def whole_number(name: str, text: str | None) -> int | None:
     if text.isascii() and text.isdigit() and len(text) <= 18:
         return int(text)
     raise InputError("invalid_request", f"`{name}` is {text[:40]!r}.", "Give a whole number.")
-
-
-def middleware(app: ASGIApp, store: Store) -> ASGIApp:
-    from calibrant.api.routes import inference
-
-    return DirectRoutes(app, (router, inference.router))
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ from calibrant.core.adjuster.hierarchy import Hierarchy, Latent, Tree
 from calibrant.core.adjuster.inputs import LARGEST_LOG_ODDS, NEAREST_TO_ONE, Head
 from calibrant.core.adjuster.one_vs_one import LIFT, MOST_COUNTED, OneVsOne, simplex_angle
 from calibrant.core.adjuster.pooled import LEAST_SCALE, SegmentScaling, TagScaling
-from calibrant.core.adjuster.steps import Affine, Anchor, GapCurve, Matrix, OddsCurve
+from calibrant.core.adjuster.steps import Affine, Anchor, Average, GapCurve, Matrix, OddsCurve
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import MASKED_BELOW, Kind
 from calibrant.core.uncertainty.abstention import Abstention
@@ -69,6 +69,14 @@ def _gap_curve(step: GapCurve, logits: Value) -> Value:
 def _odds_curve(step: OddsCurve, logits: Value) -> Value:
     odds = _broken_line(logits.columns([1]) - logits.columns([0]), step.knots, step.slopes)
     return (odds + float(step.intercept)) * [-0.5, 0.5]
+
+
+@apply.register
+def _average(step: Average, logits: Value) -> Value:
+    total = logits.graph.constant(np.maximum(step.floor, np.finfo(np.float32).tiny))
+    for steps, weight in zip(step.members, step.weights.tolist(), strict=True):
+        total += reduce(_after, steps, logits).op("Softmax", axis=1) * weight
+    return total.op("Log")
 
 
 @apply.register

@@ -44,6 +44,11 @@ def as_arrays(
     return arrays
 
 
+def is_one_decision(answers: PredictionArrays, shape: tuple[int, ...] | None) -> bool:
+    """Whether there is one row and nothing optional: the commonest reply, which has a short cut."""
+    return len(answers.arrays) == 2 and answers.arrays["indices"].shape == (1,) and not shape
+
+
 def named(names: Sequence[str], indices: Vector) -> list[Any]:
     """`names[index]` for each index, in lists nested as the array's axes are."""
     flat = [names[index] for index in indices.ravel().tolist()]

@@ -4,6 +4,7 @@ A binary body is a JSON header followed by the tensors' bytes, little-endian and
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from calibrant.errors import InputError
 from calibrant.formats.arrays.json_arrays import JsonRequest
 from calibrant.formats.arrays.tensors import from_bfloat16
 from calibrant.formats.names import listed, role_of
-from calibrant.formats.wire.answers import as_arrays
+from calibrant.formats.wire.answers import as_arrays, is_one_decision
 from calibrant.formats.wire.native import (
     SEGMENT,
     SEND_LESS,
@@ -55,11 +56,11 @@ _WORDS = {str: "a string", int: "an integer", bool: "true or false", simdjson.Ar
 class Inference(NamedTuple):
     rows: Rows
     id: str | None
-    top_k: int | None
-    include: tuple[str, ...]
-    outputs: dict[str, bool]
+    top_k: int | None = None
+    include: tuple[str, ...] = ()
+    outputs: Mapping[str, bool] = {}
     """The outputs that were named, and whether each is wanted in binary."""
-    binary: bool
+    binary: bool = False
     """Whether outputs are wanted in binary when none is named."""
 
 
@@ -72,17 +73,13 @@ def read_request(
     request = JsonRequest(body[:header_length])
     raw = memoryview(body)[len(body) if header_length is None else header_length :]
     fields = json_fields(request.fields)
-    parameters = _parameters(fields)
-    binary = bool(_field(parameters, "binary_data_output", bool))
-    prior = _field(parameters, "prior", str)
     tensors, wanted = _named(fields, "inputs"), _named(fields, "outputs")
     if is_reply := not tensors and any("shape" in each for each in wanted.values()):
         tensors, wanted = wanted, {}
-    roles = _roles(tensors, adjuster, is_reply)
-    rows = Rows({}, {}, text_prior(prior) if prior else None)
+    roles, rows = _roles(tensors, adjuster, is_reply), Rows({}, {})
     for name, tensor in tensors.items():
-        content, size = None, _field(_parameters(tensor), "binary_data_size", int)
-        if size is not None:
+        content, parameters = None, _parameters(tensor)
+        if parameters and (size := _field(parameters, "binary_data_size", int)) is not None:
             if not 0 <= size <= len(raw):
                 raise _malformed(
                     f"gives `{name[:40]}` {size} binary bytes, but {len(raw)} are left"
@@ -93,6 +90,12 @@ def read_request(
             (rows.arrays if role in KINDS else rows.columns)[role] = array
     if len(raw):
         raise _malformed(f"ends with {len(raw)} binary bytes that belong to no input")
+    identifier, parameters = _field(fields, "id", str), _parameters(fields)
+    if not (parameters or wanted):
+        return Inference(rows, identifier)
+    if prior := _field(parameters, "prior", str):
+        rows = rows._replace(prior=text_prior(prior))
+    binary = bool(_field(parameters, "binary_data_output", bool))
     top_k, include = _field(parameters, "top_k", int), [_field(parameters, "include", str) or ""]
     for name in wanted:  # Naming an output is enough to have it worked out.
         if name in RANKED and top_k is None:
@@ -103,7 +106,7 @@ def read_request(
         if name not in _default_outputs(adjuster) + RANKED:
             include.append(name)
     outputs = {name: _wants_binary(output, binary) for name, output in wanted.items()}
-    return Inference(rows, _field(fields, "id", str), top_k, tuple(include), outputs, binary)
+    return Inference(rows, identifier, top_k, tuple(include), outputs, binary)
 
 
 def write_reply(
@@ -114,21 +117,33 @@ def write_reply(
     shape: tuple[int, ...] | None,
 ) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON header if binary tensors follow."""
-    arrays = as_arrays(answers, shape)
-    outputs, tensors = [], []
-    for name, binary in (request.outputs or dict.fromkeys(arrays, request.binary)).items():
-        array = arrays[name]
-        output: dict[str, Any] = {
-            "name": name,
-            "datatype": _datatype_of(array),
-            "shape": array.shape,
-        }
-        if binary:
-            tensors.append(_to_bytes(array))
-            output["parameters"] = {"binary_data_size": len(tensors[-1])}
-        else:
-            output["data"] = _to_json(name, array)
-        outputs.append(output)
+    outputs: list[Fields] = []
+    tensors = []
+    if is_one_decision(answers, shape) and not (request.outputs or request.binary):
+        arrays = answers.arrays
+        label = answers.adjuster.decisions[arrays["indices"].item()]
+        outputs = [
+            {"name": "labels", "datatype": "BYTES", "shape": [1], "data": [label]},
+            {"name": "indices", "datatype": "INT64", "shape": [1], "data": arrays["indices"]},
+            {
+                "name": "confidences",
+                "datatype": "FP32",
+                "shape": [1],
+                "data": arrays["confidences"],
+            },
+        ]
+    else:
+        arrays = as_arrays(answers, shape)
+        for name, binary in (request.outputs or dict.fromkeys(arrays, request.binary)).items():
+            array = arrays[name]
+            outputs.append(
+                {"name": name, "datatype": _DATATYPES[array.dtype], "shape": array.shape}
+            )
+            if binary:
+                tensors.append(_to_bytes(array))
+                outputs[-1]["parameters"] = {"binary_data_size": len(tensors[-1])}
+            else:
+                outputs[-1]["data"] = _to_json(name, array)
     reply = {"model_name": model, "model_version": str(version), "outputs": outputs}
     header = dumps(reply if request.id is None else {**reply, "id": request.id})
     return b"".join([header, *tensors]), len(header) if tensors else None
@@ -147,7 +162,7 @@ def signature(adjuster: Adjuster) -> tuple[list[Fields], list[Fields]]:
             )
             inputs.append({"name": name, "datatype": datatype, "shape": [-1]})
     outputs = [
-        {"name": name, "datatype": _datatype_of(array), "shape": [-1, *array.shape[1:]]}
+        {"name": name, "datatype": _DATATYPES[array.dtype], "shape": [-1, *array.shape[1:]]}
         for name, array in as_arrays(warm_up(adjuster)).items()
         if name in _default_outputs(adjuster) or name in predictor.include
     ]
@@ -159,13 +174,11 @@ def _default_outputs(adjuster: Adjuster) -> tuple[str, ...]:
     return ("labels", "probabilities") if is_multilabel else ("labels", "indices", "confidences")
 
 
-def _datatype_of(array: Vector) -> str:
-    return _DATATYPES[array.dtype]
-
-
 def _roles(tensors: dict[str, Fields], adjuster: Adjuster, is_reply: bool) -> dict[str, str]:
     """What each tensor holds, by its name. An upstream's other tensors are passed over."""
     roles = {name: name for name in tensors if name in KINDS or is_row_column(name)}
+    if len(tensors) == len(roles) == 1:
+        return roles
     others = [name for name in tensors if name not in roles]
     if is_reply and "logits" in roles and "probabilities" in roles:
         del roles["logits" if adjuster.input == "probabilities" else "probabilities"]
@@ -207,7 +220,9 @@ def _read_tensor(
     if content is None:
         data = tensor.get("data")
         array = (
-            request.array(data, role) if role in KINDS else json_column(request.value(data), role)
+            request.array(data, role)
+            if role in KINDS
+            else json_column(request.value(data), role, admit)
         )
     else:
         if role not in KINDS:
@@ -222,7 +237,7 @@ def _read_tensor(
 
 def _named(fields: Fields, key: str) -> dict[str, Fields]:
     found: dict[str, Fields] = {}
-    for entry in _field(fields, key, simdjson.Array) or ():
+    for entry in (key in fields and _field(fields, key, simdjson.Array)) or ():
         tensor = json_fields(entry) if isinstance(entry, simdjson.Object) else {}
         name = _field(tensor, "name", str)
         if name is None or name in found:
@@ -238,7 +253,7 @@ def _wants_binary(output: Fields, default: bool) -> bool:
 
 
 def _parameters(owner: Fields) -> Fields:
-    if (given := _field(owner, "parameters", simdjson.Object)) is None:
+    if "parameters" not in owner or not (given := _field(owner, "parameters", simdjson.Object)):
         return {}
     parameters = json_fields(given)
     for name in _UNSUPPORTED:
@@ -259,7 +274,7 @@ def _field(owner: Fields, key: str, kind: type[T]) -> T | None:
 def _shape(tensor: Fields, name: str) -> list[int]:
     given = _field(tensor, "shape", simdjson.Array)
     shape: list[Any] = list(given) if given is not None and len(given) <= 8 else []
-    if not shape or not all(type(size) is int and 0 < size < 1 << 40 for size in shape):
+    if set(map(type, shape)) != {int} or min(shape) < 1:
         raise _malformed(f"gives `{name}` no `shape` of the form [rows, columns]")
     return shape
 
@@ -291,8 +306,10 @@ def _strings(content: memoryview) -> Vector:
 def _to_bytes(array: Vector) -> bytes:
     if array.dtype != object:
         return array.tobytes()
-    texts = map(str.encode, array.flat)
-    return b"".join([len(text).to_bytes(4, "little") + text for text in texts])
+    content = bytearray()
+    for text in map(str.encode, array.flat):
+        content += len(text).to_bytes(4, "little") + text
+    return bytes(content)
 
 
 def _to_json(name: str, array: Vector) -> Any:

@@ -24,7 +24,14 @@ from calibrant.formats.arrays.json_arrays import JsonRequest, to_array
 from calibrant.formats.arrays.npy import decode_npy
 from calibrant.formats.names import Names, filled_rows
 from calibrant.formats.source import open_zip
-from calibrant.formats.wire.answers import as_arrays, by_row, members, named, reply_fields
+from calibrant.formats.wire.answers import (
+    as_arrays,
+    by_row,
+    is_one_decision,
+    members,
+    named,
+    reply_fields,
+)
 
 Admit: TypeAlias = Callable[[int], None]
 """A reader calls this with a size in bytes before it expands a body that far. It may raise."""
@@ -32,6 +39,8 @@ Admit: TypeAlias = Callable[[int], None]
 SEND_LESS = "Send fewer rows at a time, or upload them as a dataset and score that."
 SEGMENT = "segment_"
 MOST_FIELDS = 64
+OBJECT_BYTES = 64
+"""About what a value takes once it is a Python object."""
 
 _OUTPUTS = frozenset((*KINDS, "outputs"))
 _FIELDS = (*KINDS, "outputs", "ids", "amounts", "segments", "prior")
@@ -68,13 +77,13 @@ def from_json(body: bytes, adjuster: Adjuster, admit: Admit) -> Rows:
                     raise
                 arrays[kind] = _filled(value, kind, adjuster, admit)
         elif name in ("ids", "amounts"):
-            columns[name] = json_column(value, name)
+            columns[name] = json_column(value, name, admit)
         elif name == "segments":
             if not isinstance(value, simdjson.Object):
                 remedy = 'Send each column by name, as in {"country": ["DE", "FR"]}.'
                 raise InputError("bad_column", "`segments` is not an object.", remedy)
             for column, values in json_fields(value).items():
-                columns[SEGMENT + column] = json_column(values, f"segments.{column[:40]}")
+                columns[SEGMENT + column] = json_column(values, f"segments.{column[:40]}", admit)
         elif name == "prior":
             prior = _json_prior(value)
         else:
@@ -102,11 +111,11 @@ def from_npz(body: bytes, adjuster: Adjuster, admit: Admit) -> Rows:
 
 
 def to_json(version: int, answers: PredictionArrays, shape: tuple[int, ...] | None) -> bytes:
+    if is_one_decision(answers, shape):
+        label = answers.adjuster.decisions[answers.arrays["indices"].item()]
+        return dumps({"version": version, "labels": [label], **answers.arrays})
     document: dict[str, Any] = {"version": version}
-    classes, indices = answers.adjuster.classes, answers.arrays["indices"]
-    if len(answers.arrays) == 2 and indices.shape == (1,) and not shape:  # The commonest reply.
-        document["labels"] = [answers.adjuster.decisions[indices.item()]]
-        return dumps({**document, **answers.arrays})
+    classes = answers.adjuster.classes
     for name, array, names in reply_fields(answers, shape):
         if names:
             value = json_value(array, partial(named, names))
@@ -160,10 +169,10 @@ def json_fields(owner: simdjson.Object) -> dict[str, Any]:
     return {name: owner[name] for name in owner}
 
 
-def json_column(value: Any, name: str) -> Vector:
+def json_column(value: Any, name: str, admit: Admit) -> Vector:
     """A list with one value a row, or lists with one a token, as an array of Python values."""
-    entries, shape = _entries(value, name)
-    if any(isinstance(entry, simdjson.Array | simdjson.Object) for entry in entries):
+    entries, shape = _entries(value, name, admit)
+    if not {simdjson.Array, simdjson.Object}.isdisjoint(map(type, entries)):
         raise bad_column(name, "holds lists or objects")
     return np.fromiter(entries, object, len(entries)).reshape(shape)
 
@@ -202,7 +211,7 @@ def _unicode(name: str, array: Vector) -> Vector:
     return array
 
 
-def _entries(value: Any, name: str) -> tuple[list[Any], list[int]]:
+def _entries(value: Any, name: str, admit: Admit) -> tuple[list[Any], list[int]]:
     """The innermost entries of a list, or of equally long lists, and their shape."""
     entries, shape = [value], list[int]()
     if not isinstance(value, simdjson.Array):
@@ -210,6 +219,7 @@ def _entries(value: Any, name: str) -> tuple[list[Any], list[int]]:
     while entries and isinstance(entries[0], simdjson.Array) and len(shape) < 8:
         shape.append(size := len(entries[0]))
         limits.within(len(entries) * size, limits.PREDICT_ROWS, "rows", f"`{name}`", SEND_LESS)
+        admit(OBJECT_BYTES * len(entries) * size)
         if not all(isinstance(each, simdjson.Array) and len(each) == size for each in entries):
             raise bad_column(name, "holds lists of different lengths")
         entries = [entry for each in entries for entry in each]
@@ -225,10 +235,11 @@ def _holds_objects(value: Any) -> bool:
 
 def _filled(value: Any, kind: Kind, adjuster: Adjuster, admit: Admit) -> Vector:
     """Rows that list some classes by name, as a matrix."""
-    (rows, shape), classes = _entries(value, kind), len(adjuster.classes)
+    (rows, shape), classes = _entries(value, kind, admit), len(adjuster.classes)
     size = 4 * len(rows) * classes
     limits.within(size, limits.PREDICT_BYTES, "unpacked bytes", "the request", SEND_LESS)
-    admit(size)
+    listings = sum(len(row) for row in rows if isinstance(row, simdjson.Object))
+    admit(size + OBJECT_BYTES * (4 * len(rows) + listings + classes))
 
     def listed(row: Any) -> Any:
         if not isinstance(row, simdjson.Object) or len(row) > limits.CLASSES:
