@@ -20,6 +20,8 @@ TABLE_BYTES = 64 * MIB
 """Classes, counts, a hierarchy or costs, as sent and once unpacked."""
 TABLE_CELLS = 5_000_000
 """Cells of such a table, or values of such a JSON document."""
+TABLE_CONTAINERS = 600_000
+"""Lists and objects in such a JSON document, and keys beyond three an object. Each takes 100 B."""
 TABLE_ROWS = 1_000_000
 COLUMNS = 200_000
 LINE_BYTES = 4 * MIB
@@ -43,6 +45,8 @@ PREDICT_BYTES = 256 * MIB
 """One prediction request, as sent and once unpacked."""
 PREDICT_BYTES_IN_HAND = 512 * MIB
 """All the large prediction requests and replies that one process holds at once."""
+PREDICT_JSON_VALUES = 4_000_000
+"""Values in a prediction's JSON besides its lists of outputs. Parsing them takes about 0.1 s."""
 PREDICT_ROWS = 1_000_000
 PREDICT_LOGITS = 1 << 28
 """Rows times classes in one prediction request. Features can stand for many."""

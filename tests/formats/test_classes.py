@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibrant.formats.resources.classes import read_classes, read_counts
+from calibrant.formats.resources.classes import read_classes, read_counts, read_model
 from calibrant.formats.source import Source
 from calibrant.formats.tables.numbers import parse_number
 from calibrant.formats.tables.table import read_table
@@ -64,6 +64,7 @@ def test_an_ordinary_file_reads_as_a_clean_one(tmp_path, name):
         ("counts.json", {"counts": [5000.0, 20, 3]}),
         ("counts.json", {"bird": 3, "Cat": 5000, "dog": 20}),
         ("counts.npy", written(np.save, [5000, 20, 3])),
+        ("counts.csv", "dog,20\ncat,5000\nbird,3\n"),
         ("counts.csv", "count\n5000\n20\n3\n"),
         ("counts.csv", "name;count\ncat;5.000\ndog;20\nbird;3\n"),
         ("counts.csv", 'name,count\ncat,"5,000"\ndog,20\nbird,3\n'),
@@ -142,10 +143,61 @@ def test_which_rows_are_classes(tmp_path, text, expected):
         ("id2label.json", {"2": "bird", "0": "cat", "1": "dog"}),
         ("classes.csv", "id,name\n0,cat\n1,dog\n2,bird\n"),
         ("classes.csv", "id,name\n31,cat\n4,dog\n15,bird\n"),
+        ("tab.txt", "0\tcat\n1\tdog\n2\tbird\n"),
+        ("tflite.txt", "0 cat\n1 dog\n2 bird\n"),
+        ("slim.txt", "0:cat\n1:dog\n2:bird\n"),
+        ("printed.txt", "{0: 'cat',\n 1: 'dog',\n 2: \"bird\"}"),
+        ("synsets.txt", "n02121808 cat\nn02084071 dog\nn01503061 bird\n"),
+        ("config.json", {"dim": 8, "id2label": dict(enumerate(PETS)), "label2id": {"cat": 0}}),
+        ("keras.json", {"dog": 1, "bird": 2, "cat": 0}),
+        ("imagenet.json", {n: [f"n0000000{n}", name] for n, name in enumerate(PETS)}),
+        ("audioset.csv", "index,mid,display_name\n0,/m/a,cat\n1,/m/b,dog\n2,/t/c,bird\n"),
+        ("openimages.csv", "/m/01yrx,cat\n/m/0bt9lr,dog\n/m/015p6,bird\n"),
+        ("openimages.csv", "LabelName,DisplayName\n/m/01yrx,cat\n/m/0bt9lr,dog\n/m/015p6,bird"),
+        ("headed.csv", "Animal,Code\ncat,11\ndog,12\nbird,13\n"),
+        ("series.csv", pd.Series(PETS).to_csv()),
+        ("bare.csv", "0,cat\n1,dog\n2,bird\n"),
     ],
 )
 def test_classes_alone(tmp_path, name, content):
     assert read_classes(saved(tmp_path, name, content)) == (PETS, None)
+
+
+@pytest.mark.parametrize(
+    "lines", [("cat", "dog, hound", "bird"), ("name", "address"), ("1 star", "2 stars", "3 stars")]
+)
+def test_every_line_of_a_text_file_is_a_class(tmp_path, lines):
+    assert read_classes(saved(tmp_path, "classes.txt", "\n".join(lines)))[0] == lines
+
+
+def test_a_skipped_line_that_could_be_a_class_is_named(tmp_path):
+    found = read_model(saved(tmp_path, "classes.csv", "cat\n\nlabel\ndog\nbird"))
+    assert found.classes == ("dog", "bird") and "'cat'" in found.warnings[0]
+
+
+def test_the_few_repeated_names_of_a_published_list_are_told_apart(tmp_path):
+    names = ["crane", *(f"thing {n}" for n in range(98)), "crane"]
+    found = read_model(saved(tmp_path, "imagenet.txt", "\n".join(names)))
+    assert found.classes[::99] == ("crane (0)", "crane (99)") and "'crane'" in found.warnings[0]
+    with refused("duplicate_class", "'cat'"):
+        read_model(saved(tmp_path, "labels.txt", "cat\ndog\ncat"))
+
+
+def test_the_column_of_names_can_be_named(tmp_path):
+    source = saved(tmp_path, "classes.csv", "Latin,English\nfelis,cat\ncanis,dog")
+    with refused("missing_column", "'Latin', 'English'"):
+        read_model(source)
+    assert read_model(source, column="English").classes == ("cat", "dog")
+
+
+def test_only_a_tag_may_have_no_examples(tmp_path):
+    body = {"classes": PETS, "counts": [9, 0, 1]}
+    found = read_model(saved(tmp_path, "m.json", {**body, "task": "multilabel"}))
+    assert (found.task, found.counts.tolist()) == ("multilabel", [9, 0, 1])
+    with refused("bad_count"):
+        read_model(saved(tmp_path, "m.json", body))
+    with refused("bad_task", "'tags'"):
+        read_model(saved(tmp_path, "m.json", {**body, "task": "tags"}))
 
 
 def test_rows_out_of_step_with_their_indices_are_refused(tmp_path):
@@ -154,7 +206,7 @@ def test_rows_out_of_step_with_their_indices_are_refused(tmp_path):
 
 
 def test_a_class_called_label_is_not_taken_for_a_header(tmp_path):
-    with refused("missing_column", "no header"):
+    with refused("missing_column", "'cat' is a heading or a class"):
         read_classes(saved(tmp_path, "classes.csv", "cat\nlabel\ndog\nbird\n"))
 
 

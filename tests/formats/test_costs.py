@@ -91,6 +91,26 @@ def test_a_default_a_diagonal_and_classes_named_like_headings(read):
     assert table(read(numbered, ("0", "1"))[0], 2).tolist() == [[0, 7], [1, 0]]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"matrix": [[0, 30], [0, 30]], "per_amount": [[0, 0], [0.5, 0]]},
+        {"classes": ["yes", "no"], "matrix": [[30, 0], [30, 0]], "per_amount": [[0, 0.5], [0, 0]]},
+        "true,predicted,cost,per_amount\nno,yes,30,\nyes,yes,30,0\nyes,no,0,0.5",
+    ],
+)
+def test_costs_that_depend_on_the_amount(read, content):
+    costs, warnings = read(content, ("no", "yes"))
+    assert (table(costs.at(100.0), 2).tolist(), warnings) == ([[0, 30], [50, 30]], [])
+    again, _ = read(dict(costs_document(costs, ("no", "yes"))), ("no", "yes"))
+    assert again.per_amount.tolist() == [[0, 0], [0.5, 0]]
+
+
+def test_per_amount_may_stand_alone_and_leave_actions_out(read):
+    costs, _ = read({"per_amount": MATRIX, "actions": {"review": 3}})
+    assert table(costs.at(2.0), 3).tolist() == [[*(2 * c for c in row), 3] for row in MATRIX]
+
+
 def test_rewards_are_pointed_out(read):
     assert "rewards" in read((np.eye(3) + 0.1).tolist())[1][0]
 
@@ -119,6 +139,7 @@ def test_a_reply_can_be_stored_again(read, make):
         ([[0, 1], [1, 0]], "wrong_shape", "2 by 2"),
         ([[0, 1, 1], [1, 0]], "bad_costs", "rows of 2"),
         ({"matirx": MATRIX}, "bad_costs", "'matirx'"),
+        ({"matrix": MATRIX, "per_amount": [[0, 1], [1, 0]]}, "wrong_shape", "2 by 2"),
         ({}, "bad_costs", "no costs"),
     ],
 )

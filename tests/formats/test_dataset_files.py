@@ -19,11 +19,11 @@ from calibrant.formats.arrays import lazy
 from calibrant.formats.arrays.npy import decode_npy
 from calibrant.formats.datasets import contents
 from calibrant.formats.datasets.dataset import Conversion, opened, read_dataset
-from calibrant.formats.datasets.layout import NO_OPTIONS, Layouts
+from calibrant.formats.datasets.layout import NO_OPTIONS, Layouts, ReadOptions
 from calibrant.formats.tables import arrow, parquet
 from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, written
 
-FACTS = ModelSpec(PETS)
+SPEC = ModelSpec(PETS)
 Z = np.random.default_rng(0).normal(0, 3, (40, 3)).astype(np.float32)
 Y = np.arange(40) % 3
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=12)
@@ -43,7 +43,7 @@ def test_each_format_is_read_in_many_small_batches(tmp_path, monkeypatch, name):
     monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 3)
     monkeypatch.setattr("calibrant.formats.source.PIECE_CHARACTERS", 200)
     monkeypatch.setattr(contents, "_BATCH_CHARACTERS", 500)
-    assert_same(read_dataset(saved(tmp_path, name, WRITERS[name](Z, Y, PETS)), FACTS))
+    assert_same(read_dataset(saved(tmp_path, name, WRITERS[name](Z, Y, PETS)), SPEC))
 
 
 NAMES = st.sampled_from(
@@ -64,7 +64,11 @@ def test_any_names_and_values_survive_every_format(tmp_path_factory, classes, da
     for name, write in WRITERS.items():
         labels_are = "indices" if name.endswith(("npz", "safetensors")) else None
         source = saved(folder, name, write(z, y, classes))
-        assert_same(read_dataset(source, ModelSpec(tuple(classes)), labels_are=labels_are), z, y)
+        assert_same(
+            read_dataset(source, ModelSpec(tuple(classes)), ReadOptions(labels_are=labels_are)),
+            z,
+            y,
+        )
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -76,7 +80,7 @@ def test_damage_is_an_input_error_or_harmless(tmp_path, name):
         for position in rng.integers(len(whole), size=2):
             data[position : position + 1] = rng.bytes(1)
         try:
-            found = read_dataset(saved(tmp_path, name, bytes(data)), FACTS)
+            found = read_dataset(saved(tmp_path, name, bytes(data)), SPEC)
         except InputError as error:
             refusals += 1
             assert name in error.cause and str(tmp_path) not in error.cause
@@ -89,7 +93,7 @@ def test_a_flipped_bit_in_an_npz_is_found_by_its_checksum(tmp_path):
     data = bytearray(WRITERS["plain.npz"](Z, Y, PETS))
     data[data.index(Z.tobytes()) + 4] ^= 1
     with refused("unreadable", "CRC"):
-        read_dataset(saved(tmp_path, "val.npz", bytes(data)), FACTS)
+        read_dataset(saved(tmp_path, "val.npz", bytes(data)), SPEC)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,7 @@ def test_a_flipped_bit_in_an_npz_is_found_by_its_checksum(tmp_path):
 )
 def test_parts_named_after_their_arrays(tmp_path, name, labels):
     parts = {"logits": saved(tmp_path, "z.npy", written(np.save, Z))}
-    assert_same(read_dataset({**parts, "labels": saved(tmp_path, name, labels)}, FACTS))
+    assert_same(read_dataset({**parts, "labels": saved(tmp_path, name, labels)}, SPEC))
 
 
 def test_an_empty_line_among_labels_is_an_unlabelled_row(tmp_path):
@@ -115,26 +119,26 @@ def test_an_empty_line_among_labels_is_an_unlabelled_row(tmp_path):
     labels = saved(
         tmp_path, "y.csv", pd.Series(["cat", None, "dog"], name="label").to_csv(index=False)
     )
-    assert read_dataset({"logits": logits, "labels": labels}, FACTS).labels.tolist() == [0, -1, 1]
+    assert read_dataset({"logits": logits, "labels": labels}, SPEC).labels.tolist() == [0, -1, 1]
 
 
 def test_a_bare_array_is_of_the_kind_that_the_caller_names(tmp_path):
     source = saved(tmp_path, "p.npy", written(np.save, [[0.2, 0.3, 0.5]] * 2))
-    found = read_dataset(source, FACTS, "probabilities")
+    found = read_dataset(source, SPEC, ReadOptions("probabilities"))
     assert found.outputs.kind == "probabilities" and found.labels.tolist() == [-1, -1]
 
 
 def test_one_array_of_another_name_is_read_once_its_kind_is_given(tmp_path):
     source = saved(tmp_path, "hf.npz", written(np.savez, output=Z, label_ids=Y))
     with refused("missing_outputs", "'output'"):
-        read_dataset(source, FACTS)
-    assert_same(read_dataset(source, FACTS, "logits"))
+        read_dataset(source, SPEC)
+    assert_same(read_dataset(source, SPEC, ReadOptions("logits")))
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("z.csv", ","), ("z.txt", " ")])
 def test_a_matrix_from_savetxt_needs_no_header(tmp_path, name, delimiter):
     source = saved(tmp_path, name, written(np.savetxt, Z, delimiter=delimiter))
-    assert_same(read_dataset(source, FACTS), labels=-1)
+    assert_same(read_dataset(source, SPEC), labels=-1)
 
 
 def test_bfloat16_is_widened_exactly(tmp_path):
@@ -143,7 +147,7 @@ def test_bfloat16_is_widened_exactly(tmp_path):
 
     logits = torch.from_numpy(Z).bfloat16()
     source = saved(tmp_path, "val.safetensors", save({"logits": logits, "labels": torch.tensor(Y)}))
-    assert_same(read_dataset(source, FACTS), logits.float().numpy())
+    assert_same(read_dataset(source, SPEC), logits.float().numpy())
 
 
 def test_float16_is_kept_and_torch_shares_the_mapping(tmp_path):
@@ -161,7 +165,7 @@ def test_the_stored_file_is_plain_safetensors(tmp_path):
         (tmp_path / "out").open("wb") as file,
         opened({"file": source}, Layouts(PETS, None)) as found,
     ):
-        Conversion(found, FACTS, NO_OPTIONS).write(file)
+        Conversion(found, SPEC, NO_OPTIONS).write(file)
     stored = safetensors.numpy.load_file(tmp_path / "out")
     for name, array in {"logits": Z.astype("f2"), "features": Z, "labels": Y}.items():
         np.testing.assert_array_equal(stored[name], array, strict=True)
@@ -179,7 +183,7 @@ def test_the_stored_file_is_plain_safetensors(tmp_path):
 def test_any_list_column_with_categorical_labels(tmp_path, logits):
     labels = pa.array(np.array(PETS)[Y]).dictionary_encode()
     pq.write_table(pa.table({"output": logits, "label": labels}), tmp_path / "val.parquet")
-    assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+    assert_same(read_dataset(tmp_path / "val.parquet", SPEC))
 
 
 @pytest.mark.parametrize("name", ["val.parquet", "val.feather", "val.parquet.gzip"])
@@ -189,18 +193,18 @@ def test_the_fields_of_a_struct_are_columns(tmp_path, monkeypatch, name):
     logits = wide(Z, Y, PETS)[["bird", "cat", "dog"]].to_dict("records")
     frame = pd.DataFrame({"logits": logits, "label": Y, "source": [{"id": "a"}] * len(Y)})
     write = frame.to_feather if name.endswith("feather") else frame.to_parquet
-    assert_same(read_dataset(saved(tmp_path, name, written(write)), FACTS))
+    assert_same(read_dataset(saved(tmp_path, name, written(write)), SPEC))
 
 
 def test_spark_vectors_are_lists_unless_they_are_sparse(tmp_path):
     vectors = [{"type": 1, "size": None, "indices": None, "values": row} for row in Z]
     labels = pa.array(Y).cast(pa.decimal128(38, 0))
     pq.write_table(pa.table({"logits": vectors, "label": labels}), tmp_path / "val.parquet")
-    assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+    assert_same(read_dataset(tmp_path / "val.parquet", SPEC))
     vectors[5] |= {"type": 0, "size": 9, "indices": [1, 4, 7]}
     pq.write_table(pa.table({"features": vectors}), tmp_path / "val.parquet")
     with refused("wrong_type", "Row 5 ", "vector_to_array"):
-        read_dataset(tmp_path / "val.parquet", FACTS)
+        read_dataset(tmp_path / "val.parquet", SPEC)
 
 
 @pytest.mark.parametrize(
@@ -212,23 +216,23 @@ def test_a_hugging_face_class_label_means_its_names(tmp_path, names, labels):
         {"logits": list(Z), "label": labels}, metadata={"huggingface": json.dumps(info)}
     )
     pq.write_table(table, tmp_path / "val.parquet")
-    assert_same(read_dataset(tmp_path / "val.parquet", FACTS))
+    assert_same(read_dataset(tmp_path / "val.parquet", SPEC))
 
 
 def test_json_lines_may_be_called_json(tmp_path):
     lines = WRITERS["listed.jsonl"](Z, Y, PETS)
-    assert_same(read_dataset(saved(tmp_path, "part-00000.json", lines), FACTS))
+    assert_same(read_dataset(saved(tmp_path, "part-00000.json", lines), SPEC))
 
 
 def test_a_column_of_logits_that_holds_no_lists_is_named(tmp_path):
     content = pd.DataFrame({"logits": ["1 2 3"], "label": [0]}).to_parquet()
     with refused("missing_column", "'logits' does not hold a list"):
-        read_dataset(saved(tmp_path, "val.parquet", content), FACTS)
+        read_dataset(saved(tmp_path, "val.parquet", content), SPEC)
 
 
 def test_float16_columns_stay_float16(tmp_path):
     source = saved(tmp_path, "val.parquet", wide(Z.astype(np.float16), Y, PETS).to_parquet())
-    logits = read_dataset(source, FACTS).outputs.logits
+    logits = read_dataset(source, SPEC).outputs.logits
     np.testing.assert_array_equal(logits, Z.astype(np.float16), strict=True)
 
 
@@ -242,14 +246,14 @@ def test_a_short_row_is_refused_by_number(tmp_path, name):
         "val.json": {"logits": rows},
     }
     with refused("wrong_width", name, "Row 1 ", "2 values"):
-        read_dataset(saved(tmp_path, name, content[name]), FACTS)
+        read_dataset(saved(tmp_path, name, content[name]), SPEC)
 
 
 def test_a_label_may_first_appear_late_in_json_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(contents, "_BATCH_CHARACTERS", 1)
     lines = '{"prob": {"dog": 0.5, "cat": 0.25, "bird": 0.25}}\n\n'
     source = saved(tmp_path, "log.jsonl", lines + lines.replace("}}", '}, "label": "dog"}'))
-    found = read_dataset(source, FACTS)
+    found = read_dataset(source, SPEC)
     assert found.labels.tolist() == [-1, 1]
     assert found.outputs.probabilities.tolist() == [[0.25, 0.5, 0.25]] * 2
 
@@ -257,7 +261,7 @@ def test_a_label_may_first_appear_late_in_json_lines(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["val.pt", "val.pth", "val.pkl"])
 def test_pickles_are_refused_with_a_line_that_converts_them(tmp_path, name):
     with refused("pickle", name, "np.savez("):
-        read_dataset(saved(tmp_path, name, b"anything"), FACTS)
+        read_dataset(saved(tmp_path, name, b"anything"), SPEC)
 
 
 def test_the_line_that_converts_a_torch_file_works(tmp_path, monkeypatch):
@@ -265,9 +269,9 @@ def test_the_line_that_converts_a_torch_file_works(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"logits": torch.tensor(Z, requires_grad=True), "labels": torch.tensor(Y)}, "in.pt")
     with pytest.raises(InputError) as caught:
-        read_dataset("in.pt", FACTS)
+        read_dataset("in.pt", SPEC)
     eval(caught.value.remedy[caught.value.remedy.index("np.savez") :], {"np": np, "torch": torch})
-    assert_same(read_dataset("out.npz", FACTS))
+    assert_same(read_dataset("out.npz", SPEC))
 
 
 def test_object_arrays_are_refused_unless_they_are_not_wanted(tmp_path):
@@ -307,7 +311,7 @@ def test_object_arrays_are_refused_unless_they_are_not_wanted(tmp_path):
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, name, content, code, words):
     with refused(code, name, words):
-        read_dataset(saved(tmp_path, name, content), FACTS)
+        read_dataset(saved(tmp_path, name, content), SPEC)
 
 
 @pytest.mark.parametrize("array", [Z, np.asfortranarray(Z), Z.astype(">f2"), Y])

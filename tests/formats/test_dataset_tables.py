@@ -1,5 +1,7 @@
 """Which columns of a table are read, and how untidy it may be."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from calibrant.core.data.spec import ModelSpec
 from calibrant.formats import source
 from calibrant.formats.datasets.dataset import read_dataset
+from calibrant.formats.datasets.layout import ReadOptions
 from tests.support.files import PETS, refused, saved
 
 LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
@@ -14,8 +17,9 @@ LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, classes=PETS, **options):
-        return read_dataset(saved(tmp_path, "val.csv", text), ModelSpec(tuple(classes)), **options)
+    def read(text, classes=PETS, name="val.csv", task="multiclass", **options):
+        spec = ModelSpec(tuple(classes), task=task)
+        return read_dataset(saved(tmp_path, name, text), spec, options=ReadOptions(**options))
 
     return read
 
@@ -170,3 +174,132 @@ def test_numbered_columns_are_refused_where_the_classes_are_numbers_in_another_o
         read(table("0", "1", "2"), classes="201")
     assert read(table("2", "0", "1"), classes="201").outputs.logits.tolist() == LOGITS[:1]
     assert read(table("0", "1", "2"), classes="012").outputs.logits.tolist() == LOGITS[:1]
+
+
+NO_YES = ("no", "yes")
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (",y_true,y_pred,y_score", "0,{y},1,{p}"),
+        ("y_test,y_pred", "{y},{p}"),
+        ("true_label,predicted_label,predicted_probability", "{y},{y},{p}"),
+        ("Actual,Predicted,Churn_Probability", "{y},1,{p}"),
+        ("label,prediction_score_no,prediction_score_yes,prediction_label", "{y},{q},{p},yes"),
+        ('"","pred","obs","no","yes","rowIndex","Resample"', '"1","yes","{y}",{q},{p},1,"Fold1"'),
+        ("truth,.pred_class,.pred_no,.pred_yes,.row", "{y},yes,{q},{p},1"),
+        ("row_ids,truth,response,prob.no,prob.yes", "1,{y},yes,{q},{p}"),
+        ("predict,p0,p1,actual", "1,{q},{p},{y}"),
+        ("predict,no,yes,target", "yes,{q},{p},{y}"),
+        ("label,churn_yes_scores,churn_no_scores", "{y},{p},{q}"),
+        ("target,target_1_PREDICTION,target_0_PREDICTION", "{y},{p},{q}"),
+        ("class,Scored Labels,Scored Probabilities", "{y},yes,{p}"),
+        ("class,P (class=no),P (class=yes)", "{y},{q},{p}"),
+        ("label,prob_no", "{y},{q}"),
+        ("label,p1", "{y},{p}"),
+    ],
+)
+def test_the_prediction_tables_of_common_tools(read, header, row):
+    rows = (row.format(y=y, p=p, q=1 - p) for y, p in ((1, 0.75), (0, 0.25), (0, 0.5)))
+    found = read("\n".join([header, *rows]), NO_YES)
+    assert found.outputs.probabilities.tolist() == [[0.25, 0.75], [0.75, 0.25], [0.5, 0.5]]
+    assert found.labels.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"scores": [{"label": "yes", "score": 0.75}, {"label": "no", "score": 0.25}]},
+        {"prediction": {"displayNames": ["yes", "no"], "confidences": [0.75, 0.25]}},
+        {"prediction": {"classes": ["yes", "no"], "scores": [0.75, 0.25]}},
+        {"probabilities": {"yes": 0.75}},
+    ],
+)
+def test_scores_that_carry_their_labels(read, line):
+    found = read(json.dumps({**line, "label": "no"}), NO_YES, "val.jsonl")
+    assert (found.outputs.probabilities.tolist(), found.labels.tolist()) == ([[0.25, 0.75]], [0])
+
+
+def test_scores_read_as_probabilities_are_pointed_out_and_can_be_overruled(read):
+    assert "read as probabilities" in read("score,label\n.2,no", NO_YES).warnings[0]
+    assert read("score,label\n.25,no", NO_YES, kind="logits").outputs.logits.tolist() == [[0, 0.25]]
+
+
+def test_columns_can_be_named_whatever_their_headings(read):
+    text = "label,Churn,b,a,c\nbird,dog,2,1,3\n"
+    found = read(text, labels="churn", outputs=("a,b,c",))
+    assert (found.outputs.logits.tolist(), found.labels.tolist()) == ([[1, 2, 3]], [1])
+    found = read("1,2,3,-4\n0,5,6,7\n", labels="column1")
+    assert (found.outputs.logits[0].tolist(), found.labels.tolist()) == ([2, 3, -4], [1, 0])
+    found = read("dog,cat,bird\n2,1,3\n", outputs=("bird", "dog", "cat"))
+    assert found.outputs.logits.tolist() == [[1, 2, 3]]
+    with refused("missing_column", "'truth'", "'label', 'Churn', 'b', 'a', 'c'"):
+        read(text, labels="truth")
+
+
+WINNERS = "target,Label,Score\n0,0,.9\n1,0,.6\n1,1,.85\n0,1,.55\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "code", "words"),
+    [
+        (WINNERS, {}, "ambiguous_column", ["'target', 'Label'", "labels="]),
+        (WINNERS, {"labels": "target"}, "predicted_label_score", ["'Score'", "'Label'"]),
+        (WINNERS, {"labels": "target", "outputs": ("Score",)}, "predicted_label_score", []),
+        (WINNERS.replace("target", "Churn"), {}, "predicted_label_score", ["'Label'"]),
+        ("y,predicted_label,probability\n0,0,.9\n1,1,.8", {}, "predicted_label_score", []),
+        ("y_true,y_pred\n0,0\n1,1\n0,1", {}, "missing_outputs", ["predicted labels"]),
+        ("logit,label\n4,1\n-5,-1", {}, "ambiguous_labels", ["±1", "labels_are=signs"]),
+        ("no,yes,label\n20,80,1\n65.5,34.5,0\n1,99,1", {}, "percentages_as_logits", ["100"]),
+        ("score,label\n" + "85,1\n3.5,0\n" * 20, {}, "percentages_as_logits", []),
+        ("true,no,yes\nno,0,1\nyes,20,2", {}, "costs_as_dataset", ["input=logits"]),
+        (",yes,no\nyes,0,20\nno,1,0", {}, "costs_as_dataset", []),
+        ("prob_x,prob_z,label\n.5,.5,0", {}, "ambiguous_column", ["'prob_x', 'prob_z'"]),
+        ("credit_score,label\n700,0", {}, "missing_column", ["'credit_score', 'label'"]),
+        ("prob_not_fraud,label\n.2,0", {}, "missing_column", ["outputs="]),
+    ],
+)
+def test_a_binary_table_that_would_be_misread_is_refused(read, text, options, code, words):
+    with refused(code, *words):
+        read(text, NO_YES, **options)
+
+
+def test_plus_and_minus_one_are_read_once_they_are_declared(read):
+    text = "logit,label\n4,+1\n-5,-1"
+    assert read(text, NO_YES, labels_are="signs").labels.tolist() == [1, 0]
+    assert read(text, NO_YES, labels_are="indices").labels.tolist() == [1, -1]
+
+
+def test_row_columns_as_people_write_them(read):
+    text = "logit;sample_weight;Balance;who;land\n0,5;2;1.250,50 €;b;NA\n-1;1;3 €;;\n2;1;0;b;FR"
+    found = read(text, NO_YES, amounts="balance", groups="who", segments=("land",)).outputs.columns
+    assert (found.weights.tolist(), found.amounts.tolist()) == ([2, 1, 1], [1250.5, 3, 0])
+    assert found.groups[0] == found.groups[2] != found.groups[1]
+    land = found.segments["land"]
+    assert (land.values, land.codes.tolist()) == (("FR", "NA"), [1, -1, 0])
+
+
+def test_a_column_called_weight_is_read_only_when_named(read):
+    found = read("logit,label,weight\n2,no,70", NO_YES)
+    assert found.outputs.columns.weights is None and "weights=weight" in found.warnings[-1]
+    assert read("logit,weight\n2,70", NO_YES, weights="weight").outputs.columns.weights == [70]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("labels", ["cat|bird", ""]),
+        ("labels", ['"bird, cat"', "[]"]),
+        ("labels", ["cat bird", ""]),
+        ("labels", ["\"['cat', 'bird']\"", "[]"]),
+        ("labels", ["[1 0 1]", "[0 0 0]"]),
+        ("label_dog,label_cat,label_bird", ["0,1,1", "0,0,0"]),
+        ("cat,dog,bird", ["True,False,True", "False,False,False"]),
+    ],
+)
+def test_the_labels_of_a_multi_label_table(read, header, cells):
+    text = f"p_cat,p_dog,p_bird,{header}\n1,.5,.75,{cells[0]}\n0,0,0,{cells[1]}\n"
+    found = read(text, task="multilabel")
+    assert found.labels.tolist() == [[1, 0, 1], [0, 0, 0]] and not found.warnings
+    assert found.outputs.probabilities.tolist() == [[1, 0.5, 0.75], [0, 0, 0]]

@@ -14,6 +14,9 @@ from tests.support.penalties import random_latent, random_tree, table
 CLASSES = ("poodle", "cat", "beagle", "bus")
 EDGES = [["animal", "dog"], ["animal", "cat"], ["dog", "beagle"], ["dog", "poodle"], ["car", "bus"]]
 PATHS = ["animal/dog/beagle", "animal/dog/poodle", "animal/cat", "car/bus"]
+IDS = {name: n for n, name in enumerate(("animal", "car", "dog", *CLASSES), 1)}
+PARENTS = {child: parent for parent, child in EDGES}
+LEVELS = [path.split("/") for path in PATHS]
 DEPTHS = [[0, 2, 1, 3], [1, 0, 1, 2], [1, 2, 0, 3], [2, 2, 2, 0]]
 
 
@@ -46,6 +49,35 @@ def node(name, *children):
         lines("path", *(f"/{path}/" for path in PATHS)),
         lines("class,path", *(f"{path.split('/')[-1]},{path}" for path in PATHS)),
         lines("name,path", *(path.rsplit("/", 1)[::-1] for path in PATHS)),
+        lines(*(edge[::-1] for edge in EDGES)),
+        lines(*(" ".join(edge) for edge in EDGES)),
+        lines(*(f"{down} is_a {up}" for up, down in EDGES)),
+        lines(*(f"{up} -> {down}" for up, down in EDGES)),
+        lines("source,target", *EDGES),
+        lines(*(f"{n} - {' > '.join(path)}" for n, path in enumerate(LEVELS))).replace(
+            "car", "a, b"
+        ),
+        lines(*LEVELS),
+        lines(*([str(n), *path] for n, path in enumerate(LEVELS))),
+        lines(
+            "class,group,realm", "beagle,dog,animal", "poodle,dog,animal", "cat,,animal", "bus,,car"
+        ),
+        lines(
+            "id,name,parent_id", *(f"{n},{k},{IDS.get(PARENTS.get(k), '')}" for k, n in IDS.items())
+        ),
+        [
+            {"id": f"/m/{n}", "name": k, "child_ids": [f"/m/{IDS[d]}" for u, d in EDGES if u == k]}
+            for k, n in IDS.items()
+        ],
+        {n: {"name": k, "parent": IDS.get(PARENTS.get(k))} for k, n in IDS.items()},
+        [{"from": up, "to": down} for up, down in EDGES],
+        json.loads(
+            json.dumps(
+                [node("animal", node("dog", "beagle", node("poodle")), "cat"), node("car", "bus")]
+            )
+            .replace('"name"', '"LabelName"')
+            .replace('"children"', '"Subcategory"')
+        ),
         EDGES,
         PATHS,
         [path.split("/") for path in PATHS],
@@ -89,7 +121,24 @@ def test_groups_called_parent_and_child_are_not_columns(read):
 
 
 def test_a_flat_hierarchy_is_pointed_out(read):
-    assert "one parent" in read(list(CLASSES))[1][0]
+    assert "one parent" in read({"thing": CLASSES})[1][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "heading"),
+    [
+        (lines("top,middle,leaf", *LEVELS), "'middle'"),
+        (lines("# Version: 2021", *PATHS), "Version"),
+    ],
+)
+def test_an_unknown_heading_is_not_dropped_silently(read, content, heading):
+    tree, [warning] = read(content)
+    assert table(tree, 4).tolist() == DEPTHS and heading in warning
+
+
+def test_a_first_pair_whose_group_is_called_group_is_not_a_header(read):
+    tree, _ = read(lines("group,poodle", "group,cat", "other,beagle", "other,bus"))
+    assert table(tree, 4)[0].tolist() == [0, 1, 2, 2]
 
 
 def test_a_class_at_an_inner_node_is_a_member_of_its_own_group(read):
@@ -128,14 +177,43 @@ def test_a_reply_can_be_stored_again_for_another_order_of_the_classes(read, make
         ([*EDGES, ["cat", "cat"]], "hierarchy_cycle", "'cat' > 'cat'"),
         (EDGES[:-1], "missing_class", "'bus'"),
         ({}, "missing_class", "'poodle'"),
-        (lines(*(edge[::-1] for edge in EDGES)), "hierarchy_upside_down", "parents"),
+        (
+            lines("parent,child", *(edge[::-1] for edge in EDGES)),
+            "hierarchy_upside_down",
+            "parents",
+        ),
         ([*EDGES, ["0", "car"], *([f"{n + 1}", f"{n}"] for n in range(200))], "too_large", "100"),
         ([*PATHS, "a/" * 200], "too_large", "100"),
-        ("a,b,c\nd,e,f", "bad_hierarchy", "3 columns"),
-        ("parent,kid\na,b", "missing_column", "`child`"),
+        (list(CLASSES), "bad_hierarchy", "not understood"),
+        ({"classes": CLASSES}, "bad_hierarchy", "not understood"),
+        (
+            lines("animal", "  dog", "    beagle", "    poodle", "  cat", "bus"),
+            "bad_hierarchy",
+            "No group",
+        ),
+        (
+            [{"key": f"k{name}", "name": name, "up": 1.5} for name in CLASSES],
+            "bad_hierarchy",
+            "not understood",
+        ),
+        (
+            [{"node": "all", "kids": [{"node": n, "kids": []} for n in CLASSES]}],
+            "bad_hierarchy",
+            "not understood",
+        ),
+        (
+            lines("a,poodle,x", "a,cat,x", "b,beagle,x", "b,bus,y"),
+            "bad_hierarchy",
+            "broad to narrow",
+        ),
+        (lines("id,name,parent_id", "1,dog,", "2,poodle,1", "3,cat,9"), "bad_hierarchy", "'9'"),
+        (
+            lines("parent,child", *EDGES).replace("dog,poodle", "Dog,poodle"),
+            "ambiguous_group",
+            "'Dog' and 'dog'",
+        ),
         ({"animal": [1.5]}, "bad_hierarchy", "1.5"),
-        ({"links": EDGES}, "bad_hierarchy", "'links'"),
-        ([{"from": up, "to": down} for up, down in EDGES], "missing_column", "`parent`"),
+        ({"rows": EDGES}, "bad_hierarchy", "'rows'"),
         (7, "bad_hierarchy", "single value"),
         ({"classes": CLASSES, "clusters": [[0, 1]]}, "bad_hierarchy", "4 classes"),
     ],

@@ -111,3 +111,48 @@ def test_integers_that_can_only_be_names_must_still_be_declared():
     with refused("ambiguous_labels"):
         resolved([1, 2, 3], ("1", "2", "3"))
     assert resolved([1, 2, 3], ("1", "2", "3"), "names") == [0, 1, 2]
+
+
+def test_rows_of_no_class_are_named_by_their_label():
+    spec = ModelSpec(PETS)
+    assert read_labels(["dog", "OOS", None], spec, out_of_scope="oos").tolist() == [1, -2, -1]
+    assert read_labels(np.array([1, 3, -1]), spec, out_of_scope="3").tolist() == [1, -2, -1]
+    assert read_labels([1, -1, -100], spec, out_of_scope=-1).tolist() == [1, -2, -1]
+    text = RawLabels(["1", "oos"], is_text=True)
+    assert read_labels(text, spec, out_of_scope="oos").tolist() == [1, -2]
+    with refused("unknown_label", "out_of_scope=LABEL"):
+        read_labels(["dog", "oos"], spec)
+    with refused("bad_out_of_scope", "'dog'"):
+        read_labels(["dog"], spec, out_of_scope="dog")
+
+
+FLAGS = [[1, 0, 1], [0, 0, 0], [-1, -1, -1]]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(FLAGS),
+        np.array([[1, 0, 1], [0, 0, 0], [np.nan] * 3]),
+        [[True, False, True], [False] * 3, None],
+        [["bird", "cat"], [], None],
+        [{0, 2}, (), [-100]],
+    ],
+)
+def test_forms_of_the_same_tags(labels):
+    found = read_labels(labels, ModelSpec(PETS, task="multilabel"))
+    assert (found.tolist(), found.dtype) == (FLAGS, np.int8)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "code", "words"),
+    [
+        ([["cat"], ["dog", "cat"]], "multiclass", "not_one_hot", ["Row 1 ", "`multilabel`"]),
+        ([[], ["dog", "cow"]], "multilabel", "unknown_label", ["Row 1 ", "'cow'"]),
+        (np.array([[1, -1, -1]]), "multilabel", "ambiguous_labels", ["±1"]),
+        (np.array([[0.9, 0, 0]]), "multilabel", "not_one_hot", ["Round"]),
+    ],
+)
+def test_lists_that_do_not_suit_the_task_are_refused(labels, task, code, words):
+    with refused(code, *words):
+        read_labels(labels, ModelSpec(PETS, task=task))

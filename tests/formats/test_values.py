@@ -1,5 +1,6 @@
 """Odd values, from the file that holds them to the answers of a version that was fitted on them."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.adjuster.taxonomy import build_tree
-from calibrant.core.data.checks import checked_outputs
+from calibrant.core.data.checks import checked_outputs, flattened, for_each_token
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.fit import fit
 from calibrant.core.methods.base import lacking
@@ -18,7 +19,9 @@ from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS
 from calibrant.formats.arrays import lazy
+from calibrant.formats.datasets.dataset import dataset_of
 from calibrant.formats.export import parts
+from calibrant.formats.names import filled_rows
 from calibrant.training.trainers import TRAINERS
 from tests.support.equipped import NEED_LABELS
 from tests.support.files import PETS, dataset, refused
@@ -27,7 +30,7 @@ ROWS = 240
 
 
 def sample(classes, seed=0):
-    """Facts, features, logits and labels of an overconfident model with a long-tailed bias."""
+    """The spec, features, logits and labels of an overconfident model with a long-tailed bias."""
     rng, names = np.random.default_rng(seed), ("cat", "dog", "bird", "fish")[:classes]
     counts, labels = np.array([900, 200, 60, 20][:classes]), np.arange(ROWS) % classes
     features = (1.8 * np.eye(classes)[labels] + rng.normal(size=(ROWS, classes))).astype("f4")
@@ -37,10 +40,10 @@ def sample(classes, seed=0):
     return ModelSpec(names, counts, tree, costs, head), features, head.apply(features), labels
 
 
-FACTS, X, Z, Y = sample(4)
+SPEC, X, Z, Y = sample(4)
 
 
-def fitted(folder, method="temperature", spec=FACTS, **arrays):
+def fitted(folder, method="temperature", spec=SPEC, **arrays):
     data = dataset(folder, spec.classes, **arrays).labelled(spec)
     params = {"steps": 8} if "steps" in METHODS[method].params else {}
     return fit(data, spec, FitRequest(method, params=params, coverage=0.9), trainers=TRAINERS)
@@ -65,10 +68,10 @@ def assert_sound(outcome, found):
 
 def test_class_order_is_honoured_and_renaming_changes_no_figure(tmp_path):
     def metrics(*classes):
-        spec = ModelSpec(classes, FACTS.counts)
+        spec = ModelSpec(classes, SPEC.counts)
         return fitted(tmp_path, "ala", spec, logits=Z, labels=np.array(classes)[Y]).metrics
 
-    by_index = fitted(tmp_path, "ala", ModelSpec(FACTS.classes, FACTS.counts), logits=Z, labels=Y)
+    by_index = fitted(tmp_path, "ala", ModelSpec(SPEC.classes, SPEC.counts), logits=Z, labels=Y)
     assert metrics("dog", "cat", "zebra", "ant") == metrics("a", "b", "c", "d") == by_index.metrics
 
 
@@ -93,19 +96,19 @@ def test_one_row_in_the_unit_range_is_still_logits(tmp_path):
 def test_probabilities_sent_as_logits_are_refused(tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 200)
     with refused("probabilities_as_logits", "val.npz", "`probabilities`"):
-        dataset(tmp_path, FACTS.classes, logits=softmax(Z, 1).round(3).astype(dtype))
+        dataset(tmp_path, SPEC.classes, logits=softmax(Z, 1).round(3).astype(dtype))
     with refused("probabilities_as_logits", "`probabilities`"):
         dataset(tmp_path, "ny", logits=softmax(Z, 1)[:, 0].astype(dtype))
 
 
 def test_sigmoids_sent_as_logits_earn_a_warning(tmp_path):
-    assert "sigmoid" in dataset(tmp_path, FACTS.classes, logits=1 / (1 + np.exp(-Z))).warnings[0]
+    assert "sigmoid" in dataset(tmp_path, SPEC.classes, logits=1 / (1 + np.exp(-Z))).warnings[0]
 
 
 @pytest.mark.parametrize("scores", [Z, log_softmax(Z, 1), 100 * softmax(Z, 1), softmax(Z, 1) / 2])
 def test_other_scores_sent_as_probabilities_are_refused(tmp_path, scores):
     with refused("not_probabilities", "Row 0 ", "`logits`"):
-        dataset(tmp_path, FACTS.classes, probabilities=scores)
+        dataset(tmp_path, SPEC.classes, probabilities=scores)
     with refused("not_probabilities", "Row 0 ", "`logits`"):
         checked_outputs({"probabilities": scores}, 4)
 
@@ -221,7 +224,7 @@ def test_a_bad_row_is_refused_by_number(tmp_path, monkeypatch, dtype, kind, row,
     values = (P if kind == "probabilities" else Z).astype(dtype)
     values[137] = row
     with refused(code, "val.npz", "Row 137 ", words):
-        dataset(tmp_path, FACTS.classes, **{kind: values})
+        dataset(tmp_path, SPEC.classes, **{kind: values})
     with refused(code, "Row 137 ", words):
         checked_outputs({kind: values}, 4)
 
@@ -257,7 +260,7 @@ def test_labels_at_chance_warn_and_are_not_promotable(tmp_path):
 )
 def test_a_wrong_shape_is_refused_with_both_shapes(tmp_path, arrays, code, words):
     with refused(code, *words):
-        dataset(tmp_path, FACTS.classes, **arrays)
+        dataset(tmp_path, SPEC.classes, **arrays)
     with refused(code, *words):
         checked_outputs(arrays, 4)
 
@@ -266,13 +269,80 @@ def test_a_wrong_shape_is_refused_with_both_shapes(tmp_path, arrays, code, words
     "odd", [Z.astype(">f4"), np.asfortranarray(Z), np.asfortranarray(Z, ">f8")]
 )
 def test_byte_order_and_memory_order_do_not_matter(tmp_path, odd):
-    stored = dataset(tmp_path, FACTS.classes, logits=odd).outputs.logits
+    stored = dataset(tmp_path, SPEC.classes, logits=odd).outputs.logits
     for logits in (stored, checked_outputs({"logits": odd}, 4).logits):
         np.testing.assert_array_equal(logits, Z, strict=True)
         assert logits.flags.c_contiguous
 
 
 def test_features_alone_go_through_the_head(tmp_path):
-    spec = replace(FACTS, hierarchy=None, costs=None)
+    spec = replace(SPEC, hierarchy=None, costs=None)
     through_head = fitted(tmp_path, spec=spec, features=X, labels=Y).metrics
     assert through_head == fitted(tmp_path, spec=spec, logits=Z, labels=Y).metrics
+
+
+@pytest.mark.parametrize(
+    ("rows", "fitted_on", "is_refused"),
+    [(1, "probabilities", True), (3, "logits", False), (10, "logits", True)],
+)
+def test_a_request_of_probabilities_called_logits(rows, fitted_on, is_refused):
+    assert checked_outputs({"logits": np.abs(Z[:rows])}, 4, fitted_on=fitted_on).kind == "logits"
+    with refused("probabilities_as_logits") if is_refused else nullcontext():
+        checked_outputs({"logits": P[:rows]}, 4, fitted_on=fitted_on)
+
+
+def test_arrays_in_memory_are_checked_without_a_copy():
+    found = dataset_of({"logits": Z, "labels": Y.tolist(), "amounts": Y, "groups": None}, SPEC)
+    assert np.shares_memory(found.outputs.logits, Z) and (found.outputs.columns.amounts == Y).all()
+    with refused("probabilities_as_logits"):
+        dataset_of({"logits": P.astype("f4")}, SPEC)
+
+
+def test_tokens_are_rows_without_their_padding_and_each_sentence_is_a_group(tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "BLOCK_BYTES", 200)
+    z, y = Z.reshape(40, 6, 4).copy(), Y.reshape(40, 6).copy()
+    y[:, 0], y[::3, 4:], y[1, 1], z[::3, 5] = -100, -100, -1, np.nan
+    kept, sentences = y != -100, np.arange(40).repeat(6).reshape(40, 6)
+    arrays = {"logits": z, "labels": y.tolist(), "weights": np.arange(40)}
+    trainer = dataset(tmp_path, SPEC.classes, predictions=z, label_ids=y, weights=np.arange(40))
+    for found in (trainer, dataset_of(arrays, SPEC)):
+        np.testing.assert_array_equal(found.outputs.logits, z[kept])
+        np.testing.assert_array_equal(found.labels, y[kept])
+        np.testing.assert_array_equal(found.outputs.columns.weights, sentences[kept])
+        assert ((np.diff(found.outputs.columns.groups) != 0) == np.diff(sentences[kept])).all()
+    with refused("length_mismatch", "each token"):
+        dataset(tmp_path, SPEC.classes, logits=z, labels=Y[:40])
+
+
+def test_an_axis_of_one_is_just_rows(tmp_path):
+    found = dataset(tmp_path, SPEC.classes, logits=Z[:, None], labels=Y)
+    assert (found.outputs.logits == Z).all() and found.outputs.columns.groups is None
+    assert flattened({"logits": Z[:, None]})[1] is None
+    rows, shape = flattened({"logits": Z.reshape(2, -1, 4)})
+    assert (rows["logits"] == Z).all() and shape == (2, 120)
+    assert for_each_token("ids", ["a", "b"], shape)[119:121].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"cat": 0.5, "dog": 0.1}, [0.5, 0.1, 0.01]),
+        ({"cat": 0.9}, [0.9, 0.005, 0.005]),
+        ({"cat": 0.25, " Cat": 0.25, "the": 0.02}, [0.5, 0.002, 0.002]),
+        ({"the": 0.1}, [0.01] * 3),
+        ({}, [1 / 30] * 3),
+        ({"cat": 20, "dog": 5}, [20, 5, 0.5]),
+    ],
+)
+def test_a_label_that_is_left_out_gets_a_tenth_of_the_most_it_can_have_had(row, expected):
+    logs = {key: np.log(value) for key, value in row.items()}
+    np.testing.assert_allclose(np.exp(filled_rows([logs], PETS)[0]), expected, rtol=1e-5)
+
+
+def test_listed_rows_keep_masks_and_must_name_some_class():
+    assert filled_rows([{"cat": -1, "dog": -np.inf}], PETS)[0, 1] == -np.inf
+    assert filled_rows([{"cat": -1, "dog": -9999.0}], PETS)[0, 1] > -10
+    with refused("unknown_class", "'cat'"):
+        dataset_of({"logits": [{"LABEL_0": -1.0}]}, ModelSpec(PETS))
+    with refused("wrong_type", "Row 1 "):
+        filled_rows([{}, {"cat": float("nan")}], PETS)

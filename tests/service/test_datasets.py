@@ -4,6 +4,7 @@ import gzip
 import socket
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 
@@ -56,6 +57,107 @@ def test_every_way_of_sending_stores_the_same_dataset(api, url):
         BODY["logits"],
         BODY["labels"],
     )
+
+
+def test_row_columns_are_the_same_by_every_way_in_and_survive_a_download(api, url):
+    columns = {"weights": 1 + Y, "groups": np.arange(60) // 4, "amounts": Z[:, 0].round(2) ** 2}
+    columns = {name: column.astype(float).round(4) for name, column in columns.items()}
+    land = np.array(["fr", "de", ""])[Y]
+    arrays = {"logits": Z, "labels": Y, **columns, "segment_land": land}
+    table = pd.DataFrame(Z, columns=PETS).assign(label=Y, **columns, land=land)
+    body = {name: column.tolist() for name, column in columns.items()}
+    named = {"groups": "groups", "amounts": "amounts", "segments": "land"}
+    requests = [
+        {"json": {**BODY, **body, "segments": {"land": land.tolist()}}},
+        {"files": {"file": ("val.npz", written(np.savez, **arrays))}},
+        {"files": {name: written(np.save, array) for name, array in arrays.items()}},
+        {"files": {"file": ("val.csv", table.to_csv())}, "params": named},
+        {"files": {"file": ("val.parquet", table.to_parquet())}, "params": named},
+        {"content": table.to_json(orient="records", double_precision=15), "params": named},
+    ]
+    replies = [api.put(f"{url}/d{n}", **request).json() for n, request in enumerate(requests)]
+    download = api.get(f"{url}/d0/arrays").content
+    replies.append(api.put(f"{url}/again", files={"file": ("d.safetensors", download)}).json())
+    assert [reply.get("checksum", reply) for reply in replies] == [replies[0]["checksum"]] * 7
+    assert replies[0]["row_columns"] == ["weights", "groups", "amounts", "segments.land"]
+    np.testing.assert_array_equal(safetensors.numpy.load(download)["amounts"], columns["amounts"])
+
+
+def test_rows_of_no_class_and_tags_are_counted(api, url, model_name):
+    body = {**BODY, "labels": ["oos", None, *Y[2:].tolist()]}
+    record = api.put(f"{url}/val?out_of_scope=oos", json=body).json()
+    assert (record["labelled_rows"], record["out_of_scope_rows"]) == (58, 1)
+    model = f"/v1/models/{model_name}-tags"
+    api.put(f"{model}?task=multilabel", json={"classes": PETS}).raise_for_status()
+    body = {"probabilities": [[0.9, 0.8, 0.1]] * 3, "labels": [["cat", "dog"], [], None]}
+    record = api.put(f"{model}/datasets/val", json=body).json()
+    assert (record["labelled_rows"], record["classes_seen"]) == (2, 2)
+    assert problem(api.put(f"{model}/costs", json=[]), 422) == "not_for_multilabel"
+
+
+def test_a_dry_run_says_what_was_understood_and_stores_nothing(api, pets, url):
+    files = {"file": ("val.csv", "id,p_dog,p_cat,p_bird,note,y\n7,.7,.2,.1,x,1\n")}
+    reading = api.put(f"{url}/val?dry_run=true", files=files).json()
+    assert (reading["kind"], reading["input"]) == ("dataset", "probabilities")
+    assert [(column["role"], column["class_name"]) for column in reading["columns"]] == [
+        (None, None),
+        *(("probabilities", name) for name in ("dog", "cat", "bird")),
+        (None, None),
+        ("labels", None),
+    ]
+    assert [reading["header"], *reading["preview"]] == [["label", *PETS], ["dog", 0.2, 0.7, 0.1]]
+    for kind, body, row in (
+        ("costs", [["cat", "dog", 4]], ["cat", 0, 4, 1]),
+        ("hierarchy", {"a": {"b": ["cat", "dog"]}, "c": ["bird"]}, ["cat", "(any class) > a > b"]),
+        ("head", {"weight": np.eye(3, 2).tolist()}, ["cat", 0, 2]),
+    ):
+        reading = api.put(f"/v1/models/{pets}/{kind}?dry_run=true", json=body).json()
+        assert (reading["kind"], reading["preview"][0]) == (kind, row)
+        assert api.get(f"/v1/models/{pets}/{kind}").status_code == 404
+    assert api.get(url).json()["items"] == []
+
+
+def test_files_are_known_by_their_contents(api, pets):
+    probabilities = np.exp(Z) / np.exp(Z).sum(axis=1, keepdims=True)
+    files = {
+        "counts": ("a.csv", "name,count\nbird,5\ncat,900\ndog,90"),
+        "costs": ("b.csv", "true,cat,dog,bird\ncat,0,1,2\ndog,1,0,2\nbird,9,5,0"),
+        "hierarchy": ("c.csv", "parent,child\npet,cat\npet,dog\nwild,bird"),
+        "labels": ("d.npy", written(np.save, Y)),
+        "head": ("e.npz", written(np.savez, weight=np.eye(3, 5), bias=np.zeros(3))),
+        "outputs": ("f.npy", written(np.save, probabilities)),
+        "names": ("g.csv", "name\ncat\ndog\nbird"),
+        "unknown": ("h.csv", "x,z\nu,a\nv,b"),
+    }
+    for path in ("/v1/inspect", f"/v1/models/{pets}/inspect"):
+        found = {item["kind"]: item for item in api.post(path, files=files).json()["items"]}
+        assert {kind: item["parts"] for kind, item in found.items()} == {
+            **{
+                kind: {"file": kind} for kind in ("counts", "costs", "hierarchy", "head", "unknown")
+            },
+            "classes": {"file": "names"},
+            "dataset": {"file": "outputs", "labels": "labels"},
+        }
+        assert {tuple(item["classes"]) for item in found.values()} == {PETS}
+        assert (found["dataset"]["input"], found["dataset"]["labelled_rows"]) == (
+            "probabilities",
+            60,
+        )
+        assert [column["name"] for column in found["unknown"]["columns"]] == ["x", "z"]
+    for kind in ("costs", "hierarchy", "labels", "head", "outputs"):
+        [item] = api.post("/v1/inspect", files={"one": files[kind]}).json()["items"]
+        assert item["kind"] == kind.replace("outputs", "dataset")
+    [item] = api.post("/v1/inspect", files={k: files[k] for k in ("labels", "outputs")}).json()[
+        "items"
+    ]
+    assert (item["classes"], item["labelled_rows"]) == (["0", "1", "2"], 60)
+
+
+def test_labels_are_never_stored_as_a_binary_models_outputs(api, model_name):
+    api.put(f"/v1/models/{model_name}", json={"classes": ["no", "yes"]}).raise_for_status()
+    files = {"file": ("val_labels.npy", written(np.save, Y % 2))}
+    reply = api.put(f"/v1/models/{model_name}/datasets/val?input=probabilities", files=files)
+    assert problem(reply, 422) == "labels_as_outputs"
 
 
 def test_get_list_and_delete(api, url):

@@ -14,6 +14,7 @@ import safetensors.numpy
 from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
 from calibrant.formats.datasets.dataset import read_dataset
+from calibrant.formats.datasets.layout import ReadOptions
 from calibrant.formats.source import Source
 
 PETS = ("cat", "dog", "bird")
@@ -48,7 +49,7 @@ def written(write, *arguments, **options):
 def dataset(folder, classes=PETS, labels_are=None, **arrays):
     """These arrays, after the journey through an npz."""
     source = saved(folder, "val.npz", written(np.savez, **arrays))
-    return read_dataset(source, ModelSpec(tuple(classes)), labels_are=labels_are)
+    return read_dataset(source, ModelSpec(tuple(classes)), ReadOptions(labels_are=labels_are))
 
 
 def wide(logits, labels, classes):

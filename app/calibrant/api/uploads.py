@@ -9,22 +9,24 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, Any, TypeAlias
+from typing import IO, Annotated, Any, TypeAlias, TypeVar, cast
 
 from anyio import CancelScope, Semaphore, to_thread
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from calibrant import limits
 from calibrant.errors import InputError, UnsupportedFormatError
+from calibrant.formats.reading import Reading
 from calibrant.formats.source import Source
-from calibrant.storage.blob_writer import append
 
 Write: TypeAlias = Callable[[bytes], object]
+Record = TypeVar("Record")
 
 _BODY_FORMATS = {
     b"": "json",
@@ -61,7 +63,7 @@ class _Spool:
     def raw(self, suffixes: str) -> Write:
         self._start("file", "the request body", suffixes)
         self.is_whole = True
-        return partial(append, self._file)
+        return self._file.write
 
     def multipart(self, boundary: bytes) -> Write:
         def add_to_header(side: int) -> Callable[[bytes, int, int], None]:
@@ -84,7 +86,7 @@ class _Spool:
         ).write
 
     def _write(self, data: bytes, start: int, end: int) -> None:
-        append(self._file, memoryview(data)[start:end])
+        self._file.write(memoryview(data)[start:end])
 
     def _start_part(self) -> None:
         headers = {name.lower(): value for name, value in self._headers}
@@ -207,6 +209,15 @@ UploadedFile = Annotated[Source, Depends(_table, scope="function")]
 
 UploadedArrays = Annotated[Mapping[str, Source], Depends(_arrays, scope="function")]
 """One `file` of arrays, or parts named after them."""
+
+DryRun = Annotated[
+    bool, Query(description="Store nothing, and reply with the `Reading` that /v1/inspect gives.")
+]
+
+
+def dry_run_reply(reading: Reading) -> Record:  # type: ignore[type-var]
+    """What a route returns for a dry run, in place of its usual record."""
+    return cast(Record, JSONResponse(jsonable_encoder(reading)))
 
 
 def upload_body(

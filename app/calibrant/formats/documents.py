@@ -17,10 +17,14 @@ def read_json(source: Source) -> Any:
 
 
 def parse_json(text: str, subject: str) -> Any:
-    values = text.count(",") + text.count("[") + text.count("{")
-    limits.within(values, limits.TABLE_CELLS, "values", subject, "Send fewer.")
+    commas, lists, objects, keys = map(text.count, ",[{:")
+    limits.within(commas + lists + objects, limits.TABLE_CELLS, "values", subject, "Send fewer.")
+    most = max(lists + objects, keys - 3 * objects)
+    limits.within(most, limits.TABLE_CONTAINERS, "lists, objects or keys", subject, "Send a CSV.")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        # The parser lets other threads run only while it is in a function written in Python.
+        hooks: Any = {"parse_int": lambda n: int(n), "parse_float": lambda n: float(n)}
+        document = json.loads(text, object_pairs_hook=_without_repeats, **hooks)
         depth = _depth(document)
         if "\\ud" in text or "\\uD" in text:  # Half a surrogate pair cannot be stored or shown.
             json.dumps(document, ensure_ascii=False).encode()

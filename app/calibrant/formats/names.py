@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,19 @@ from calibrant.core.data.checks import as_float32, row_name
 from calibrant.core.outputs import MASKED_BELOW
 from calibrant.errors import InputError
 
+KEY = re.compile(r"-?\d+|n\d{8}|/[mgt]/\w+")
+"""A number or a well-known id: WordNet's, or Freebase's as in AudioSet and Open Images."""
+_LIST_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,|;'"][^,|;]*)""")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\W_]+(?=[^\W\d_])")
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """What a column or an array is read as. Without a `role` it is not read."""
+
+    name: str
+    role: str | None = None
+    class_name: str | None = None
 
 
 def tidy(text: str) -> str:
@@ -36,6 +49,11 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     found = list(names)
     shown = ", ".join(quoted(name) for name in found[:most])
     return shown if len(found) <= most else f"{shown} and {len(found) - most:,} more"
+
+
+def split_list(text: str) -> list[str]:
+    """The entries of a cell such as `a|b`, `a, b` or `['a', 'b']`."""
+    return ["".join(groups).strip() for groups in _LIST_ENTRY.findall(text.strip("[]() "))]
 
 
 def _caseless(text: str) -> str:

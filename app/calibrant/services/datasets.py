@@ -25,8 +25,8 @@ from calibrant.services import audit, models
 from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME, check_name
 from calibrant.services.paging import Page, Paging, paged
-from calibrant.storage.blob_writer import BlobWriter
-from calibrant.storage.blobs import disk_errors
+from calibrant.storage.blobs import BlobWriter
+from calibrant.storage.disk import disk_errors
 from calibrant.storage.store import Store
 from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Dataset, Model

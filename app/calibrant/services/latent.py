@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from calibrant.core.adjuster.hierarchy import Distance
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.latent_hierarchy import latent_hierarchy
+from calibrant.core.predict import refuse_for_tags
 from calibrant.errors import ConflictError, InputError
 from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, models
@@ -37,6 +38,7 @@ def submit(
     model, body = models.get(store, name), request.model_dump()
     if job := jobs.retried(store, model, KIND, body, idempotency_key):
         return job
+    refuse_for_tags(["hierarchy"] if model.task == "multilabel" else [])
     _open(store, name, request)
     with store.reading() as db:
         _refuse_to_replace(db, model, request)

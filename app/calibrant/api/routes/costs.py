@@ -6,8 +6,10 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.uploads import UploadedFile, upload_body
+from calibrant.api.uploads import DryRun, UploadedFile, dry_run_reply, upload_body
 from calibrant.core.adjuster.costs import costs_document
+from calibrant.core.predict import refuse_for_tags
+from calibrant.formats.reading import reading_of
 from calibrant.formats.resources.costs import LARGEST_COST, read_costs
 from calibrant.services import models
 
@@ -15,7 +17,8 @@ router = APIRouter(prefix="/v1/models/{model}/costs", tags=["hierarchies and cos
 
 SCHEMA = {
     "type": ["object", "array"],
-    "description": '{"classes", "actions", "matrix"} with a row for each true class, or '
+    "description": '{"classes", "actions", "matrix", "per_amount"} with a row for each true '
+    "class, or "
     '{"default", "entries": [{"true", "predicted", "cost"}]}.',
 }
 EXAMPLE = {"classes": ["cat", "dog", "bird"], "matrix": [[0, 1, 2], [1, 0, 2], [10, 5, 0]]}
@@ -33,6 +36,9 @@ class CostsRecord(BaseModel):
     actions: list[str] = Field(description="Decisions that are not classes, such as a review.")
     matrix: list[list[float]] | None = Field(
         None, description="A row for each true class; a column for each class, then each action."
+    )
+    per_amount: list[list[float]] | None = Field(
+        None, description="Shaped like `matrix`. A row costs `matrix + amount * per_amount`."
     )
     default: float | None = Field(None, description="The cost of a mistake that has no entry.")
     defaults: dict[str, float] | None = Field(None, description="Decisions with another default.")
@@ -54,10 +60,14 @@ def put_costs(
         float | None,
         Query(ge=0, le=LARGEST_COST, description="For mistakes not listed. In a list it is 1."),
     ] = None,
+    dry_run: DryRun = False,
 ) -> CostsRecord:
     """Takes a square table or a `true,predicted,cost` list. Versions keep their own copy."""
     row = models.get(store, model)
+    refuse_for_tags(["costs"] if row.task == "multilabel" else [])
     costs, warnings = read_costs(source, row.classes, default)
+    if dry_run:
+        return dry_run_reply(reading_of(costs, row.classes, warnings))
     models.put_resource(store, row, "costs", costs)
     return CostsRecord(**costs_document(costs, row.classes), warnings=warnings)
 

@@ -6,18 +6,21 @@ from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
+from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName, PagingDep, StoreDep
 from calibrant.api.downloads import Download
-from calibrant.api.uploads import UploadedArrays, upload_body
-from calibrant.core.outputs import KINDS, Kind
+from calibrant.api.uploads import DryRun, UploadedArrays, dry_run_reply, upload_body
+from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.formats.datasets.layout import ReadOptions
+from calibrant.formats.reading import Reading, dataset_reading, inspect_files
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.names import check_name
 from calibrant.services.paging import Page
 
-router = APIRouter(prefix="/v1/models/{model}/datasets", tags=["datasets"])
+router = APIRouter(prefix="/v1", tags=["datasets"])
+_DATASETS = "/models/{model}/datasets"
 
 DatasetName = Annotated[str, Path(description="The dataset's name.", examples=["val"])]
 
@@ -87,7 +90,7 @@ def _check_names(store: StoreDep, model: ModelName, dataset: DatasetName) -> Non
 
 
 @router.put(
-    "/{dataset}",
+    _DATASETS + "/{dataset}",
     summary="Upload a dataset",
     dependencies=[Depends(_check_names)],
     openapi_extra=upload_body(Arrays, _EXAMPLE, (*KINDS, "labels", "weights", "groups", "amounts")),
@@ -99,23 +102,55 @@ def put_dataset(
     parts: UploadedArrays,
     options: Options,
     replace: Annotated[bool, Query(description="Discard another dataset of this name.")] = False,
+    dry_run: DryRun = False,
 ) -> DatasetRecord:
     """Send JSON, one `file`, or parts named after the arrays. Sending it again changes nothing."""
+    if dry_run:
+        _, spec = datasets.model_and_spec(store, model)
+        return dry_run_reply(dataset_reading(parts, spec, options))
     return datasets.upload(store, model, dataset, parts, options, replace=replace)
 
 
-@router.get("", summary="List a model's datasets")
+class Readings(BaseModel):
+    items: list[Reading]
+
+
+@router.post(
+    "/inspect",
+    summary="Say what some files are",
+    openapi_extra=upload_body(Arrays, _EXAMPLE, ("classes",)) | needs("write", any_model=True),
+)
+def inspect(files: UploadedArrays, options: Options, task: Task = "multiclass") -> Readings:
+    """Send files under any field names; nothing is stored. Each is known by its contents, and is
+    read against the class list among them, which comes first in the reply.
+    """
+    return Readings(items=inspect_files(files, None, options, task))
+
+
+@router.post(
+    "/models/{model}/inspect",
+    summary="Say what some files are to a model",
+    openapi_extra=upload_body(Arrays, _EXAMPLE),
+)
+def inspect_for_model(
+    store: StoreDep, model: ModelName, files: UploadedArrays, options: Options
+) -> Readings:
+    """As `/v1/inspect`, with the model's classes."""
+    return Readings(items=inspect_files(files, datasets.model_and_spec(store, model)[1], options))
+
+
+@router.get(_DATASETS, summary="List a model's datasets")
 def list_datasets(store: StoreDep, model: ModelName, paging: PagingDep) -> Page[DatasetRecord]:
     return datasets.listing(store, model, paging)
 
 
-@router.get("/{dataset}", summary="Describe a dataset")
+@router.get(_DATASETS + "/{dataset}", summary="Describe a dataset")
 def get_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> DatasetRecord:
     return datasets.get(store, model, dataset)
 
 
 @router.get(
-    "/{dataset}/arrays",
+    _DATASETS + "/{dataset}/arrays",
     summary="Download a dataset as safetensors",
     response_class=FileResponse,
     responses={200: {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}},
@@ -128,6 +163,6 @@ def download_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) ->
     return Download(path, media_type=_BINARY, filename=f"{dataset}.safetensors")
 
 
-@router.delete("/{dataset}", summary="Delete a dataset", status_code=204)
+@router.delete(_DATASETS + "/{dataset}", summary="Delete a dataset", status_code=204)
 def delete_dataset(store: StoreDep, model: ModelName, dataset: DatasetName) -> None:
     datasets.delete(store, model, dataset)

@@ -8,9 +8,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.uploads import UploadedArrays, upload_body
+from calibrant.api.uploads import DryRun, UploadedArrays, dry_run_reply, upload_body
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import row_slices
+from calibrant.formats.reading import reading_of
 from calibrant.formats.resources.head import read_head
 from calibrant.services import models
 
@@ -38,10 +39,14 @@ class HeadRecord(HeadShape):
 @router.put(
     "", summary="Store the head", openapi_extra=upload_body(HeadBody, EXAMPLE, ("weight", "bias"))
 )
-def put_head(store: StoreDep, model: ModelName, parts: UploadedArrays) -> HeadShape:
+def put_head(
+    store: StoreDep, model: ModelName, parts: UploadedArrays, dry_run: DryRun = False
+) -> HeadShape:
     """Versions keep the head that they were fitted with."""
     row = models.get(store, model)
     head = read_head(parts, len(row.classes))
+    if dry_run:
+        return dry_run_reply(reading_of(head, row.classes))
     models.put_resource(store, row, "head", head)
     return HeadShape(classes=len(row.classes), features=head.width)
 

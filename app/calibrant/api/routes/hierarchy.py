@@ -6,9 +6,11 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import IdempotencyKey, ModelName, StoreDep
-from calibrant.api.uploads import UploadedFile, upload_body
+from calibrant.api.uploads import DryRun, UploadedFile, dry_run_reply, upload_body
 from calibrant.core.adjuster.hierarchy import Distance
 from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.core.predict import refuse_for_tags
+from calibrant.formats.reading import reading_of
 from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.services import latent, models
 from calibrant.services.jobs import JobRecord
@@ -51,10 +53,14 @@ def put_hierarchy(
     model: ModelName,
     source: UploadedFile,
     by: Annotated[Distance | None, Query(description="A tree's default is `information`.")] = None,
+    dry_run: DryRun = False,
 ) -> HierarchyRecord:
-    """Takes `parent,child` edges, nested JSON or one path a class. Versions keep a copy."""
+    """Takes pairs, paths, a column a level, linked records or nested JSON. Versions keep a copy."""
     row = models.get(store, model)
+    refuse_for_tags(["hierarchy"] if row.task == "multilabel" else [])
     hierarchy, warnings = read_hierarchy(source, row.classes, by)
+    if dry_run:
+        return dry_run_reply(reading_of(hierarchy, row.classes, warnings))
     models.put_resource(store, row, "hierarchy", hierarchy)
     return HierarchyRecord(**hierarchy_document(hierarchy), warnings=warnings)
 

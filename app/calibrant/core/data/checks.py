@@ -49,6 +49,8 @@ def checked_outputs(
         >>> checked_outputs({"logits": np.array([2.0])}, classes=2).logits.tolist()
         [[0.0, 2.0]]
     """
+    if len(arrays) == 1 and _is_plain_row(logits := arrays.get("logits"), classes):
+        return Outputs(logits)
     found = {kind: arrays[kind] for kind in KINDS if kind in arrays}
     shapes = {kind: array.shape for kind, array in found.items()}
     check_shapes(shapes, classes, feature_width, task)
@@ -60,6 +62,14 @@ def checked_outputs(
             extent.note(logits.reshape(len(logits), -1))
             extent.refuse_probabilities()
     return outputs
+
+
+def _is_plain_row(logits: Vector | None, classes: int) -> bool:
+    """Whether every check would pass, found in a fifth of the time that they take for one row."""
+    if logits is None or logits.shape != (1, classes) or logits.dtype != np.float32:
+        return False
+    low, high = logits.item(logits.argmin()), logits.item(logits.argmax())  # Both find a NaN.
+    return bool(MASKED_BELOW < low < 0 and high < LARGEST)  # Probabilities are not below 0.
 
 
 def flat_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -179,7 +189,9 @@ def checked(kind: Kind, rows: Vector, first_row: int = 0, task: Task = "multicla
     if task == "multilabel":
         return values
     if values.shape[1] == 1:
-        return np.hstack([np.zeros_like(values) if kind == "logits" else 1 - values, values])
+        pair = np.empty((2, len(values)), np.float32)  # Predicting reads a column at a time.
+        pair[0], pair[1] = 0 if kind == "logits" else 1 - values[:, 0], values[:, 0]
+        return pair.T
     if kind == "probabilities":
         _check_sums(values, first_row)
     elif low <= MASKED_BELOW:
@@ -212,6 +224,8 @@ def _sums_to_one(shape: tuple[int, ...], task: Task) -> bool:
 
 
 def _row_sums(values: Vector) -> Vector:
+    if values.shape[1] == 2:
+        return np.asarray(values[:, 0] + values[:, 1])
     return np.asarray(values @ np.ones(values.shape[1], np.float32))
 
 
@@ -251,9 +265,9 @@ def _not_probabilities(values: Vector, first_row: int) -> InputError:
 
 
 def _check_sums(values: Vector, first_row: int) -> None:
-    off = np.abs(_row_sums(values) - 1) > _sum_tolerance(values.shape[1])
-    if off.any():
-        row = int(off.argmax())
+    sums, tolerance = _row_sums(values), _sum_tolerance(values.shape[1])
+    if sums.min() < 1 - tolerance or sums.max() > 1 + tolerance:
+        row = int(((sums < 1 - tolerance) | (sums > 1 + tolerance)).argmax())
         raise InputError(
             code="not_probabilities",
             cause=f"{row_name(first_row + row)} of `probabilities` sums to "

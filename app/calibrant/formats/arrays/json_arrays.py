@@ -124,11 +124,17 @@ class JsonRequest:
 
     __slots__ = ("_lifted", "fields")
 
-    def __init__(self, data: bytes, subject: str = "the request body") -> None:
+    def __init__(
+        self, data: bytes, subject: str = "the request body", most_values: int = limits.JSON_VALUES
+    ) -> None:
         self._lifted: dict[str, tuple[Vector, memoryview]] = {}
         lifted = self._lift(data) if len(data) > SLICE_BYTES else data
         remedy = "Check that each row is a list of as many numbers as the others, or send fewer."
         limits.within(len(lifted), limits.JSON_BYTES, "bytes of other JSON", subject, remedy)
+        if len(lifted) > most_values:
+            pieces = (lifted[at : at + SLICE_BYTES] for at in range(0, len(lifted), SLICE_BYTES))
+            values = sum(piece.count(mark) for piece in pieces for mark in b",[{")
+            limits.within(values, most_values, "values of other JSON", subject, remedy)
         self.fields: Any = parse_object(lifted, subject)
 
     def array(self, value: Any, name: str) -> Vector:

@@ -33,9 +33,9 @@ from calibrant.formats.datasets.frames import (
     ragged,
 )
 from calibrant.formats.datasets.labels import RawLabels, in_batches
-from calibrant.formats.datasets.layout import SEGMENT, Column, Layouts, ReadOptions
+from calibrant.formats.datasets.layout import SEGMENT, Layouts, ReadOptions
 from calibrant.formats.documents import parse_json
-from calibrant.formats.names import filled_rows, listed, quoted, role_of
+from calibrant.formats.names import Column, filled_rows, listed, quoted, role_of
 from calibrant.formats.source import TEXT, Source
 
 FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
@@ -73,11 +73,17 @@ def find_contents(parts: Mapping[str, Source], layouts: Layouts, files: ExitStac
             own = Layouts(layouts.classes, ReadOptions(role, outputs=options.outputs), layouts.task)
             found.outputs[role] = _in_part(parts[name], role, own, files)
         else:
-            _add(found, role, column_in(parts[name], role, options), layouts)
+            _add(found, role, _column_in(parts[name], role, options), layouts)
     return found
 
 
-def column_in(source: Source, role: str, options: ReadOptions) -> Any:
+def labels_in(source: Source, layouts: Layouts) -> Any:
+    """The labels in a file of their own, as `read_labels` takes them."""
+    _add(found := Contents(), "labels", _column_in(source, "labels", layouts.options), layouts)
+    return found.labels
+
+
+def _column_in(source: Source, role: str, options: ReadOptions) -> Any:
     """The labels or the row column in a file of their own."""
     match source.expect(*FORMATS):
         case "npy" | "npz" | "safetensors":
@@ -93,7 +99,7 @@ def _refuse_labels(found: Contents, layouts: Layouts) -> None:
     classes = np.arange(-1, len(layouts.classes))
     is_narrow = array.shape[1:] in ((), (1,)) and 1 < array.size <= limits.ROWS
     if is_narrow and (
-        array.dtype.kind in "SU" or all(np.isin(b, classes).all() for b in array.blocks())
+        array.dtype.kind != "f" or all(np.isin(b, classes).all() for b in array.blocks())
     ):
         cause = "The array holds one class for each row, so it is labels, not outputs."
         remedy = "Send it together with the outputs, as the part `labels`."

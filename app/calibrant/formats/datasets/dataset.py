@@ -32,7 +32,7 @@ from calibrant.errors import InputError
 from calibrant.formats.arrays.lazy import LazyArray
 from calibrant.formats.arrays.tensors import map_tensors, write_tensors
 from calibrant.formats.datasets.frames import Contents, listed_outputs
-from calibrant.formats.datasets.labels import PADDING, LabelsAre, read_labels
+from calibrant.formats.datasets.labels import PADDING, read_labels
 from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions
 from calibrant.formats.source import Source
 
@@ -59,10 +59,8 @@ class Dataset:
 def read_dataset(
     files: File | Mapping[str, File],
     spec: ModelSpec,
-    kind: Kind | None = None,
-    labels_are: LabelsAre | None = None,
+    options: ReadOptions = NO_OPTIONS,
     *,
-    options: ReadOptions | None = None,
     labels: bool = True,
 ) -> Dataset:
     """Read a dataset exactly as an upload is read, and map it from a temporary file.
@@ -74,14 +72,14 @@ def read_dataset(
         labels: Whether to read the labels that the files hold.
 
     Example:
-        read_dataset("val.csv", spec, options=ReadOptions(labels="Churn")).labelled(spec)
+        read_dataset("val.csv", spec, ReadOptions(labels="Churn")).labelled(spec)
     """
     named = files if isinstance(files, Mapping) else {"file": files}
     parts = {name: Source.of(file) for name, file in named.items()}
-    layouts = Layouts(spec.classes, options or ReadOptions(kind, labels_are), spec.task)
+    layouts = Layouts(spec.classes, options, spec.task)
     with tempfile.TemporaryFile() as copy, opened(parts, layouts) as contents:
         contents.labels = contents.labels if labels else None
-        found = Conversion(contents, spec, layouts.options).write(copy)
+        found = Conversion(contents, spec, options).write(copy)
         return replace(map_dataset(copy, found.floor), warnings=tuple(found.warnings))
 
 
@@ -147,12 +145,6 @@ def map_dataset(file: IO[bytes], floor: float) -> Dataset:
     has_columns = segments or not arrays.keys().isdisjoint(_ROW_COLUMNS)
     columns = RowColumns(weights, groups, amounts, segments) if has_columns else NO_COLUMNS
     return Dataset(Outputs.of(arrays, columns), arrays["labels"], floor)
-
-
-def write_dataset(
-    contents: Contents, spec: ModelSpec, file: IO[bytes], labels_are: LabelsAre | None = None
-) -> "Conversion":
-    return Conversion(contents, spec, ReadOptions(labels_are=labels_are)).write(file)
 
 
 class Conversion:

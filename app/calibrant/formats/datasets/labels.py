@@ -1,6 +1,5 @@
 """Labels as people have them (names, indices, booleans, flags, lists of names) as numbers."""
 
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -15,7 +14,7 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import OUT_OF_SCOPE, UNLABELLED
 from calibrant.errors import InputError
 from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.names import Names, listed, quoted
+from calibrant.formats.names import Names, listed, quoted, split_list
 from calibrant.formats.tables.numbers import parse_number
 
 LabelsAre: TypeAlias = Literal["names", "indices", "signs"]
@@ -27,7 +26,6 @@ PADDING = -100
 
 _ABSENT = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL", "None"}
 _BOOLEANS = {"false": 0, "true": 1}
-_LIST_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,|;'"][^,|;]*)""")
 _AT_ONCE = 1 << 16
 
 
@@ -130,7 +128,7 @@ class RawLabels:
 
     def _entries_of(self, row: Any) -> Sequence[Any]:
         if isinstance(row, str) and self._tags is not None and self._tags.find(row) is None:
-            found = ["".join(groups).strip() for groups in _LIST_ENTRY.findall(row.strip("[]() "))]
+            found = split_list(row)
             is_spaced = len(found) == 1 and self._tags.find(found[0]) is None
             return found[0].split() if is_spaced else found
         if isinstance(row, np.ndarray):

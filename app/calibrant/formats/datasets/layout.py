@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.errors import InputError
 from calibrant.formats.datasets.labels import LabelsAre
-from calibrant.formats.names import Names, heading, is_id, listed, quoted, role_of
+from calibrant.formats.names import Column, Names, heading, is_id, listed, quoted, role_of
 
 SEGMENT = "segment_"
 """What the name of a segment's array starts with."""
@@ -53,15 +53,6 @@ class ReadOptions:
 
 
 NO_OPTIONS = ReadOptions()
-
-
-@dataclass(frozen=True, slots=True)
-class Column:
-    """What a column or an array is read as. Without a `role` it is not read."""
-
-    name: str
-    role: str | None = None
-    class_name: str | None = None
 
 
 @dataclass(slots=True)

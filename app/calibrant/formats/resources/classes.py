@@ -3,20 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 import numpy as np
 
 from calibrant import limits
 from calibrant.core.arrays import Vector
+from calibrant.core.outputs import Task
 from calibrant.errors import InputError
-from calibrant.formats.documents import read_json
-from calibrant.formats.names import Names, heading, listed, quoted, tidy
+from calibrant.formats.arrays.npy import read_npy
+from calibrant.formats.names import KEY, Column, Names, heading, listed, quoted, tidy
 from calibrant.formats.source import Source
-from calibrant.formats.tables.table import Table, read_table, table_of
+from calibrant.formats.tables.table import Table, filled, read_document
 
-_NAME = ("name", "class_name", "class", "label", "category", "classes", "names", "labels")
+_NAME = (
+    *("name", "class_name", "display_name", "class", "label", "category", "label_name"),
+    *("classes", "names", "labels", "class_names"),
+)
 _COUNT = (
     *("count", "counts", "train_count", "training_count", "n_samples", "num_samples"),
     *("samples", "examples", "frequency", "freq", "support", "n"),
@@ -24,41 +28,82 @@ _COUNT = (
 _INDEX = ("class_index", "class_id", "label_id", "index", "idx", "id")
 _TOTAL = ("total", "totals", "grandtotal", "sum", "all")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
+_KEYED_LINE = re.compile(rf"""\{{?\s*({KEY.pattern})[\s:,]+(['"]?)(.+?)\2,?\}}?""")
+"""`0 cat`, `0:cat`, `n02123045 tabby, tabby cat`, or a line of a printed Python dict."""
 _LARGEST_COUNT = 2**53
+
+
+@dataclass(frozen=True, slots=True)
+class ClassList:
+    """What a file says of a model. `columns` are those of a table, with their roles."""
+
+    classes: tuple[str, ...]
+    counts: Vector | None = None
+    task: Task | None = None
+    warnings: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+
+
+def read_model(source: Source, task: Task | None = None, column: str | None = None) -> ClassList:
+    """Read a class list: a table, a name a line, or JSON such as Hugging Face's config.json.
+
+    Args:
+        source: The file.
+        task: The model's task, unless the file gives one.
+        column: The column of a table that holds the names, whatever its heading.
+
+    Example:
+        read_model(Source.of("labels.txt")).classes
+    """
+    found = _read(source, column)
+    if source.format == "txt" and (not found.header or len(found.header) == 1):
+        return replace(_from_lines(source, found.header), task=task)
+    return _from_table(found, task, column) if isinstance(found, Table) else model_of(found, task)
 
 
 def read_classes(source: Source) -> tuple[tuple[str, ...], Vector | None]:
     """The classes in the order given, and their counts if there are any."""
-    found = _read(source)
-    if isinstance(found, Table):
-        found = _without_total(found, ())
-        is_plain_list = source.format == "txt" and not found.header and len(found.rows[0]) == 1
-        classes = _table_classes(found, 0 if is_plain_list else found.require(*_NAME))
-        has_counts = found.column(*_COUNT) is not None
-        return classes, _table_counts(found, classes) if has_counts else None
-    if isinstance(found, dict) and found.keys() == set(map(str, range(len(found)))):
-        found = [found[str(index)] for index in range(len(found))]  # Hugging Face's id2label.
-    fields = _fields(found) if isinstance(found, dict) else {"classes": found}
-    if unknown := fields.keys() - {"classes", "counts", "name"}:
+    found = read_model(source)
+    return found.classes, found.counts
+
+
+def model_of(document: Any, task: Task | None = None) -> ClassList:
+    """A class list from parsed JSON: names, {"classes": ...}, or a mapping to or from indices."""
+    fields = _fields(document) if isinstance(document, dict) else {"classes": document}
+    mapping = fields.get("id2label") or fields.get("label2id") or document
+    if isinstance(mapping, dict) and mapping:
+        indices = list(map(str, range(len(mapping))))
+        if set(map(str, mapping.values())) == set(indices) != set(mapping):
+            mapping = {str(index): name for name, index in mapping.items()}
+        if set(mapping) == set(indices):
+            entries = [mapping[index] for index in indices]
+            if all(isinstance(entry, list) and len(entry) == 2 for entry in entries):
+                keys, entries = zip(*entries, strict=True)  # type: ignore[assignment]
+                return replace(_told_apart(entries, keys), task=task)  # Keras' ImageNet index.
+            return replace(_told_apart(entries), task=task)
+    if unknown := fields.keys() - {"classes", "counts", "name", "task"}:
         cause = f"A model has no {listed(sorted(unknown))}."
-        raise InputError("unknown_field", cause, "Send `classes`, and `counts` if you have them.")
-    classes = checked_classes(fields.get("classes"))
-    counts = fields.get("counts")
-    return classes, None if counts is None else checked_counts(counts, classes)
+        remedy = "Send `classes`, with `counts` if you have them, or indices that count from 0."
+        raise InputError("unknown_field", cause, remedy)
+    if (stated := fields.get("task") or task) not in ((task,) if task else (None, *get_args(Task))):
+        cause = f"The task is given as {stated!r:.40}" + (f" and as {task!r}." if task else ".")
+        raise InputError("bad_task", cause, "Say `multiclass` or `multilabel`.")
+    classes, counts = checked_classes(fields.get("classes")), fields.get("counts")
+    return ClassList(
+        classes, None if counts is None else checked_counts(counts, classes, stated), stated
+    )
 
 
-def read_counts(source: Source, classes: Sequence[str]) -> Vector:
+def read_counts(source: Source, classes: Sequence[str], task: Task | None = None) -> Vector:
     """The count of each class: matched by name where names are given, and otherwise in order."""
     found = _read(source)
     if isinstance(found, Table):
-        return _table_counts(_without_total(found, classes), classes)
+        return _table_counts(_without_total(found, classes), classes, task)
     fields = _fields(found) if isinstance(found, dict) else {}
     if not isinstance(fields.get("counts"), list | dict):
-        return checked_counts(found, classes)
-    if "classes" not in fields:
-        return checked_counts(fields["counts"], classes)
-    names = checked_classes(fields["classes"])
-    return _by_name(names, checked_counts(fields["counts"], names).tolist(), classes)
+        return checked_counts(found, classes, task)
+    names = checked_classes(fields.get("classes", classes))
+    return _by_name(names, checked_counts(fields["counts"], names, task).tolist(), classes, task)
 
 
 def checked_classes(names: Any) -> tuple[str, ...]:
@@ -77,10 +122,10 @@ def checked_classes(names: Any) -> tuple[str, ...]:
     return classes
 
 
-def checked_counts(counts: Any, classes: Sequence[str]) -> Vector:
-    """A list in class order, or a mapping from class name, as int64."""
-    if isinstance(counts, dict):
-        return _by_name(list(counts), list(counts.values()), classes)
+def checked_counts(counts: Any, classes: Sequence[str], task: Task | None = None) -> Vector:
+    """A list in class order, or a mapping from class name, as int64. Only a tag may have none."""
+    if isinstance(counts, dict) and {list, dict}.isdisjoint(map(type, counts.values())):
+        return _by_name(list(counts), list(counts.values()), classes, task)
     if not isinstance(counts, list) or len(counts) != len(classes):
         found = f"are {len(counts)} counts" if isinstance(counts, list) else "is no list of counts"
         raise InputError(
@@ -89,27 +134,93 @@ def checked_counts(counts: Any, classes: Sequence[str]) -> Vector:
             remedy="Send one count a class, in the order the classes were registered.",
         )
     for name, count in zip(classes, counts, strict=True):
-        _check_count(count, quoted(name))
+        _check_count(count, quoted(name), task)
     return np.array(counts, np.int64)
 
 
-def _read(source: Source) -> Any:
-    """A `Table`, unless the file is JSON of another shape or a bare array."""
-    if source.format == "npy":
-        from calibrant.formats.arrays.npy import read_npy
-
-        array = read_npy(source)
-        limits.within(array.size, limits.CLASSES, "values", source.name, "Send one a class.")
-        return array.whole().tolist()
-    if source.format != "json":
-        return read_table(source, (*_NAME, *_COUNT))
-    document = read_json(source)
-    is_table = isinstance(document, list) and document and isinstance(document[0], dict)
-    return table_of(document, source.name) if is_table else document
+def _read(source: Source, column: str | None = None) -> Any:
+    if source.format != "npy":
+        return read_document(source, (*_NAME, *_COUNT, *filter(None, [column])))
+    array = read_npy(source)
+    limits.within(array.size, limits.CLASSES, "values", source.name, "Send one a class.")
+    return array.whole().tolist()
 
 
 def _fields(document: dict[str, Any]) -> dict[str, Any]:
     return {heading(key): value for key, value in document.items()}
+
+
+def _from_lines(source: Source, like_a_heading: list[str]) -> ClassList:
+    """A name a line, perhaps after its index or id. Such a file has no heading."""
+    lines = [text for line in source.lines(limits.TABLE_BYTES) if (text := tidy(line))]
+    limits.within(len(lines), limits.CLASSES, "classes", source.name, "Register fewer.")
+    if all(keyed := [_KEYED_LINE.fullmatch(line[:1000]) for line in lines]):
+        rows = [(n, [found[1], found[3]]) for n, found in enumerate(keyed, 1) if found]
+        first, names = rows[0][1][0], {name for _, (_, name) in rows}
+        # In "1 star", "2 stars", "3 stars" or "30 zone", "50 limit", the number is in the name.
+        is_index = not first.isdigit() or any(key in ("0", "1") for _, (key, _) in rows)
+        if is_index and len(names) > 0.8 * len(rows):
+            return _from_table(filled(source.name, [], rows, " "), None, "column2")
+    found = _told_apart(lines)
+    notes = [
+        f"The line {quoted(text)} is read as a class, not a heading." for text in like_a_heading
+    ]
+    return replace(found, warnings=(*notes, *found.warnings))
+
+
+def _from_table(table: Table, task: Task | None, named: str | None) -> ClassList:
+    table, width = _without_total(table, ()), len(table.rows[0])
+    rest = table.rows[not table.header :]
+    keys = [c for c in range(width) if all(KEY.fullmatch(row[c].replace(".", "")) for row in rest)]
+    if not table.header:  # A column of numbers or ids shows whether the first row is a heading.
+        table = table.headed(not all(KEY.fullmatch(table.rows[0][column]) for column in keys))
+    column = table.require(named) if named else table.column(*_NAME)
+    if column is None and keys and len(keys) == width - 1:
+        [column] = set(range(width)) - set(keys)
+    if column is None:
+        raise InputError(
+            code="missing_column",
+            cause=f"No column of {table.name} is headed `name`, and it cannot be told which holds "
+            f"the classes, or whether {listed(table.rows[0])} is a heading or a class.",
+            remedy="Head that column `name`, or send a .txt file with only a name a line.",
+        )
+    for row in (row for row, cells in enumerate(table.rows) if not cells[column]):
+        cause = f"There is no class name at {table.where(row, column)}."
+        raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
+    count, index = table.column(*_COUNT), table.column(*_INDEX)
+    others = [key for key in keys if key not in (column, count)]
+    for index in [index] if index is not None else others[:1]:  # noqa: B020
+        given, in_order = [row[index] for row in table.rows], list(map(str, range(len(table.rows))))
+        if given != in_order and set(given) == set(in_order):
+            raise InputError(
+                code="ambiguous_order",
+                cause=f"The rows of {table.name} are not in the order of its column "
+                f"{quoted(table.header[index])}, and either could be that of the outputs.",
+                remedy="Sort the rows by that column, or remove it.",
+            )
+    names = [cells[column].replace("\xa0", " ") for cells in table.rows]
+    ids = [[row[c] for row in table.rows] for c in others if table.rows[0][c][0] in "n/"]
+    found = _told_apart(names, *ids[:1])
+    roles = {column: "names", count: "counts"}
+    return ClassList(
+        found.classes,
+        None if count is None else _table_counts(table, found.classes, task, in_order=True),
+        task,
+        (*table.warnings, *found.warnings),
+        tuple(Column(name, roles.get(c)) for c, name in enumerate(table.header)),
+    )
+
+
+def _told_apart(names: Sequence[Any], ids: Sequence[Any] = ()) -> ClassList:
+    """Published lists repeat a few names, as ImageNet does `crane`. Those get their id or index."""
+    times = Counter(map(str, names))
+    repeated = [name for name, count in times.items() if count > 1]
+    if not repeated or not (ids or len(repeated) <= len(times) // 50):
+        return ClassList(checked_classes(names))
+    pairs = zip(names, ids or range(len(names)), strict=True)
+    classes = [f"{name} ({key})" if times[str(name)] > 1 else name for name, key in pairs]
+    warning = f"These names are repeated, so each is followed by its id: {listed(repeated)}."
+    return ClassList(checked_classes(classes), warnings=(warning,))
 
 
 def _checked_name(name: Any, position: int) -> str:
@@ -130,33 +241,17 @@ def _checked_name(name: Any, position: int) -> str:
     )
 
 
-def _check_count(count: Any, subject: str) -> None:
-    if type(count) in (int, float) and 1 <= count <= _LARGEST_COUNT and count == int(count):
+def _check_count(count: Any, subject: str, task: Task | None) -> None:
+    least = int(task != "multilabel")
+    if type(count) in (int, float) and least <= count <= _LARGEST_COUNT and count == int(count):
         return
     found = f"the text {quoted(count)}" if isinstance(count, str) else f"{count!r:.40}"
     is_missing = count is None or count != count
     raise InputError(
         code="bad_count",
         cause=f"The count of {subject} is {'missing' if is_missing else found}.",
-        remedy="Give the number of training examples: a whole number, 1 or more.",
+        remedy=f"Give the number of training examples: a whole number, {least} or more.",
     )
-
-
-def _table_classes(table: Table, column: int) -> tuple[str, ...]:
-    for row, cells in enumerate(table.rows):
-        if not cells[column]:
-            cause = f"There is no class name at {table.where(row, column)}."
-            raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
-    if (index := table.column(*_INDEX)) is not None:
-        given, in_order = [row[index] for row in table.rows], list(map(str, range(len(table.rows))))
-        if given != in_order and set(given) == set(in_order):
-            raise InputError(
-                code="ambiguous_order",
-                cause=f"The rows of {table.name} are not in the order of its column "
-                f"{quoted(table.header[index])}, and either could be that of the outputs.",
-                remedy="Sort the rows by that column, or remove it.",
-            )
-    return checked_classes([cells[column].replace("\xa0", " ") for cells in table.rows])
 
 
 def _without_total(table: Table, classes: Sequence[str]) -> Table:
@@ -169,28 +264,30 @@ def _without_total(table: Table, classes: Sequence[str]) -> Table:
     return replace(table, rows=table.rows[:-1]) if sum(counts) == total else table
 
 
-def _table_counts(table: Table, classes: Sequence[str]) -> Vector:
-    column, names = table.require(*_COUNT), table.column(*_NAME)
+def _table_counts(
+    table: Table, classes: Sequence[str], task: Task | None, *, in_order: bool = False
+) -> Vector:
+    """Without a header, the counts are the second of two columns, or the only one."""
+    width, known = len(table.rows[0]), Names(classes)
+    column = table.require(*_COUNT) if table.header or width > 2 else width - 1
     counts = table.numbers([column], whole=True)[:, 0].tolist()
-    if names is None and len(table.header) > 1:
-        names = _class_column(table, column, classes)
-    if names is None:
-        return checked_counts(counts, classes)
+    if in_order or width == 1:
+        return checked_counts(counts, classes, task)
+    # pandas' `value_counts` may give the column of names no heading.
+    of_names = (c for c in range(width) if all(known.find(r[c]) is not None for r in table.rows))
+    if (names := table.column(*_NAME) if table.header else 0) is None:
+        names = next((c for c in of_names if c != column), None)
+    names = table.require(*_NAME) if names is None else names
     for row, count in enumerate(counts):
-        _check_count(count, f"{quoted(table.rows[row][names])}, at {table.where(row, column)},")
-    return _by_name([cells[names] for cells in table.rows], counts, classes)
+        _check_count(
+            count, f"{quoted(table.rows[row][names])}, at {table.where(row, column)},", task
+        )
+    return _by_name([cells[names] for cells in table.rows], counts, classes, task)
 
 
-def _class_column(table: Table, counts: int, classes: Sequence[str]) -> int:
-    """The column of class names, whatever its heading: pandas' `value_counts` may give it none."""
-    known = Names(classes)
-    for column in range(len(table.header)):
-        if column != counts and all(known.find(row[column]) is not None for row in table.rows):
-            return column
-    return table.require(*_NAME)
-
-
-def _by_name(names: Sequence[str], counts: Sequence[Any], classes: Sequence[str]) -> Vector:
+def _by_name(
+    names: Sequence[str], counts: Sequence[Any], classes: Sequence[str], task: Task | None
+) -> Vector:
     known = Names(classes)
     found: dict[int, Any] = {}
     for name, count in zip(names, counts, strict=True):
@@ -204,4 +301,4 @@ def _by_name(names: Sequence[str], counts: Sequence[Any], classes: Sequence[str]
     if missing := [name for position, name in enumerate(classes) if position not in found]:
         cause = f"There is no count for {listed(missing)}."
         raise InputError("missing_count", cause, "Give the training count of every class.")
-    return checked_counts([found[position] for position in range(len(classes))], classes)
+    return checked_counts([found[position] for position in range(len(classes))], classes, task)

@@ -7,17 +7,19 @@ from typing import Any, get_args
 import numpy as np
 
 from calibrant import limits
-from calibrant.core.adjuster.costs import Costs, DenseCosts, SparseCosts
-from calibrant.core.adjuster.taxonomy import some
+from calibrant.core.adjuster.costs import AmountCosts, Costs, DenseCosts, SparseCosts
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
-from calibrant.formats.documents import read_json
 from calibrant.formats.names import Names, heading, listed, quoted, tidy
 from calibrant.formats.source import Source
 from calibrant.formats.tables.numbers import Mark, parse_number
-from calibrant.formats.tables.table import Table, read_table, table_of
+from calibrant.formats.tables.table import Table, read_document, table_of
 
 Entry = tuple[str, str, float]
+"""A true class, a decision and its cost."""
+
+ANY = "*"
+LARGEST_COST = 1e15
 
 _TRUE = ("true", "actual", "true_class", "true_label", "label")
 _PREDICTED = ("predicted", "prediction", "predicted_class", "predicted_label", "pred", "decision")
@@ -32,13 +34,50 @@ _FORMS = (
 def read_costs(
     source: Source, classes: Sequence[str], default: float | None = None
 ) -> tuple[Costs, list[str]]:
-    """The costs over `classes`, and warnings. `default` is for mistakes that are not listed."""
-    if source.format == "json":
-        costs = _from_json(read_json(source), source.name, classes, default)
+    """Read costs in any of their forms.
+
+    Args:
+        source: The file.
+        classes: The model's classes.
+        default: The cost of a mistake that is not listed.
+
+    Returns:
+        The costs, and warnings.
+    """
+    return costs_of(
+        read_document(source, (*_TRUE, *_PREDICTED, "cost", *classes)), classes, default
+    )
+
+
+def costs_of(
+    document: Any, classes: Sequence[str], default: float | None = None
+) -> tuple[Costs, list[str]]:
+    """As `read_costs`, from parsed JSON or a `Table`."""
+    extra = None
+    if isinstance(document, Table):
+        costs = _from_table(document, classes, default)
+        if _is_list(document, classes) and document.column("per_amount") is not None:
+            extra = from_entries(_entries(document, "per_amount"), classes, 0, costs.actions)
+    elif isinstance(document, dict) and document.get("per_amount") and "per_amount" not in classes:
+        fixed = {key: value for key, value in document.items() if key != "per_amount"}
+        if not any(fixed.get(key) for key in ("matrix", "entries", "costs", "default")):
+            fixed["default"] = 0
+        costs = _from_json(fixed, classes, default)
+        shaped = {"classes": fixed.get("classes"), "actions": dict.fromkeys(costs.actions, 0)}
+        extra = _from_json({**shaped, "matrix": document["per_amount"]}, classes, 0)
     else:
-        table = read_table(source, (*_TRUE, *_PREDICTED, "cost", *classes))
-        costs = _from_table(table, classes, default)
-    return costs, _warnings(costs, classes)
+        costs = _from_json(document, classes, default)
+    if extra is not None:
+        if extra.actions != costs.actions:
+            raise _unreadable("`per_amount` has an action that the costs lack.")
+        costs = AmountCosts(costs.actions, _dense(costs), _dense(extra))
+    return costs, [*getattr(document, "warnings", ()), *_warnings(costs, classes)]
+
+
+def _dense(costs: Costs) -> Vector:
+    rows, columns = costs.shape
+    limits.within(rows * columns, limits.TABLE_CELLS, "cells", "`per_amount`", "Use fewer classes.")
+    return np.asarray(costs.between(*np.indices(costs.shape).reshape(2, -1))).reshape(rows, columns)
 
 
 def _from_table(table: Table, classes: Sequence[str], default: float | None) -> Costs:
@@ -79,25 +118,25 @@ def _is_list(table: Table, classes: Sequence[str]) -> bool:
     return has_cost and (Names(classes).find("cost") is None or len(table.header) <= len(classes))
 
 
-def _entries(table: Table) -> list[Entry]:
+def _entries(table: Table, name: str = "cost") -> list[Entry]:
     true, predicted = table.require(*_TRUE), table.require(*_PREDICTED)
-    costs = table.numbers([cost := table.require("cost")])[:, 0].tolist()
+    costs = np.nan_to_num(table.numbers([table.require(name)])[:, 0], posinf=np.inf).tolist()
     for number, row in enumerate(table.rows):
-        for column in (true, predicted, cost):
+        for column in (true, predicted, table.require("cost")):
             if not row[column]:
                 cause = f"There is nothing at {table.where(number, column)}."
                 raise InputError("bad_costs", cause, "Fill it in, or leave the row out.")
     return [(row[true], row[predicted], costs[n]) for n, row in enumerate(table.rows)]
 
 
-def _from_json(document: Any, subject: str, classes: Sequence[str], default: float | None) -> Costs:
+def _from_json(document: Any, classes: Sequence[str], default: float | None) -> Costs:
     fields: dict[str, Any] = {}
     if isinstance(document, dict) and Names(classes).find(next(iter(document), "")) is None:
         fields = {key: value for key, value in document.items() if value is not None}
         if odd := sorted(fields.keys() - _FIELDS):
             raise _unreadable(f"The key {quoted(odd[0])} is no class and no part of a cost table.")
         if not fields.keys() - {"kind", "classes", "warnings"}:
-            raise _unreadable(f"There are no costs in {subject}.")
+            raise _unreadable("There are no costs in the JSON.")
         document = fields.get("matrix", fields.get("entries", fields.get("costs", [])))
     if default is None and "default" in fields:
         default = _number(fields["default"])
@@ -114,7 +153,7 @@ def _from_json(document: Any, subject: str, classes: Sequence[str], default: flo
                 for predicted, cost in _numbers_by_name(row).items()
             ]
         case [dict(), *_]:
-            table = table_of(document, subject)
+            table = table_of(document, "the costs")
             if not _is_list(table, classes):
                 return _from_table(table, classes, default)
             entries = _entries(table)
@@ -164,7 +203,9 @@ def _number(value: Any) -> float:
 def _warnings(costs: Costs, classes: Sequence[str]) -> list[str]:
     found = []
     if costs.actions:
-        found.append(f"These are not classes, so are read as actions: {some(costs.actions)}.")
+        found.append(f"These are not classes, so are read as actions: {listed(costs.actions)}.")
+    if costs.needs:  # What is dear or cheap depends on the row.
+        return found
     diagonal = np.arange(len(classes))
     values, pairs = costs.mistakes()
     if not values.any():
@@ -176,12 +217,6 @@ def _warnings(costs: Costs, classes: Sequence[str]) -> list[str]:
 
 def _unreadable(cause: str) -> InputError:
     return InputError("bad_costs", cause, _FORMS)
-
-
-"""A true class, a decision and its cost."""
-
-ANY = "*"
-LARGEST_COST = 1e15
 
 
 def from_matrix(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,15 @@ _NAMES = {"weight": ("weight", "weights", "coef"), "bias": ("bias", "biases", "i
 
 def read_head(parts: Source | Mapping[str, Source], classes: int) -> Head:
     """`weight` [K, D] and an optional `bias` [K]. A binary model may have one row, for [0, z]."""
-    arrays = _arrays({"file": parts} if isinstance(parts, Source) else parts)
+    return head_of(_arrays({"file": parts} if isinstance(parts, Source) else parts), classes)
+
+
+def head_of(given: Mapping[str, Any], classes: int) -> Head:
+    """As `read_head`, from arrays by name, or from functions that open them."""
+    arrays: Arrays = {
+        name: each if callable(each) else partial(LazyArray.of, np.asarray(each))
+        for name, each in given.items()
+    }
     if (weight := _named(arrays, "weight")) is None:
         cause = f"There is no `weight` among the arrays ({listed(arrays) or 'none'})."
         raise InputError("missing_weight", cause, "Send `weight` [classes, features] and `bias`.")

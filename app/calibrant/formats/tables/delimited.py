@@ -81,4 +81,5 @@ def find_header(rows: Sequence[list[str]], score: Score) -> int | None:
     best = scores.index(max(scores))
     above = rows[:best]
     is_set_apart = not all(above) or all(len(cells) < len(rows[best]) for cells in above)
-    return best if scores[best] > 1 or is_set_apart else None
+    # A row far down that holds two headings is data; a few rows down it may be under a wide title.
+    return best if is_set_apart or (scores[best] > 1 and best <= 3) else None

@@ -5,6 +5,7 @@ import warnings
 from contextlib import closing
 from itertools import islice
 from typing import Any
+from zipfile import ZipFile
 
 from calibrant import limits
 from calibrant.errors import InputError
@@ -31,11 +32,25 @@ def sheet_rows(source: Source, score: Score) -> list[Row]:
             for sheet in sheets:
                 sheet.reset_dimensions()  # Many writers state them wrongly.
             best: Any = max(sheets, key=lambda sheet: _merit(sheet, score))
-            xml = archive.read(best._worksheet_path)
+            xml = archive.read(_sheet_path(archive, best.title))
             workbooks = {name for name in archive.namelist() if name.startswith("xl/workbook")}
             if any(b'fullCalcOnLoad="1"' in archive.read(name) for name in workbooks):
                 _check_formulas(xml, source.name)
             return _rows(best, _merges(xml), source.name)
+
+
+def _sheet_path(archive: ZipFile, title: str) -> str:
+    """Where a sheet's XML is, by the workbook's list of sheets and that list's relationships."""
+    from openpyxl.xml.functions import fromstring
+
+    [rels] = (n for n in archive.namelist() if re.fullmatch(r"xl/_rels/workbook\w*\.xml\.rels", n))
+    sheets = fromstring(archive.read(rels.replace("_rels/", "").removesuffix(".rels")))
+    [sheet] = (each for each in sheets.iterfind(".//{*}sheet") if each.get("name") == title)
+    [key] = (value for name, value in sheet.items() if name.endswith("}id"))
+    [target] = (
+        each.get("Target") for each in fromstring(archive.read(rels)) if each.get("Id") == key
+    )
+    return str(target[1:] if target.startswith("/") else f"xl/{target}")
 
 
 def _merit(sheet: Any, score: Score) -> int:

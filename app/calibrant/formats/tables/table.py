@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -34,6 +34,14 @@ class Table:
     """Where each row is in the file, counting from 1."""
     delimiter: str | None = None
     """None for a format that has numbers of its own."""
+    warnings: list[str] = field(default_factory=list)
+    """Of lines above the header that could have been rows."""
+
+    def headed(self, by_first_row: bool) -> "Table":
+        """A table that had no header, under its first row or under column1, column2, ..."""
+        if by_first_row and len(self.rows) > 1:
+            return replace(self, header=self.rows[0], rows=self.rows[1:], lines=self.lines[1:])
+        return replace(self, header=[f"column{n + 1}" for n in range(len(self.rows[0]))])
 
     def column(self, *names: str) -> int | None:
         """The column with the first of these names that is there, whatever its case."""
@@ -129,6 +137,15 @@ def read_table(source: Source, headings: Iterable[str]) -> Table:
     return _under_header(source.name, rows, score, delimiter)
 
 
+def read_document(source: Source, headings: Iterable[str], *, tables: bool = True) -> Any:
+    """A `Table`, or parsed JSON. With `tables`, JSON that is a list of objects is a table too."""
+    if source.format != "json":
+        return read_table(source, headings)
+    document = read_json(source)
+    is_table = tables and isinstance(document, list) and document and isinstance(document[0], dict)
+    return table_of(document, source.name) if is_table else document
+
+
 def table_of(records: Any, name: str) -> Table:
     """A table from a parsed JSON list with an object for each row."""
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
@@ -159,7 +176,12 @@ def _under_header(name: str, rows: Iterable[Row], score: Score, delimiter: str |
     position = delimited.find_header([cells for _, cells in top], score)
     if position is None:
         return filled(name, [], chain(top, rest), delimiter)
-    return filled(name, top[position][1], chain(top[position + 1 :], rest), delimiter)
+    table = filled(name, top[position][1], chain(top[position + 1 :], rest), delimiter)
+    if skipped := [
+        " ".join(cells) for _, cells in top[:position] if len(cells) >= len(table.header)
+    ]:
+        table.warnings.append(f"These lines above the header were not read: {listed(skipped)}.")
+    return table
 
 
 def filled(name: str, header: list[str], rows: Iterable[Row], delimiter: str | None) -> Table:
