@@ -11,11 +11,11 @@ from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.duplicates import deduplicated, row_hashes
-from calibrant.core.data.priors import observed_prior
+from calibrant.core.data.priors import effective_size, observed_prior
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.methods.base import Fit, Fitted, Fold, Method, Problem
+from calibrant.core.methods.base import Fit, Fitted, Method, Problem
 from calibrant.core.metrics.curves import NEVER, operating_point
-from calibrant.core.metrics.intervals import effective_size, group_totals
+from calibrant.core.metrics.intervals import group_totals
 from calibrant.core.metrics.multilabel import TagScores
 from calibrant.core.metrics.scores import Decisions, Scores, split_by_scope
 from calibrant.core.metrics.summary import Summary
@@ -38,7 +38,7 @@ from calibrant.core.request import (
 )
 from calibrant.core.selection import promotion
 from calibrant.core.selection.diagnostics import AT_CHANCE, at_chance, cautions, miscalibration
-from calibrant.core.selection.folds import HeldOut, fit_fold, held_out_rows
+from calibrant.core.selection.folds import HeldOut, cross_validate
 from calibrant.core.selection.promotion import PromotionConditions, Verdict
 from calibrant.core.uncertainty import BUILDERS
 from calibrant.core.uncertainty.abstention import Abstention
@@ -239,17 +239,16 @@ def _fit_classes(
     spec, method = problem.spec, method_named(request.method)
     first = replace(problem, progress=lambda done: problem.progress(0.8 * done))
     fitted = _fit_method(method, data, first)
-    folds = fitted.folds or _cross_validate(partial(_fit_method, method), data, problem)
-
-    prior = (
-        observed_prior(data.class_totals, spec.counts) if problem.prior is None else problem.prior
+    folds = fitted.folds or cross_validate(
+        partial(_fit_method, method), data, problem, lambda done: problem.progress(0.8 + 0.2 * done)
     )
+    if (prior := problem.prior) is None:
+        prior = observed_prior(data.class_totals, spec.counts)
     adjuster = replace(fitted.adjuster(spec, data.intake), prior=prior)
     held_out, details = HeldOut.of(folds, data, problem), dict(fitted.details)
     raw_scores = held_out.under(raw).scores()
-    faults = [ONE_CLASS] * bool(np.count_nonzero(data.class_sizes) < 2) + [AT_CHANCE] * at_chance(
-        data
-    )
+    checks = {ONE_CLASS: np.count_nonzero(data.class_sizes) < 2, AT_CHANCE: at_chance(data)}
+    faults = [fault for fault, found in checks.items() if found]
     warnings = [*faults, *cautions(data, spec.classes, raw_scores), *fitted.warnings]
     refusal = None if fitted.promotable and not faults else "see the version's warnings."
 
@@ -277,10 +276,8 @@ def _fit_classes(
     )
     extras = {name: extra for name, build in BUILDERS.items() if (extra := build(evidence))}
     adjuster = replace(adjuster, extras=extras)
-    if (
-        isinstance(abstention := extras.get("abstain"), Abstention)
-        and abstention.threshold >= NEVER
-    ):
+    abstention = extras.get("abstain")
+    if isinstance(abstention, Abstention) and abstention.threshold >= NEVER:
         refusal = refusal or "it would abstain on every row. See the version's warnings."
     metrics = _metrics(replace(evidence, adjuster=adjuster), raw, raw_scores)
     warnings += miscalibration(metrics.ece, weights)
@@ -348,14 +345,6 @@ def _fit_method(method: Method, data: LabelledData, problem: Problem) -> Fitted:
     return replace(fitted, rule=problem.spec.penalty(problem.objective))
 
 
-def _cross_validate(fit: Fit, data: LabelledData, problem: Problem) -> tuple[Fold, ...]:
-    splits, folds = held_out_rows(data.labels, data.columns.groups), []
-    for done, rows in enumerate(splits):
-        problem.progress(0.8 + 0.2 * done / len(splits))
-        folds.append(fit_fold(fit, data, problem, rows))
-    return tuple(folds)
-
-
 def _metrics(evidence: Evidence, raw: Adjuster, raw_scores: Scores) -> HeldOutMetrics:
     data, adjuster, problem = evidence.data, evidence.adjuster, evidence.problem
 
@@ -364,10 +353,8 @@ def _metrics(evidence: Evidence, raw: Adjuster, raw_scores: Scores) -> HeldOutMe
         decisions = decisions.with_out_of_scope(adjuster, data, evidence.out_of_scope)
         return decisions, Summary.of(scores, problem.spec, problem.prior, decisions)
 
-    (decisions, after), (_, before) = (
-        summarised(adjuster, evidence.scores),
-        summarised(raw, raw_scores),
-    )
+    decisions, after = summarised(adjuster, evidence.scores)
+    before = summarised(raw, raw_scores)[1]
     metrics, rule = _held_out_metrics(after, before, len(decisions.labels), data), adjuster.rule
     if not isinstance(rule, Threshold):
         return metrics

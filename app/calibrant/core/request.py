@@ -44,7 +44,7 @@ class FitRequest:
     For example: `FitRequest(coverage=0.9, target={"class": "fraud", "recall": 0.8})`.
     """
 
-    method: str = "auto"
+    method: str = field(default="auto", metadata={"max_length": 200})
     """A method, or a chain of them joined by `+`."""
     objective: VersionObjective | None = None
     """What to optimise. By default, the live version's objective or else the method's own."""
@@ -379,7 +379,7 @@ def _check_params(method: Method, request: FitRequest) -> None:
 def method_named(name: str) -> Method:
     """A registered method, or a chain of them joined by `+`."""
     if "+" in name:
-        return chained([method_named(link) for link in name.split("+")[: LONGEST + 1]])
+        return chained([method_named(link) for link in name.split("+", LONGEST + 1)[: LONGEST + 1]])
     if name not in METHODS:
         raise InputError(
             code="unknown_method",

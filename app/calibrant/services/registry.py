@@ -38,6 +38,7 @@ class ModelSummary(BaseModel):
 class ModelRecord(ModelSummary):
     classes: list[str]
     counts: list[int] | None
+    warnings: list[str] = Field([], description="On registering: what was assumed of the file.")
 
 
 def register(

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import sqlalchemy as sa
+from pydantic import ConfigDict
 
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
@@ -29,6 +30,8 @@ _THEORETICAL = {"ala": 1.0, "mla": 0.5, "logit_norm": 10.0}
 
 @dataclass(frozen=True, kw_only=True)
 class _Context:
+    __pydantic_config__ = ConfigDict(json_schema_extra=versions.describe_fields)
+
     dataset: str
     version: int
     in_sample: bool

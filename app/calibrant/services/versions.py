@@ -1,8 +1,11 @@
 """Store, describe, load, annotate and delete a model's versions. Version 0 is the raw model."""
 
+import ast
+import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,9 +30,19 @@ from calibrant.storage.tables.base import now
 from calibrant.storage.tables.models import Dataset, Model
 
 
+def describe_fields(schema: dict[str, Any], kind: type) -> None:
+    """Give a dataclass's JSON schema its fields' docstrings. Pydantic skips inherited ones."""
+    for base in filter(is_dataclass, kind.__mro__):
+        [definition] = ast.parse(inspect.getsource(base)).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    schema["properties"][name]["description"] = text
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Stored:
-    __pydantic_config__ = ConfigDict(use_attribute_docstrings=True)
+    __pydantic_config__ = ConfigDict(json_schema_extra=describe_fields)
 
     version: int
     live: bool

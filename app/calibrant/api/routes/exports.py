@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
+from anyio import Semaphore
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from calibrant import limits
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.predict import BINARY
 from calibrant.api.routes.versions import VersionNumber
 from calibrant.api.uploads import received
@@ -19,6 +20,9 @@ from calibrant.services.versions import VersionRecord
 
 router = APIRouter(prefix="/v1/models/{model}/versions", tags=["versions"])
 
+_IMPORTING = Semaphore(2)
+"""A file waits on disk for its turn to be read, which bounds the memory that imports take."""
+
 _FILE = "application/octet-stream"
 _FORM = {"type": "object", "properties": {"file": BINARY["schema"]}, "required": ["file"]}
 
@@ -26,7 +30,7 @@ _FORM = {"type": "object", "properties": {"file": BINARY["schema"]}, "required":
 @router.get(
     "/{version}/export",
     summary="Export a version",
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
     response_class=Response,
     responses={200: {"content": {_FILE: BINARY}}},
 )
@@ -56,7 +60,6 @@ def export_version(
     "/import",
     summary="Import a version",
     status_code=201,
-    dependencies=HEAVY,
     openapi_extra={
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
     },
@@ -69,5 +72,6 @@ async def import_version(store: StoreDep, model: ModelName, request: Request) ->
     async with received(request, limits.VERSION_BYTES) as sources:
         if len(sources) > 1:
             raise InputError("bad_form", f"The form has {len(sources)} parts.", "Send one file.")
-        data = await run_in_threadpool(next(iter(sources.values())).path.read_bytes)
-    return await run_in_threadpool(exports.import_version, store, model, data)
+        async with _IMPORTING:
+            data = await run_in_threadpool(next(iter(sources.values())).path.read_bytes)
+            return await run_in_threadpool(exports.import_version, store, model, data)

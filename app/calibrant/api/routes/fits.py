@@ -1,6 +1,6 @@
 """Fits, and the methods that they can use."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
@@ -14,6 +14,7 @@ from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS
 from calibrant.services import fits
 from calibrant.services.jobs import JobRecord
+from calibrant.services.versions import describe_fields
 
 router = APIRouter(prefix="/v1", tags=["fits"])
 
@@ -21,10 +22,10 @@ router = APIRouter(prefix="/v1", tags=["fits"])
 @dataclass(frozen=True, kw_only=True)
 class FitBody(FitRequest):
     __pydantic_config__ = ConfigDict(
-        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid", allow_inf_nan=False, json_schema_extra=describe_fields
     )
 
-    dataset: str
+    dataset: str = field(metadata={"max_length": 200})
     """A labelled dataset that the model was not trained on."""
     promote: bool = False
     """Go live, if the promotion guard allows it."""

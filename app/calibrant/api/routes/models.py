@@ -7,10 +7,11 @@ from pydantic import BaseModel, Field
 
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, ModelName, PagingDep, StoreDep
-from calibrant.api.uploads import UploadedFile, upload_body
+from calibrant.api.uploads import DryRun, UploadedFile, dry_run_reply, upload_body
 from calibrant.core.data.spec import Counts
 from calibrant.core.outputs import Task
-from calibrant.formats.resources.classes import read_classes, read_counts
+from calibrant.formats.reading import reading_of
+from calibrant.formats.resources.classes import read_counts, read_model
 from calibrant.services import models, registry
 from calibrant.services.paging import Page
 from calibrant.services.registry import ModelRecord, ModelSummary
@@ -52,12 +53,17 @@ def put_model(
     model: ModelName,
     source: UploadedFile,
     task: Annotated[Task | None, Query(description="For a file that does not say.")] = None,
+    labels: Annotated[str | None, Query(description="The column of class names.")] = None,
+    dry_run: DryRun = False,
 ) -> ModelRecord:
     """Sent again with the same classes it keeps everything, and replaces the counts if it has any.
     Other classes are refused once the model holds more than counts.
     """
-    registry.register(store, model, *read_classes(source), task)
-    return registry.describe(store, model)
+    found = read_model(source, task, labels)
+    if dry_run:
+        return dry_run_reply(reading_of(found))
+    registry.register(store, model, found.classes, found.counts, found.task)
+    return registry.describe(store, model).model_copy(update={"warnings": list(found.warnings)})
 
 
 @router.get("/{model}", summary="Get a model")
@@ -76,10 +82,14 @@ def delete_model(store: StoreDep, model: ModelName) -> None:
     summary="Store the training counts",
     openapi_extra=upload_body(CountsBody, {"counts": [900, 90, 10]}),
 )
-def put_counts(store: StoreDep, model: ModelName, source: UploadedFile) -> CountsRecord:
+def put_counts(
+    store: StoreDep, model: ModelName, source: UploadedFile, dry_run: DryRun = False
+) -> CountsRecord:
     """Versions keep the counts that they were fitted with."""
     row = models.get(store, model)
-    counts = read_counts(source, row.classes)
+    counts = read_counts(source, row.classes, models.task_of(row))
+    if dry_run:
+        return dry_run_reply(reading_of(counts, row.classes))
     models.put_resource(store, row, "counts", Counts(counts))
     return CountsRecord(classes=row.classes, counts=counts.tolist())
 

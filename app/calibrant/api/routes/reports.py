@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.core.adjuster.hierarchy import Distance
@@ -23,7 +23,7 @@ KeepShared = Annotated[
 
 
 @router.get(
-    "/datasets/{dataset}/report", summary="Report on a labelled dataset", dependencies=HEAVY
+    "/datasets/{dataset}/report", summary="Report on a labelled dataset", dependencies=COMPUTE_LIMIT
 )
 def get_report(
     store: StoreDep,
@@ -58,7 +58,7 @@ def get_report(
 @router.get(
     "/datasets/{dataset}/compare",
     summary="Compare two versions on a labelled dataset",
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
 )
 def get_comparison(
     store: StoreDep,
@@ -77,7 +77,7 @@ def get_comparison(
 @router.get(
     "/boundary-angles",
     summary="Compare the boundary angles of ALA, MLA and 1vs1",
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
 )
 def get_angles(
     store: StoreDep,

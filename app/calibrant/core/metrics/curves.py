@@ -6,7 +6,8 @@ import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, Scored, Threshold
 from calibrant.core.arrays import Array, Vector
-from calibrant.core.metrics.intervals import Interval, effective_size, proportion, ratio, wilson
+from calibrant.core.data.priors import effective_size
+from calibrant.core.metrics.intervals import Interval, proportion, ratio, wilson
 from calibrant.core.metrics.scores import Decisions, Measure
 
 NEVER = 2.0
@@ -33,8 +34,6 @@ class Curve:
     """Their weight."""
     hits: Vector
     """The weight of the positive ones."""
-    expected_hits: Vector
-    """What `hits` would be if the scores were calibrated probabilities."""
     rows: Vector
     """Their effective number."""
     positives: float
@@ -57,7 +56,6 @@ class Curve:
             np.append(NEVER, scores[ends]),
             flagged,
             summed(hits),
-            summed(weights * scores),
             ratio(flagged**2, summed(weights**2)),
             effective_size(hits),
         )
@@ -94,8 +92,9 @@ class Curve:
         """Just under `thresholds[at]`, so that rows tied with it stay in despite rounding."""
         if at == 0:
             return NEVER
-        below = self.thresholds[at + 1] if at + 1 < len(self.thresholds) else -np.inf
-        value = self.thresholds[at]
+        if at == len(self.thresholds) - 1:
+            return 0.0  # Every row is flagged, and so is any new row.
+        value, below = self.thresholds[at : at + 2]
         return float(value - min(ROUNDING * abs(value), (value - below) / 2))
 
 

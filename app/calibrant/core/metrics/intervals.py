@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.data.priors import effective_size as effective_size
 
 Z95 = 1.959964
 
@@ -30,11 +31,6 @@ def mean(values: Vector, weights: Vector | None = None) -> float:
 def ratio(top: Vector | float, bottom: Vector | float) -> Vector:
     """`top / bottom`, and 0 where `bottom` is 0."""
     return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
-
-
-def effective_size(weights: Vector) -> float:
-    """Kish's effective sample size: how many equal rows would give a mean as precise."""
-    return float(ratio(weights.sum() ** 2, weights @ weights))
 
 
 def group_totals(values: Vector, groups: Vector) -> Vector:

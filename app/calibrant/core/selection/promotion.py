@@ -7,7 +7,6 @@ docs/benchmarks/promotion.md measures how often that admits a worse version or r
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
 
 import numpy as np
 
@@ -110,14 +109,6 @@ def guard(
     if found.promoted and not all(verdict(np.array(prior)).promoted for prior in priors):
         return Verdict.refused("its gain does not hold for every plausible class prior.")
     return found
-
-
-def held_out_rows_of(adjuster: Adjuster, scores: Scores) -> Adjuster:
-    return adjuster
-
-
-def judge(outcome: Any, live: Adjuster) -> Verdict:
-    return cast(Verdict, outcome.judge(Version.raw(live)))
 
 
 def breaking_changes(new: Adjuster, live: Version) -> Iterator[str]:
