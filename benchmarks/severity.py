@@ -11,7 +11,7 @@ from benchmarks.support.data import SHARED, long_tailed, shared_facts, shared_sp
 from benchmarks.support.timing import best_time, print_table, seconds, verdict
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
-from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.fit import fit
 from calibrant.core.metrics.report import report
 from calibrant.core.metrics.scores import Scores

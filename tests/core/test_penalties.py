@@ -15,8 +15,8 @@ from calibrant.core.adjuster.costs import (
     costs_document,
     costs_from,
 )
-from calibrant.core.adjuster.hierarchy import Hierarchy
-from calibrant.core.adjuster.taxonomy import (
+from calibrant.core.adjuster.hierarchy import (
+    Hierarchy,
     build_latent,
     build_tree,
     hierarchy_document,

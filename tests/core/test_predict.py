@@ -5,13 +5,12 @@ import pytest
 from scipy.special import softmax
 
 from calibrant.core.adjuster.adjuster import Adjuster, KeptDecisions, Threshold
-from calibrant.core.adjuster.costs import AmountCosts
+from calibrant.core.adjuster.costs import AmountCosts, ExpectedCost
 from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.adjuster.steps import Affine
 from calibrant.core.data.columns import checked_columns
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
-from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.errors import InputError
 from calibrant.formats.export import parts
 from tests.support.adjusters import ADJUSTERS, DENSE, PLAIN, K, rows_for

@@ -8,8 +8,8 @@ from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head, InputTransform
-from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.priors import balanced
 from calibrant.core.methods.base import Fitted
 from calibrant.core.outputs import Outputs

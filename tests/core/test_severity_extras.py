@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.taxonomy import build_tree
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.fit import fit
 from calibrant.core.outputs import Outputs
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
-from calibrant.core.uncertainty.ancestors import Ancestors
+from calibrant.core.uncertainty.sets import Ancestors
 from tests.support.data import long_tailed
 from tests.support.penalties import random_dense, random_latent, random_sparse, random_tree, table
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibrant.core.adjuster.costs import costs_document
-from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.core.adjuster.hierarchy import hierarchy_document
 from calibrant.errors import InputError
 from calibrant.formats.resources.costs import read_costs
 from calibrant.formats.resources.hierarchy import read_hierarchy

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.core.adjuster.hierarchy import hierarchy_document
 from calibrant.errors import InputError
 from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source

@@ -9,8 +9,8 @@ from scipy.special import log_softmax, softmax
 
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head
-from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.checks import checked_outputs, flattened, for_each_token
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.fit import fit

@@ -5,20 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, TagThresholds, Threshold
-from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
-from calibrant.core.adjuster.hierarchy import Latent
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, ExpectedCost, SparseCosts
+from calibrant.core.adjuster.hierarchy import Latent, build_tree
 from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.adjuster.one_vs_one import OneVsOne
 from calibrant.core.adjuster.pooled import SegmentEffect, SegmentScaling, TagFeatures, TagScaling
 from calibrant.core.adjuster.steps import Affine, Average, GapCurve, Matrix, OddsCurve
-from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.columns import checked_columns
 from calibrant.core.outputs import Outputs
 from calibrant.core.uncertainty.abstention import Abstention
-from calibrant.core.uncertainty.ancestors import Ancestors
-from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.core.uncertainty.ood import KnnOodScorer
-from calibrant.core.uncertainty.sets import SegmentThresholds, Sets
+from calibrant.core.uncertainty.sets import Ancestors, SegmentThresholds, Sets
 from calibrant.formats.export import parts
 
 CLASSES = ("cat", "dog", "=1+1", "-1", 'é,"q"', "NA", "g")

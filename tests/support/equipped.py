@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.support.data import long_tailed
 from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head, InputTransform
-from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.methods.base import lacking
 from calibrant.core.outputs import Outputs
 from calibrant.core.request import FitRequest

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibrant.core.adjuster.costs import DenseCosts, SparseCosts
-from calibrant.core.adjuster.taxonomy import build_latent, build_tree
+from calibrant.core.adjuster.hierarchy import build_latent, build_tree
 
 
 def names(classes):

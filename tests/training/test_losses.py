@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from calibrant.core.adjuster.costs import costs_document
-from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.core.adjuster.hierarchy import hierarchy_document
 from calibrant.errors import InputError
 from calibrant.training import CsadaLoss, LcaSoftLabelLoss, interpolate, targeted_adversaries
 from tests.support.penalties import names, random_sparse, random_tree, table

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head
-from calibrant.core.adjuster.taxonomy import build_tree
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.scores import Scores

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from calibrant.core.adjuster.costs import Costs, costs_from
-from calibrant.core.adjuster.taxonomy import Document
+from calibrant.core.adjuster.hierarchy import Document
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.training.tables import class_indices, square_table

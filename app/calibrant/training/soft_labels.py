@@ -11,8 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from calibrant.core.adjuster.base import Penalty
-from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Hierarchy
-from calibrant.core.adjuster.taxonomy import Document, hierarchy_from
+from calibrant.core.adjuster.hierarchy import (
+    MOST_TABLED_CLASSES,
+    Document,
+    Hierarchy,
+    hierarchy_from,
+)
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.training.tables import class_indices, square_table

@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field
 
 from calibrant.api.dependencies import IdempotencyKey, ModelName, StoreDep
 from calibrant.api.uploads import DryRun, UploadedFile, dry_run_reply, upload_body
-from calibrant.core.adjuster.hierarchy import Distance
-from calibrant.core.adjuster.taxonomy import hierarchy_document
+from calibrant.core.adjuster.hierarchy import Distance, hierarchy_document
 from calibrant.core.predict import refuse_for_tags
 from calibrant.formats.reading import reading_of
 from calibrant.formats.resources.hierarchy import read_hierarchy

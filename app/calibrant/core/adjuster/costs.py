@@ -1,4 +1,4 @@
-"""What each decision costs under each true class, as a full table or as exceptions to a default."""
+"""What each decision costs: a full matrix, exceptions to a default, or a matrix for each row."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Scored
 from calibrant.core.adjuster.base import Penalty, lazy, stored
 from calibrant.core.arrays import (
     Array,
@@ -68,6 +69,8 @@ class Costs(Penalty):
 @stored("dense_costs")
 @dataclass(frozen=True)
 class DenseCosts(Costs):
+    """A full cost matrix, such as `DenseCosts((), np.array([[0, 1], [20, 0]]))`."""
+
     matrix: Vector
     """A row for each true class and a column for each decision."""
 
@@ -261,6 +264,7 @@ class AmountCosts(Costs):
 
 
 def costs_document(costs: Costs, classes: Sequence[str]) -> Mapping[str, Any]:
+    """The costs as JSON, which `costs_from` reads back."""
     about = {"classes": classes, "actions": costs.actions}
     if isinstance(costs, DenseCosts):
         return {"kind": "matrix", **about, "matrix": costs.matrix.tolist()}
@@ -290,6 +294,7 @@ def costs_document(costs: Costs, classes: Sequence[str]) -> Mapping[str, Any]:
 
 
 def costs_from(document: Mapping[str, Any]) -> Costs:
+    """The costs in a `costs_document`, such as the service's `GET .../costs` gives."""
     actions = tuple(document["actions"])
     if document["kind"] == "matrix":
         matrix, per_amount = np.array(document["matrix"], np.float64), document.get("per_amount")
@@ -305,3 +310,19 @@ def costs_from(document: Mapping[str, Any]) -> Costs:
         np.array([entry["cost"] for entry in entries], float),
         actions,
     )
+
+
+@stored("expected_cost")
+@dataclass(frozen=True, slots=True)
+class ExpectedCost:
+    """The cost of the version's decision, averaged over its probabilities."""
+
+    costs: Costs
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.costs.needs
+
+    def answer(self, scored: Scored) -> Vector:
+        costs = self.costs.at(scored.outputs.columns.amounts)
+        return np.asarray(costs.expected_of(scored.decided, scored.probabilities).clip(0))

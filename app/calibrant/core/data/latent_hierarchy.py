@@ -5,10 +5,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, ROOT, Distance, Hierarchy
+from calibrant.core.adjuster.hierarchy import (
+    MOST_TABLED_CLASSES,
+    ROOT,
+    Distance,
+    Edge,
+    Hierarchy,
+    build_latent,
+    build_tree,
+    some,
+)
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.adjuster.taxonomy import Edge, build_latent, build_tree, some
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData, class_means
 
@@ -24,6 +32,15 @@ def latent_hierarchy(
     """2, 4, 8, ... clusters of the classes, and warnings.
 
     Past `MOST_TABLED_CLASSES` each cluster is split in two instead, so that the levels form a tree.
+
+    Args:
+        data: Labelled rows.
+        classes: The model's classes, in column order.
+        from_features: Whether to cluster each class's mean features, or else its mean logits.
+        by: Whether distances count depth or information.
+
+    Example:
+        hierarchy, warnings = latent_hierarchy(data, spec.classes, from_features=True)
     """
     rng, nested = np.random.default_rng(0), len(classes) > MOST_TABLED_CLASSES
     present = data.class_sizes > 0

@@ -1,4 +1,4 @@
-"""Conformal prediction sets, by thresholding probabilities (Sadinle et al., 2019)."""
+"""Conformal prediction: sets of classes (Sadinle et al., 2019), and a class's ancestors."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from calibrant.core.adjuster.adjuster import Scored
 from calibrant.core.adjuster.base import lazy, stored
+from calibrant.core.adjuster.hierarchy import Hierarchy
 from calibrant.core.adjuster.inputs import masked
-from calibrant.core.arrays import Array, Vector, like, pick
+from calibrant.core.arrays import Array, Vector, beside, like, namespace, pick
 from calibrant.core.metrics.curves import ROUNDING
 from calibrant.core.metrics.intervals import effective_size, ratio
 from calibrant.core.metrics.scores import measure
@@ -209,3 +210,53 @@ def _check_masks(rows: _Calibration, groups: Vector, names: list[str]) -> None:
 def _rounded_down(thresholds: Vector) -> Vector:
     """Keeps a probability that ties with its threshold in the set, however it was rounded."""
     return np.asarray(np.maximum(thresholds, 0) * (1 - ROUNDING), np.float32)
+
+
+@stored("ancestors")
+@dataclass(frozen=True, slots=True)
+class Ancestors:
+    """The deepest node above the predicted class whose probability is over `threshold`.
+
+    So an unsure prediction of "beagle" backs off to "dog".
+    """
+
+    hierarchy: Hierarchy
+    threshold: float
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.hierarchy.names
+
+    def answer(self, scored: Scored) -> Vector:
+        nodes, masses = self.hierarchy.lineage(predicted_class(scored), scored.probabilities)
+        depths = np.max((masses > self.threshold) * np.arange(len(nodes))[:, None], axis=0)
+        return np.asarray(nodes[depths, np.arange(len(depths))])
+
+
+def predicted_class(scored: Scored) -> Array:
+    """The decision, or the likeliest class where the decision is an action."""
+    is_class = scored.decided < scored.logits.shape[1]
+    return namespace(is_class).where(is_class, scored.decided, scored.likeliest)
+
+
+DEFAULT_TARGET = 0.95
+"""How often an ancestor holds the true class, unless the fit has a `target_accuracy`."""
+
+
+def fit_ancestors(evidence: Evidence) -> Ancestors | None:
+    """Split conformal prediction, but never naming a node that is likelier wrong than right."""
+    if (hierarchy := evidence.problem.spec.hierarchy) is None:
+        return None
+
+    def wrong_mass(scored: Scored, labels: Array) -> Array:
+        """The largest probability of a node above the prediction that lacks the true class."""
+        nodes, masses = hierarchy.lineage(predicted_class(scored), scored.probabilities)
+        wrong = nodes != beside(hierarchy.levels, nodes)[:, labels]
+        return namespace(masses).max(masses * wrong, axis=0)
+
+    target = evidence.request.target_accuracy or DEFAULT_TARGET
+    masses = measure(evidence.held_out.parts, {"masses": wrong_mass})["masses"]
+    threshold = -covering(-masses, evidence.weights, target)
+    if np.isinf(threshold):  # Too few rows to show the target, so trust the probabilities.
+        threshold = max(masses.max(), target)
+    return Ancestors(hierarchy, float(max(threshold, min(target, 0.5))))

@@ -14,7 +14,7 @@ from calibrant.core.adjuster.adjuster import (
     Threshold,
 )
 from calibrant.core.adjuster.base import Penalty
-from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, SparseCosts
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, ExpectedCost, SparseCosts
 from calibrant.core.adjuster.hierarchy import Hierarchy, Latent, Tree
 from calibrant.core.adjuster.inputs import LARGEST_LOG_ODDS, NEAREST_TO_ONE, Head
 from calibrant.core.adjuster.one_vs_one import LIFT, MOST_COUNTED, OneVsOne, simplex_angle
@@ -23,11 +23,9 @@ from calibrant.core.adjuster.steps import Affine, Anchor, Average, GapCurve, Mat
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import MASKED_BELOW, Kind
 from calibrant.core.uncertainty.abstention import Abstention
-from calibrant.core.uncertainty.ancestors import Ancestors
-from calibrant.core.uncertainty.expected_cost import ExpectedCost
 from calibrant.core.uncertainty.ood import SKETCH_WIDTH, KnnOodScorer, NeighborIndex, sketch_signs
 from calibrant.core.uncertainty.operating_points import LOG_ODDS_LIMIT
-from calibrant.core.uncertainty.sets import Sets
+from calibrant.core.uncertainty.sets import Ancestors, Sets
 from calibrant.errors import InputError
 from calibrant.formats.export.onnx_graph import BOOL, FLOAT, INT, Value
 

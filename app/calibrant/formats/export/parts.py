@@ -21,7 +21,7 @@ from calibrant.core.adjuster import adjuster, costs, hierarchy, inputs, one_vs_o
 from calibrant.core.adjuster.base import STORED
 from calibrant.core.arrays import Vector
 from calibrant.core.data import spec
-from calibrant.core.uncertainty import abstention, ancestors, expected_cost, ood, sets
+from calibrant.core.uncertainty import abstention, ood, sets
 from calibrant.errors import InputError
 from calibrant.formats.arrays.tensors import parse_tensors, tensor_header, write_tensors
 
@@ -32,7 +32,7 @@ FORMAT = 2
 
 STORED_IN = (
     *(adjuster, costs, hierarchy, inputs, one_vs_one, pooled, steps),
-    *(abstention, ancestors, expected_cost, ood, sets),
+    *(abstention, ood, sets),
     *(spec, version),
 )
 """The modules that define `@stored` parts, which importing them registers."""

@@ -8,8 +8,14 @@ from typing import Any, get_args
 import numpy as np
 
 from calibrant import limits
-from calibrant.core.adjuster.hierarchy import MOST_TABLED_CLASSES, Distance, Hierarchy
-from calibrant.core.adjuster.taxonomy import Edge, build_latent, build_tree
+from calibrant.core.adjuster.hierarchy import (
+    MOST_TABLED_CLASSES,
+    Distance,
+    Edge,
+    Hierarchy,
+    build_latent,
+    build_tree,
+)
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.formats.names import KEY, Names, heading, listed, quoted, split_list, tidy
