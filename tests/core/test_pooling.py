@@ -69,7 +69,7 @@ def test_auto_removes_a_bias_that_depends_on_the_segment(classes):
     whole = calibrant.fit(
         logits=logits, labels=labels, segments=segments, params={"segments": False}
     )
-    assert (version.needs, whole.needs) == (["segments.country"], [])
+    assert (version.adjuster.needs, whole.adjuster.needs) == (("segments.country",), ())
 
     logits, labels, segments, truth = shops(20_000, classes, 1.0, seed=2)
     best, pooled, plain = (
@@ -91,4 +91,18 @@ def test_auto_removes_a_bias_that_depends_on_the_segment(classes):
 def test_segments_that_cannot_help_are_not_used(classes, rows):
     for seed in range(3):
         logits, labels, segments, _ = shops(rows, classes, 0.0, seed)
-        assert calibrant.fit(logits=logits, labels=labels, segments=segments).needs == []
+        assert calibrant.fit(logits=logits, labels=labels, segments=segments).adjuster.needs == ()
+
+
+def test_a_bias_in_pairs_of_values_is_found_too():
+    random = np.random.default_rng(0)
+    country, month = random.integers(5, size=(2, 12_000))
+    bias = random.normal(size=5)[country] + random.normal(size=5)[month]
+    truth = random.normal(size=12_000) + bias + random.normal(size=(5, 5))[country, month]
+    logits, labels = (
+        truth - random.normal(size=(5, 5))[country, month] - bias,
+        truth > random.logistic(size=12_000),
+    )
+    segments = {"country": country, "month": month}
+    version = calibrant.fit(logits=logits, labels=labels * 1, segments=segments)
+    assert version.metrics.log_loss < 1.02 * log_loss(labels, expit(truth))

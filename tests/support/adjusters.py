@@ -103,8 +103,8 @@ _BY_AMOUNT = AmountCosts(DENSE.actions, DENSE.matrix, _rng.uniform(0, 0.1, DENSE
 COUNTRIES = ("7", "DE", "FR")
 _seen = np.float32([1, 1, 1, 0])
 _effects = (
-    SegmentEffect("country", COUNTRIES, _seen * _normal(4), _seen[:, None] * _normal(4, K)),
-    SegmentEffect("home", COUNTRIES, _seen * _normal(4) / 4, _seen[:, None] * _normal(4, 1)),
+    SegmentEffect({"country": COUNTRIES}, _seen * _normal(4), _seen[:, None] * _normal(4, K)),
+    SegmentEffect({"home": COUNTRIES, "country": COUNTRIES}, _normal(16) / 4, _normal(16, 1)),
 )
 _by_segment = tuple(SegmentThresholds(c, COUNTRIES, _rng.uniform(0, 0.3, 4)) for c in "ab")
 WITH_COLUMNS = {

@@ -1,13 +1,13 @@
 """The steps that have coefficients for each segment, or for each tag of a multi-label model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from calibrant.core.adjuster.base import Step, lazy, stored
 from calibrant.core.arrays import Array, Vector, like
-from calibrant.core.outputs import NO_COLUMNS, RowColumns
+from calibrant.core.outputs import NO_COLUMNS, Categorical, RowColumns
 
 LEAST_SCALE = 0.05
 """Slopes of several columns add up, and their sum must not reverse the order of the classes."""
@@ -16,21 +16,30 @@ LEAST_SCALE = 0.05
 @stored("segment_effect")
 @dataclass(frozen=True)
 class SegmentEffect:
-    """What each value of one segment column adds to the scale and the shifts of a row's logits.
+    """What each value of a segment column, or pair of values of two, adds to a row's scaling.
 
-    The arrays end in an entry of zeros, for values that are missing or were never seen.
+    Each column has one more place, after its values, for those that are missing or were never
+    seen. The arrays have an entry for each combination of places, and are 0 at that last one.
     """
 
-    column: str
-    values: tuple[str, ...]
+    columns: Mapping[str, tuple[str, ...]]
+    """Each column's values."""
     slopes: Vector
-    """[values + 1]"""
     shifts: Vector
-    """[values + 1, classes], or [values + 1, 1] where that table would be too large to fit."""
+    """[entries, classes], or [entries, 1] where that table would be too large to fit."""
 
     @lazy
-    def index(self) -> dict[str, int]:
-        return {value: position for position, value in enumerate(self.values)}
+    def _places(self) -> dict[str, dict[str, int]]:
+        return {
+            name: {value: place for place, value in enumerate(values)}
+            for name, values in self.columns.items()
+        }
+
+    def entries(self, segments: Mapping[str, Categorical]) -> Vector:
+        """The entry that applies to each row."""
+        places = [segments[name].positions(index) for name, index in self._places.items()]
+        shape = [len(values) + 1 for values in self.columns.values()]
+        return np.asarray(np.ravel_multi_index(places, shape, mode="wrap"))
 
 
 @stored("segment_scaling")
@@ -41,15 +50,19 @@ class SegmentScaling:
     effects: tuple[SegmentEffect, ...]
 
     @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for effect in self.effects for name in effect.columns))
+
+    @property
     def needs(self) -> tuple[str, ...]:
-        return tuple(f"segments.{effect.column}" for effect in self.effects)
+        return tuple(f"segments.{name}" for name in self.columns)
 
     def apply(self, logits: Array, columns: RowColumns = NO_COLUMNS) -> Array:
         scale, shift = np.ones(logits.shape[0], np.float32), np.zeros((1, 1), np.float32)
         for effect in self.effects:
-            positions = columns.segments[effect.column].positions(effect.index)
-            scale += effect.slopes.take(positions)
-            shift = shift + effect.shifts.take(positions, axis=0)
+            entries = effect.entries(columns.segments)
+            scale += effect.slopes.take(entries)
+            shift = shift + effect.shifts.take(entries, axis=0)
         return logits * like(scale.clip(LEAST_SCALE)[:, None], logits) + like(shift, logits)
 
 

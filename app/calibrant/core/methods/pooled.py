@@ -3,7 +3,10 @@
 A multi-label model is a binary model with the tag as its segment, so one solver serves both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
 
 import numpy as np
 
@@ -14,14 +17,17 @@ from calibrant.core.adjuster.pooled import (
     TagScaling,
     sigmoid,
 )
-from calibrant.core.arrays import Vector, softmax
+from calibrant.core.arrays import Vector, pick, softmax
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.scaling.pooling import RandomEffect, fit_effects
 from calibrant.core.outputs import Categorical
 
 _CLEAR_EVIDENCE = 3.0
 """Nats that an effect must earn to be kept: "strong" evidence, by Kass and Raftery (1995)."""
-_MOST_SHIFTS = 1 << 18
+_NO_EVIDENCE = 0.5
+_CROSSED_COLUMNS = 3
+"""The pairs among this many of the strongest columns are tried too, as in multicalibration."""
+_MOST_SHIFTS = 1 << 17
 """Values times classes. A column with more gets only a scale for each value."""
 _SOFTMAX_DAMPING = 2 / 3
 """Steps that ignore how a row's classes interact are up to twice too long."""
@@ -48,107 +54,113 @@ def fit_segment_scaling(
         weights: How many independent rows each one counts for.
         segments: The columns to try, by name.
     """
-    rows = np.flatnonzero(np.isfinite(logits[np.arange(len(labels)), labels]))
-    rows = rows[np.isfinite(logits[rows]).sum(axis=1) > 1]
-    codes = {name: column.codes[rows] for name, column in segments.items()}
-    sizes = {name: len(column.values) for name, column in segments.items()}
+    is_open = np.isfinite(logits)
+    rows = np.flatnonzero(pick(is_open, labels) & (is_open.sum(axis=1) > 1))
     if not len(rows):
         return None
-    fit = _binary_effects if logits.shape[1] == 2 else _multiclass_effects
-    found = fit(logits[rows], labels[rows], weights[rows], codes, sizes)
-    effects = tuple(
-        SegmentEffect(
-            name,
-            segments[name].values,
-            np.append(slopes, 0).astype(np.float32),
-            np.pad(shifts, ((0, 1), (0, 0))).astype(np.float32),
-        )
-        for name, (slopes, shifts) in found.items()
-    )
-    return SegmentScaling(effects) if effects else None
+    model = _SegmentModel(logits[rows], labels[rows], weights[rows])
+    columns = {name: Categorical(each.codes[rows], each.values) for name, each in segments.items()}
+    terms = model.fit([model.term({name: column}) for name, column in columns.items()])
+
+    strongest = sorted(terms, key=lambda term: -term.evidence)[:_CROSSED_COLUMNS]
+    pairs = [{**first.columns, **second.columns} for first, second in combinations(strongest, 2)]
+    if crosses := [model.term(pair) for pair in pairs if _entry_count(pair) <= _MOST_SHIFTS]:
+        terms = model.fit([*terms, *crosses])
+    return SegmentScaling(tuple(map(model.stored, terms))) if terms else None
 
 
-def _binary_effects(
-    logits: Vector, labels: Vector, weights: Vector, codes: dict[str, Vector], sizes: dict[str, int]
-) -> dict[str, tuple[Vector, Vector]]:
-    """An intercept and a slope in the log odds, for each value."""
-    odds = logits[:, 1] - logits[:, 0]
-    probabilities = sigmoid(odds)
-    centre, unit = _mean_and_deviation(odds, weights * probabilities * (1 - probabilities))
-    features = np.stack([np.ones_like(odds), (odds - centre) / unit])
-    effects = {
-        name: RandomEffect(codes[name], features, np.ones((sizes[name], 0))) for name in codes
-    }
-    _fit_clear_effects(list(effects.values()), odds, labels, weights)
-    found = {}
-    for name, effect in effects.items():
-        if effect.evidence > _CLEAR_EVIDENCE:
-            slopes = effect.coefficients[:, 1] / unit
-            shifts = effect.coefficients[:, 0] - slopes * centre
-            found[name] = slopes, np.outer(shifts, [0, 1])
-    return found
+def _entry_count(columns: Mapping[str, Categorical]) -> int:
+    return prod(len(column.values) + 1 for column in columns.values())
 
 
-def _multiclass_effects(
-    logits: Vector, labels: Vector, weights: Vector, codes: dict[str, Vector], sizes: dict[str, int]
-) -> dict[str, tuple[Vector, Vector]]:
-    """A scale for each value, and a shift for each value and class."""
-    classes, probabilities = logits.shape[1], softmax(logits)
-    finite = np.where(np.isfinite(logits), logits, 0)
-    centred = (finite - np.einsum("nk,nk->n", probabilities, finite)[:, None]) * np.isfinite(logits)
-    unit = _mean_and_deviation(centred.ravel(), (weights[:, None] * probabilities).ravel())[1]
-    slope, constant = centred.reshape(1, -1) / unit, np.ones((1, logits.size), np.float32)
+@dataclass(frozen=True, slots=True)
+class _Term:
+    """The random effects of one column, or of a pair. An effect that is dropped is all 0."""
 
-    scales, shifts = {}, {}
-    for name, size in sizes.items():
-        scales[name] = RandomEffect(codes[name].repeat(classes), slope, np.ones((size, 0)))
-        if size * classes <= _MOST_SHIFTS:  # Missing values stay negative.
-            cells = codes[name][:, None].astype(np.intp) * classes + np.arange(classes)
-            shifts[name] = RandomEffect(cells.ravel(), constant, np.ones((size * classes, 0)))
-    outcomes = labels[:, None] == np.arange(classes)
-    effects = [*shifts.values(), *scales.values()]
-    _fit_clear_effects(effects, logits.ravel(), outcomes.ravel(), weights.repeat(classes), classes)
+    columns: Mapping[str, Categorical]
+    slope: RandomEffect
+    """For two classes, it holds the intercepts too."""
+    shifts: RandomEffect | None = None
 
-    found = {}
-    for name, size in sizes.items():
-        slopes, table = scales[name].coefficients[:, 0] / unit, np.zeros((size, 1))
-        if name in shifts and shifts[name].evidence > _CLEAR_EVIDENCE:
-            table = shifts[name].coefficients.reshape(size, classes)
-        if slopes.any() or table.any():
-            found[name] = slopes, table
-    return found
+    @property
+    def effects(self) -> list[RandomEffect]:
+        return [each for each in (self.shifts, self.slope) if each and not each.is_dropped]
+
+    @property
+    def evidence(self) -> float:
+        return sum(effect.evidence for effect in self.effects)
 
 
-def _fit_clear_effects(
-    effects: Sequence[RandomEffect],
-    scores: Vector,
-    outcomes: Vector,
-    weights: Vector,
-    classes: int | None = None,
-) -> None:
-    """Fit them all, then again without those that lack evidence, whose coefficients become 0.
+class _SegmentModel:
+    """Logistic regression on the log odds for two classes, and else on the softmax's logits."""
 
-    Of two columns that say the same, each lacks evidence given the other, so they go one at a time
-    unless they add nothing at all. `classes` is the width of the softmax, if there is one.
-    """
+    def __init__(self, logits: Vector, labels: Vector, weights: Vector) -> None:
+        self._classes = classes = logits.shape[1]
+        probabilities = softmax(logits)
+        if classes == 2:
+            self._scores, self._outcomes, self._weights = (
+                logits[:, 1] - logits[:, 0],
+                labels,
+                weights,
+            )
+            information = weights * probabilities[:, 0] * probabilities[:, 1]
+            self._centre = float(np.average(self._scores, weights=information))
+            centred = self._scores - self._centre
+        else:
+            self._scores, self._weights = logits.ravel(), weights.repeat(classes)
+            self._outcomes = (labels[:, None] == np.arange(classes)).ravel()
+            information = self._weights * probabilities.ravel()
+            finite = np.nan_to_num(logits, neginf=0)
+            means = np.einsum("nk,nk->n", probabilities, finite)
+            centred = ((finite - means[:, None]) * np.isfinite(logits)).ravel()
+        self._unit = max(float(np.average(centred**2, weights=information)) ** 0.5, 0.1)
+        self._features = np.stack([centred / self._unit, np.ones_like(centred)])
 
-    def link(scores: Vector) -> Vector:
-        return softmax(scores.reshape(-1, classes)).ravel() if classes else sigmoid(scores)
+    def term(self, columns: Mapping[str, Categorical]) -> _Term:
+        codes = np.array([column.codes for column in columns.values()])
+        shape = [len(column.values) + 1 for column in columns.values()]
+        entries = np.where(codes.min(axis=0) < 0, -1, np.ravel_multi_index(codes, shape, "wrap"))
+        count, classes = _entry_count(columns), self._classes
+        if classes == 2:
+            return _Term(columns, RandomEffect(entries, self._features, np.ones((count, 0))))
+        slope = RandomEffect(entries.repeat(classes), self._features[:1], np.ones((count, 0)))
+        if count * classes > _MOST_SHIFTS:
+            return _Term(columns, slope)
+        cells = (entries[:, None] * classes + np.arange(classes)).ravel()  # Missing stays negative.
+        shifts = RandomEffect(cells, self._features[1:], np.ones((count * classes, 0)))
+        return _Term(columns, slope, shifts)
 
-    while effects:
-        fit_effects(effects, scores, outcomes, weights, link, _SOFTMAX_DAMPING if classes else 1)
-        weakest = min(effect.evidence for effect in effects)
-        if weakest > _CLEAR_EVIDENCE:
-            return
-        for effect in effects:
-            if effect.evidence <= max(weakest, 0.5):
-                effect.coefficients[:] = 0
-        effects = [effect for effect in effects if effect.coefficients.any()]
+    def fit(self, terms: list[_Term]) -> list[_Term]:
+        """Fit the terms, dropping effects that lack evidence. Returns those that have any left.
 
+        Of two columns that say the same, each lacks evidence given the other, so they are dropped
+        one at a time unless they add nothing at all.
+        """
+        damping = 1 if self._classes == 2 else _SOFTMAX_DAMPING
+        while effects := [effect for term in terms for effect in term.effects]:
+            fit_effects(effects, self._scores, self._outcomes, self._weights, self._link, damping)
+            weakest = min(effect.evidence for effect in effects)
+            if weakest > _CLEAR_EVIDENCE:
+                break
+            for effect in effects:
+                if effect.evidence <= max(weakest, _NO_EVIDENCE):
+                    effect.drop()
+        return [term for term in terms if term.effects]
 
-def _mean_and_deviation(values: Vector, weights: Vector) -> tuple[float, float]:
-    mean = float(np.average(values, weights=weights + 1e-30))
-    return mean, max(float(np.average((values - mean) ** 2, weights=weights + 1e-30)) ** 0.5, 0.1)
+    def stored(self, term: _Term) -> SegmentEffect:
+        slopes = term.slope.coefficients[:, 0] / self._unit
+        shifts = np.zeros((len(slopes), 1))
+        if self._classes == 2:
+            shifts = np.outer(term.slope.coefficients[:, 1] - slopes * self._centre, [0, 1])
+        elif term.shifts and not term.shifts.is_dropped:
+            shifts = term.shifts.coefficients.reshape(-1, self._classes)
+        values = {name: column.values for name, column in term.columns.items()}
+        return SegmentEffect(values, slopes.astype(np.float32), shifts.astype(np.float32))
+
+    def _link(self, scores: Vector) -> Vector:
+        if self._classes == 2:
+            return sigmoid(scores)
+        return np.asarray(softmax(scores.reshape(-1, self._classes))).ravel()
 
 
 class TagRegression:

@@ -36,7 +36,7 @@ def within_segments(fitted: Fitted, data: LabelledData, problem: Problem) -> Fit
     harm, harm_error = mean_and_error(after.losses(*judged) - before.losses(*judged), weights)
     if gain <= _STANDARD_ERRORS * error or harm > _STANDARD_ERRORS * harm_error:
         return fitted
-    params = {**fitted.params, "segments": [effect.column for effect in scaling.effects]}
+    params = {**fitted.params, "segments": scaling.columns}
     return replace(_then(fitted, scaling), params=params, folds=tuple(folds))
 
 

@@ -81,7 +81,9 @@ def _average(step: Average, logits: Value) -> Value:
 def _segment_scaling(step: SegmentScaling, logits: Value) -> Value:
     scale, shift = logits.graph.constant([1.0]), logits.graph.constant([0.0])
     for effect in step.effects:
-        places = logits.graph.segment(effect.column, effect.values)
+        places = logits.graph.constant([0])
+        for name, values in effect.columns.items():
+            places = places * (len(values) + 1) + logits.graph.segment(name, values)
         scale, shift = scale + places.look_up(effect.slopes), shift + places.look_up(effect.shifts)
     return logits * scale.op("Max", LEAST_SCALE).upright() + shift
 

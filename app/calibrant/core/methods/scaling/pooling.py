@@ -37,11 +37,15 @@ class RandomEffect:
     """Of each coefficient about its trend."""
     evidence: float = 0.0
     """The log marginal likelihood with this effect, minus that without it."""
+    is_dropped: bool = False
 
     def __post_init__(self) -> None:
         self.coefficients = np.zeros((len(self.covariates), len(self.features)))
         self.variances = np.full(len(self.features), _FIRST_VARIANCE)
         self.groups = np.where(self.groups < 0, len(self.covariates), self.groups).astype(np.intp)
+
+    def drop(self) -> None:
+        self.coefficients[:], self.is_dropped = 0, True
 
     def scores(self, coefficients: Vector) -> Vector:
         table = np.pad(coefficients.T, ((0, 0), (0, 1))).astype(self.features.dtype)
