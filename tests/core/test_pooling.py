@@ -98,11 +98,9 @@ def test_a_bias_in_pairs_of_values_is_found_too():
     random = np.random.default_rng(0)
     country, month = random.integers(5, size=(2, 12_000))
     bias = random.normal(size=5)[country] + random.normal(size=5)[month]
-    truth = random.normal(size=12_000) + bias + random.normal(size=(5, 5))[country, month]
-    logits, labels = (
-        truth - random.normal(size=(5, 5))[country, month] - bias,
-        truth > random.logistic(size=12_000),
-    )
+    logits = random.normal(size=12_000)
+    truth = logits + bias + random.normal(size=(5, 5))[country, month]
+    labels = truth > random.logistic(size=12_000)
     segments = {"country": country, "month": month}
     version = calibrant.fit(logits=logits, labels=labels * 1, segments=segments)
     assert version.metrics.log_loss < 1.02 * log_loss(labels, expit(truth))

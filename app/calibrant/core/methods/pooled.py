@@ -66,7 +66,7 @@ def fit_segment_scaling(
     pairs = [{**first.columns, **second.columns} for first, second in combinations(strongest, 2)]
     if crosses := [model.term(pair) for pair in pairs if _entry_count(pair) <= _MOST_SHIFTS]:
         terms = model.fit([*terms, *crosses])
-    return SegmentScaling(tuple(map(model.stored, terms))) if terms else None
+    return model.scaling(terms) if terms else None
 
 
 def _entry_count(columns: Mapping[str, Categorical]) -> int:
@@ -115,6 +115,10 @@ class _SegmentModel:
             centred = ((finite - means[:, None]) * np.isfinite(logits)).ravel()
         self._unit = max(float(np.average(centred**2, weights=information)) ** 0.5, 0.1)
         self._features = np.stack([centred / self._unit, np.ones_like(centred)])
+        # Within segments the logits are steeper than over all rows. Without a slope that every row
+        # shares, a column that does not matter would earn evidence by supplying it.
+        shared = self._features[: 2 if classes == 2 else 1]
+        self._shared = RandomEffect(np.zeros(len(centred), int), shared, np.ones((1, 1)))
 
     def term(self, columns: Mapping[str, Categorical]) -> _Term:
         codes = np.array([column.codes for column in columns.values()])
@@ -138,7 +142,8 @@ class _SegmentModel:
         """
         damping = 1 if self._classes == 2 else _SOFTMAX_DAMPING
         while effects := [effect for term in terms for effect in term.effects]:
-            fit_effects(effects, self._scores, self._outcomes, self._weights, self._link, damping)
+            rows = self._scores, self._outcomes, self._weights
+            fit_effects([*effects, self._shared], *rows, self._link, damping)
             weakest = min(effect.evidence for effect in effects)
             if weakest > _CLEAR_EVIDENCE:
                 break
@@ -147,7 +152,14 @@ class _SegmentModel:
                     effect.drop()
         return [term for term in terms if term.effects]
 
-    def stored(self, term: _Term) -> SegmentEffect:
+    def scaling(self, terms: list[_Term]) -> SegmentScaling:
+        """The shared slope joins the strongest column's, so that unseen values are left alone."""
+        slope = max(terms, key=lambda term: (len(term.columns) == 1, term.evidence)).slope
+        seen = np.isin(np.arange(len(slope.coefficients)), slope.groups)
+        slope.coefficients[seen] += self._shared.coefficients
+        return SegmentScaling(tuple(map(self._stored, terms)))
+
+    def _stored(self, term: _Term) -> SegmentEffect:
         slopes = term.slope.coefficients[:, 0] / self._unit
         shifts = np.zeros((len(slopes), 1))
         if self._classes == 2:
