@@ -192,3 +192,18 @@ def test_one_row_alone_is_answered_as_in_a_batch(adjuster, kind):
         for name, array in answers(adjuster, outputs[row : row + 1]).items():
             assert array.dtype == batch[name].dtype
             np.testing.assert_allclose(array[0], batch[name][row], atol=1e-6)
+
+
+@pytest.mark.parametrize("anchor", ["none", "mean", "logsumexp"])
+@pytest.mark.parametrize("scale", [0.4, (0.3, 0.7)])
+@pytest.mark.parametrize("kind", ["logits", "probabilities"])
+def test_two_classes_log_odds_agree_with_their_logits(anchor, scale, kind):
+    logits = np.random.default_rng(0).normal(size=(400, 2)) * np.geomspace(0.1, 80, 400)[:, None]
+    outputs = Outputs.of({kind: logits if kind == "logits" else softmax(logits, axis=1)})
+    adjuster = Adjuster(("no", "yes"), steps=(Affine.of(scale, (0.2, -0.5), anchor),))
+    found = answers(adjuster, outputs, include=["logits", "probabilities"])
+    expected = softmax(found["logits"].astype(float), axis=1)
+    np.testing.assert_allclose(found["probabilities"], expected, rtol=1e-4, atol=1e-29)
+    np.testing.assert_array_equal(found["indices"], expected.argmax(axis=1))
+    alone = Predictor.asking(adjuster).probabilities(outputs)
+    np.testing.assert_array_equal(alone, found["probabilities"])

@@ -1,6 +1,6 @@
 """Predictions from an adjuster and a classifier's outputs, for the library and the service."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -128,15 +128,22 @@ class Predictor:
         """Answer for checked outputs of any float type, a cache-sized run of rows at a time."""
         if not (self.top_k or self.include) and (arrays := _one_row(self.adjuster, outputs)):
             return PredictionArrays(arrays, self.adjuster)
-        rows, classes = len(outputs), len(self.adjuster.classes)
+        return PredictionArrays(self._in_runs(outputs, self._answer), self.adjuster)
+
+    def probabilities(self, outputs: Outputs) -> Vector:
+        """Only the probabilities, which spares the decisions and the columns that those need."""
+        return self._in_runs(outputs, lambda scored: {"": scored.probabilities})[""]
+
+    def _in_runs(
+        self, outputs: Outputs, answer: Callable[[Scored], dict[str, Vector]]
+    ) -> dict[str, Vector]:
+        rows, classes, score = len(outputs), len(self.adjuster.classes), self.adjuster.score
         if rows <= _NARROW_RUN and rows * classes <= NUMPY.chunk_size:
-            arrays = self._answer(outputs)
-            if rows > 1:
-                arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-            return PredictionArrays(arrays, self.adjuster)
+            arrays = answer(score(outputs.map(NUMPY.floats)))
+            return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         arrays = {}
         for run in row_slices(rows, classes, min(NUMPY.chunk_size, _NARROW_RUN * classes)):
-            for name, part in self._answer(outputs[run]).items():
+            for name, part in answer(score(outputs[run].map(NUMPY.floats))).items():
                 if name not in arrays:
                     arrays[name] = np.empty((rows, *part.shape[1:]), part.dtype)
                 if part.shape[1:] in ((2,), (3,), (4,)):  # numpy is slow along so short an axis.
@@ -144,10 +151,9 @@ class Predictor:
                         arrays[name][run, column] = part[:, column]
                 else:
                     arrays[name][run] = part
-        return PredictionArrays(arrays, self.adjuster)
+        return arrays
 
-    def _answer(self, outputs: Outputs) -> dict[str, Vector]:
-        scored = self.adjuster.score(outputs.map(NUMPY.floats))
+    def _answer(self, scored: Scored) -> dict[str, Vector]:
         arrays = {"indices": scored.decided, "confidences": scored.confidence}
         if self.top_k:
             ranked = arrays["top_k_indices"] = ranked_decisions(scored, self.top_k)

@@ -21,7 +21,9 @@ from calibrant.core.arrays import (
     pick,
     row_sum,
 )
-from calibrant.core.outputs import Kind, Outputs
+from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs
+
+_IDENTITY = Affine.of()
 
 _LARGEST_EXPONENT = 70.0
 """As in `exp_shifted`: smaller probabilities would be subnormal, and slow to compute with."""
@@ -50,15 +52,16 @@ class Threshold:
     threshold: float
 
     def decide(self, scored: "Scored") -> Array:
-        xp, index = namespace(scored.logits), self.index
+        index, classes = self.index, len(scored.adjuster.classes)
         flagged = scored.probability_of(index) >= self.threshold
         if scored.mask is not None:  # Never decide a masked class, whatever the threshold.
             is_alone = row_sum(~scored.mask)[:, 0] == 1
             flagged = (flagged | is_alone) & ~scored.mask[:, index]
-        if scored.logits.shape[1] == 2:
+        if classes == 2:
             return (flagged if index else ~flagged) * 1
-        is_target = beside(np.arange(scored.logits.shape[1]) == index, flagged)
-        return xp.where(flagged, index, best_columns(masked(scored.logits, is_target)))
+        is_target = beside(np.arange(classes) == index, flagged)
+        others = best_columns(masked(scored.logits, is_target))
+        return namespace(others).where(flagged, index, others)
 
 
 @stored("macro_f1")
@@ -203,15 +206,14 @@ class Adjuster:
             raw = self.intake.read(outputs)[0]
             logits = apply_steps(self.steps, raw, outputs.columns)
             return ScoredTags(self, outputs, raw, logits, None)
+        if len(self.classes) == 2 and not self.intake.retrained and _is_plain(outputs):
+            return ScoredPair(self, outputs)
         if outputs.probabilities is not None and (steps := self._steps_after_normalising):
             raw, mask = self.intake.log_probabilities(outputs.probabilities), None
         else:
             (raw, mask), steps = self.intake.read(outputs), self.steps
         logits = apply_steps(steps, raw, outputs.columns)
-        if mask is not None:
-            return Scored(self, outputs, raw, masked(logits, mask), mask)
-        is_pair = len(self.classes) == 2 and isinstance(logits, np.ndarray)
-        return (ScoredPair if is_pair else Scored)(self, outputs, raw, logits, None)
+        return Scored(self, outputs, raw, masked(logits, mask), mask)
 
     @lazy
     def _steps_after_normalising(self) -> tuple[Step, ...]:
@@ -220,6 +222,13 @@ class Adjuster:
         if isinstance(first, Affine) and first.anchor == "logsumexp":
             return (replace(first, anchor="none"), *self.steps[1:])
         return ()
+
+
+def _is_plain(outputs: Outputs) -> bool:
+    """Whether there are probabilities or unmasked logits, on numpy."""
+    if outputs.logits is None:
+        return isinstance(outputs.probabilities, np.ndarray)
+    return isinstance(outputs.logits, np.ndarray) and outputs.logits.min() > MASKED_BELOW
 
 
 def needs_of(*parts: object) -> tuple[str, ...]:
@@ -321,14 +330,59 @@ class Scored:
 
 
 class ScoredPair(Scored):
-    """The same for two unmasked classes on numpy, from one exponential a row."""
+    """The same for two unmasked classes on numpy, where one log odds a row does for the logits."""
+
+    def __init__(self, adjuster: Adjuster, outputs: Outputs) -> None:
+        self.__dict__.update(adjuster=adjuster, outputs=outputs, mask=None)
+
+    @lazy
+    def raw(self) -> Array:
+        return self.adjuster.intake.read(self.outputs)[0]
+
+    @lazy
+    def logits(self) -> Array:
+        return apply_steps(self.adjuster.steps, self.raw, self.outputs.columns)
+
+    @lazy
+    def log_odds(self) -> Array:
+        """Of the second class. A chain that is one affine step needs no logits for them."""
+        step, *more = self.adjuster.steps or (_IDENTITY,)
+        if not more and isinstance(step, Affine):
+            first, second = float(step.scale[0]), float(step.scale[-1])
+            if step.anchor != "none" or first == second:
+                return self._affine_log_odds(step, first, second)
+        return self.logits[:, 1] - self.logits[:, 0]
+
+    def _affine_log_odds(self, step: Affine, first: float, second: float) -> Array:
+        odds = None
+        if self.outputs.probabilities is None:
+            logits: Array = self.outputs.logits
+            found = logits[:, 1] - logits[:, 0]
+        else:
+            floored = self.outputs.probabilities.clip(self.adjuster.intake.floor, np.inf)
+            found = np.log(odds := floored[:, 1] / floored[:, 0])
+        if step.anchor == "logsumexp" and first != second:  # The first's log probability is -tail.
+            if odds is None:
+                tail = np.log(np.exp(found.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)) + 1)
+                np.maximum(tail, found, out=tail)
+            else:
+                tail = np.log(np.add(odds, 1, out=odds), out=odds)
+            found *= second
+            found += np.multiply(tail, first - second, out=tail)
+        else:
+            found *= (first + second) / 2
+        found += float(step.shift[-1] - step.shift[0])
+        return found
+
+    @lazy
+    def likeliest(self) -> Array:
+        return (self.log_odds > 0).astype(np.intp)
 
     @lazy
     def probabilities(self) -> Array:
-        pair = np.empty(self.logits.shape, self.logits.dtype, order="F")
-        odds = np.subtract(self.logits[:, 1], self.logits[:, 0], out=pair[:, 1])
-        np.exp(odds.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT, out=odds), out=odds)
-        total = odds + 1
+        pair = np.empty((len(self.log_odds), 2), self.log_odds.dtype, order="F")
+        odds = self.log_odds.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT, out=pair[:, 1])
+        total = np.exp(odds, out=odds) + 1
         np.divide(1, total, out=pair[:, 0])
         odds /= total
         return pair

@@ -326,7 +326,7 @@ def _fit_macro_f1(
         rule = MacroF1(scale.astype(np.float32), shift.astype(np.float32))
 
     def by_rule(scored: Scored, _: Array) -> Array:
-        return replace(scored, adjuster=replace(scored.adjuster, rule=rule)).decided
+        return replace(scored.adjuster, rule=rule).score(scored.outputs).decided
 
     scores = held_out.scores({"new": by_rule, "plain": lambda scored, _: scored.likeliest})
     labels, weights = scores.labels, scores.weights(prior)
