@@ -52,7 +52,7 @@ def at_chance(data: LabelledData) -> bool:
     correct = best_columns(masked(batch.logits, batch.mask)) == labels
     accuracy = proportion(correct, row_weights(labels, sizes / len(data)))
     no_recall = recall.estimate < 1.5 * chance and recall.high < _WEAK_ACCURACY
-    return (auc < _WEAK_AUC or no_recall) and accuracy.high < max(chance, _WEAK_ACCURACY)
+    return bool((auc < _WEAK_AUC or no_recall) and accuracy.high < max(chance, _WEAK_ACCURACY))
 
 
 def _balanced_sample(data: LabelledData, most: int) -> LabelledData:
