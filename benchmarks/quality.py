@@ -56,7 +56,9 @@ def resampled(name, size, seed):
 
 def auto(name, val, test, **asked):
     """The name of what `auto` chose, and its scores on `test`, with 90% prediction sets."""
-    outcome = fit(val, shared_facts(name), FitRequest(coverage=COVERAGE, **asked))
+    outcome = fit(
+        val, shared_facts(name), FitRequest(coverage=COVERAGE, coverage_by="marginal", **asked)
+    )
     sets = outcome.adjuster.extras["sets"]
     more = {
         "size": lambda scored, _: sets.answer(scored).sum(axis=1),
