@@ -26,7 +26,13 @@ from calibrant.core.data.duplicates import row_hashes
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Kind, Task
 from calibrant.core.predict import Predictor
-from calibrant.core.version import HeldOutMetrics, HeldOutRows, VersionMetadata, matching_rows
+from calibrant.core.version import (
+    HeldOutMetrics,
+    HeldOutRows,
+    Version,
+    VersionMetadata,
+    matching_rows,
+)
 from calibrant.errors import InputError
 from calibrant.formats.datasets import in_memory
 from calibrant.formats.export import parts, version_file
@@ -50,7 +56,9 @@ from calibrant.results.predictions import Predictions
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from calibrant.core.fit import Outcome
     from calibrant.core.methods.base import Fitted, Problem
+    from calibrant.core.request import FitRequest
 
 _LABEL_TYPES: dict[str, Any] = {"int": int, "float": float, "bool": "True".__eq__}
 """How a class's name becomes the caller's own value again, by the name of that value's type."""
@@ -133,13 +141,15 @@ class LocalVersion(Shown):
         named |= {"amounts": amounts, "segments": segments}
         given = DatasetArguments.to_predict(outputs, named, adjuster.input)
         arrays, columns, shape = in_memory.prediction_rows(given, self._spec, predictor)
-        fields, tables = {}, {}
+        fields, tables = {}, dict[str, Any]()
         for name, array, table in reply_fields(
             predictor(predictor.checked(arrays, columns)), shape
         ):
             fields[name] = array
-            if table:
-                tables[name] = self._decisions if name.endswith("labels") else table
+            if table and not name.endswith("labels"):
+                tables[name] = table
+            elif table and self._decisions is not None:
+                tables[name] = self._decisions
         return Predictions(fields, self.classes, version=self.metadata.get("version"), names=tables)
 
     def report(
@@ -290,8 +300,11 @@ class LocalVersion(Shown):
         )
 
     @cached_property
-    def _decisions(self) -> Vector:
-        return np.array([*self.classes, *self.adjuster.decisions[len(self.classes) :]], object)
+    def _decisions(self) -> Vector | None:
+        """The label of each decision, unless the labels are the indices themselves."""
+        labels = [*self.classes, *self.adjuster.decisions[len(self.classes) :]]
+        are_indices = type(labels[0]) is int and labels == list(range(len(labels)))
+        return None if are_indices else np.array(labels, object)
 
     @cached_property
     def _plain_predictor(self) -> Predictor:
@@ -331,7 +344,7 @@ def fit(
     hierarchy: Data = None,
     costs: Data = None,
     head: Data = None,
-    task: Task = "multiclass",
+    task: Task | None = None,
     method: str = "auto",
     device: str = "cpu",
     progress: OnProgress = lambda done: None,
@@ -366,7 +379,6 @@ def fit(
         >>> version = calibrant.fit(logits=z, labels=y, classes=names, counts=n, coverage=0.9)
         >>> print(version)
     """
-    from calibrant.core import fit as core
     from calibrant.core.request import FitRequest
     from calibrant.core.selection.diagnostics import at_chance
 
@@ -380,7 +392,7 @@ def fit(
     values = in_memory.listed_classes(values) or _typed_as_labels(spec.classes, given)
     dataset = in_memory.dataset(_with_named_labels(given, values), spec)
     labelled, train = dataset.labelled(spec), None
-    is_sorted = classes is None and task == "multiclass" and values != list(range(len(values)))
+    is_sorted = classes is None and spec.task == "multiclass" and values != list(range(len(values)))
     if is_sorted and at_chance(labelled.known()):
         raise InputError(
             code="missing_classes",
@@ -393,14 +405,7 @@ def fit(
         asked["params"] = {**params, "train": Path(rows).name if is_path(rows) else "train"}
     request = FitRequest(method, **{name: plain(keyed(value)) for name, value in asked.items()})
 
-    outcome = core.fit(
-        labelled if device == "cpu" else _on_device(labelled, device),
-        spec,
-        request,
-        train=train,
-        trainers=_trainers(),
-        progress=progress,
-    )
+    outcome = fit_on(device, labelled, spec, request, train=train, progress=progress)
     if not outcome.promotable:
         warnings.warn(" ".join(outcome.warnings), stacklevel=2)
     record = outcome.record()
@@ -410,6 +415,36 @@ def fit(
     if len(types := {type(value).__name__ for value in values}) == 1:
         record["label_type"] = types.pop()
     return LocalVersion(outcome.adjuster, record, labelled, outcome.version.held_out)
+
+
+def fit_on(
+    device: str,
+    data: LabelledData,
+    spec: ModelSpec,
+    request: "FitRequest",
+    *,
+    live: Version | None = None,
+    train: LabelledData | None = None,
+    progress: OnProgress = lambda done: None,
+    use_torch: bool = False,
+) -> "Outcome":
+    """Run the core's fit for the library, the command line or a worker.
+
+    The CPU computes with numpy unless `use_torch` is set, and other devices with torch. A method
+    that trains imports torch when it runs, and `auto` leaves it out if torch is not installed.
+    """
+    from calibrant.core.fit import fit
+    from calibrant.core.request import method_named
+    from calibrant.core.selection import METHODS
+
+    if device != "cpu" or use_torch:
+        data = _on_device(data, device)
+    trained = [name for name, method in METHODS.items() if method.trains and find_spec("torch")]
+    if not trained and method_named(request.method).trains:
+        cause = f"The method {request.method!r} trains with torch, which is not installed."
+        raise InputError("missing_torch", cause, "Install torch, or use `auto`.")
+    trainers = {name: partial(_train, name) for name in trained}
+    return fit(data, spec, request, live=live, train=train, trainers=trainers, progress=progress)
 
 
 def load(path: str | os.PathLike[str]) -> LocalVersion:
@@ -449,11 +484,6 @@ def _on_device(data: LabelledData, device: str) -> LabelledData:
     from calibrant.training.run import on_device
 
     return on_device(data, device)
-
-
-def _trainers() -> dict[str, Any]:
-    """The methods that train, if torch is installed. It is imported only when one of them runs."""
-    return {name: partial(_train, name) for name in ("csada", "lca-head") if find_spec("torch")}
 
 
 def _train(name: str, data: LabelledData, problem: "Problem") -> "Fitted":

@@ -18,7 +18,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_para
 
 from calibrant import local
 from calibrant.core.arrays import Vector
+from calibrant.core.data.checks import checked_outputs
 from calibrant.core.data.columns import checked_columns
+from calibrant.core.outputs import RowColumns
+from calibrant.core.predict import Predictor, require_columns
 from calibrant.errors import InputError
 from calibrant.formats.python_values import Data, as_column, segment_columns
 from calibrant.results.predictions import Predictions
@@ -109,11 +112,10 @@ class CalibrantClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         X, y = indexable(X, y)
-        named = {"weights": sample_weight, "groups": groups, "amounts": amounts}
-        given = {name: as_column(value, name) for name, value in named.items() if value is not None}
-        by_name = {} if segments is None else segment_columns(segments)
-        by_name = {name: as_column(value, name) for name, value in by_name.items()}
-        columns, estimator = checked_columns(len(y), **given, segments=by_name), self._estimator()
+        columns = _row_columns(
+            len(y), segments, weights=sample_weight, groups=groups, amounts=amounts
+        )
+        estimator = self._estimator()
         options = self.get_params(deep=False)
 
         if isinstance(estimator, FrozenEstimator):
@@ -164,15 +166,18 @@ class CalibrantClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  
         decisions = np.array([*self.classes_, *actions], object) if actions else self.classes_
         return decisions.take(indices)
 
-    def predict_proba(self, X: Data, *, amounts: Data = None, segments: Data = None) -> Vector:
+    def predict_proba(self, X: Data, *, segments: Data = None) -> Vector:
         """Calibrated float32 probabilities, with a column for each of `classes_`.
 
         Example:
             >>> calibrated.predict_proba(X_test)[:, 1]
         """
-        found = self.predictions(X, amounts=amounts, segments=segments, include="probabilities")
-        assert found.probabilities is not None
-        return found.probabilities
+        check_is_fitted(self)
+        adjuster = self.version_.adjuster
+        outputs = checked_outputs(self._outputs(self.estimator_, X), len(self.classes_))
+        columns = _row_columns(len(outputs), segments)
+        require_columns((need for need in adjuster.needs if need != "amounts"), columns)
+        return Predictor(adjuster).probabilities(replace(outputs, columns=columns))
 
     def predictions(
         self, X: Data, *, include: str | Iterable[str] = (), **options: Any
@@ -255,6 +260,12 @@ class CalibrantClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  
             cause = f"`y` has the label {labels[unknown][0]}, which the estimator does not know."
             raise InputError("unknown_label", cause, "Calibrate on rows of its own classes.")
         return indices
+
+
+def _row_columns(rows: int, segments: Data, **others: Data) -> RowColumns:
+    given = {name: as_column(value, name) for name, value in others.items() if value is not None}
+    by_name = {} if segments is None else segment_columns(segments)
+    return checked_columns(rows, **given, segments={k: as_column(v, k) for k, v in by_name.items()})
 
 
 def _weights_for(estimator: Any, weights: Vector | None) -> dict[str, Vector]:

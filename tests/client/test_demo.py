@@ -65,6 +65,13 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
     for method in ("ala", "mla", "1vs1", "auto"):
         assert table[method][0] > table["raw"][0] + 1
 
+    fraud = re.findall(
+        r"^(\S+).*?" + r" +([\d.]+)%" * 3 + r" +([\d.]+)" * 2, demo.log, re.MULTILINE
+    )
+    raw, auto, recall, cheapest = ([float(x) for x in values] for _, *values in fraud[-4:])
+    assert auto[:3] == raw[:3] and auto[3] < 0.6 * raw[3]
+    assert recall[1] >= 80 and cheapest[4] < raw[4]
+
     [(truth, curl)] = re.findall(r"for this (\S+)\. Ask Calibrant:\s+(curl .*)", demo.log)
     reply = subprocess.check_output(f"{curl} --silent --noproxy 127.0.0.1", shell=True)
     assert json.loads(reply)["labels"] == [truth]
@@ -77,7 +84,7 @@ def test_the_demo_does_the_whole_job_and_leaves_nothing(start_demo, tmp_path):
             window.realised_accuracy.estimate for window in windows if window.realised_accuracy
         ]
         assert len(realised) >= 5 and realised[0] > realised[-1]
-        zoo = [model.name for model in client.models() if model.name != "fashion"]
+        zoo = [model.name for model in client.models() if model.name.startswith("zoo")]
         assert len(client.line(zoo, id_dataset="clean", ood_dataset="shifted").estimates) == 2
 
     demo.process.send_signal(signal.SIGINT)

@@ -65,7 +65,7 @@ def test_declared_fields_are_the_apis(openapi, kind):
         schema = schema.get("properties", {}).get("items", schema)  # A page.
         fields = next(options(schema.get("items", schema)))["properties"]
         for name, hint in typing.get_type_hints(kind).items():
-            if name == "columns":
+            if name == "_listed":
                 continue
             is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
             declared = {json_type(each) for each in (typing.get_args(hint) if is_union else [hint])}

@@ -190,7 +190,7 @@ def test_a_target_sets_the_threshold(payments):
 def test_amounts_and_segments_reach_the_decisions(payments):
     costs = {"matrix": [[0, 20], [0, 20]], "per_amount": [[0, 0], [1, 0]]}
     version = calibrant.fit(**payments, costs=costs, objective="cost")
-    assert version.metadata["needs"] == ["amounts", "segments.channel"]
+    assert set(version.metadata["needs"]) == {"amounts", "segments.channel"}
     p = payments["probabilities"]
     columns = {name: payments[name] for name in ("amounts", "segments")}
     found = version.predict(p, **columns, include="probabilities")
@@ -234,6 +234,7 @@ def test_a_multilabel_version_gives_each_row_its_tags(tmp_path):
     assert numbered.predict(3 * z).labels == found.indices
 
 
+@pytest.mark.filterwarnings("ignore:.*validated")
 def test_a_language_models_top_labels_lose_their_bias_without_labels(outputs):
     z, y = outputs(400)
     biased = log_softmax(z / 2 + [3, 0, -2], axis=1)
@@ -268,6 +269,7 @@ def test_fitting_imports_neither_torch_nor_the_server():
     assert {"torch", "fastapi", "sqlalchemy", "pyarrow"}.isdisjoint(imported)
 
 
+@pytest.mark.filterwarnings("ignore:csada did not help")
 def test_tensors_go_in_and_a_head_trains_where_torch_is_installed(outputs):
     torch = pytest.importorskip("torch")
     z, y = outputs(200)

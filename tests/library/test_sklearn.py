@@ -82,5 +82,6 @@ def test_amounts_and_extra_actions_reach_the_decisions():
         FrozenEstimator(BAYES), method="beta", objective="cost", costs=costs | {"actions": ["ask"]}
     )
     fitted = estimator.fit(X[VAL], Y[VAL], amounts=np.arange(600.0))
+    assert fitted.predict_proba(X[TEST]).shape == (600, 2)
     assert set(fitted.predict(X[TEST], amounts=np.zeros(600))) == {0}
     assert {1, "ask"} <= set(fitted.predict(X[TEST], amounts=np.full(600, 50)))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from typing import Any, Self
 
 import httpx
@@ -9,7 +10,15 @@ import httpx
 from calibrant.client.jobs import Job, JobError
 from calibrant.client.model import Model
 from calibrant.client.transport import Transport
-from calibrant.formats.python_values import Data, as_arrow, is_frame, is_path, keyed, staged_table
+from calibrant.formats.python_values import (
+    Data,
+    as_arrow,
+    is_frame,
+    is_path,
+    keyed,
+    staged_arrays,
+    staged_table,
+)
 from calibrant.results import records
 from calibrant.results.display import Record, Records
 
@@ -90,6 +99,24 @@ class Client:
         if counts_follow:
             model.counts.put(counts)
         return model
+
+    def inspect(self, *files: str | os.PathLike[str], model: str | None = None) -> records.Readings:
+        """Say what each file is taken to be, such as a dataset or costs. Nothing is stored.
+
+        Args:
+            model: The model to read them for. Without one, a class list must be among the files.
+
+        Example:
+            >>> print(client.inspect("classes.csv", "val.csv"))
+        """
+        path = "/v1/inspect" if model is None else f"{self.model(model).path}/inspect"
+        with ExitStack() as staged:
+            parts = {
+                str(file): staged.enter_context(staged_arrays({"file": file}))["file"]
+                for file in files
+            }
+            found = self._transport.upload("POST", path, parts)
+        return records.Readings(map(records.Reading, found["items"]))
 
     def models(self) -> Records[records.ModelSummary]:
         """Every model, as in `print(client.models())`."""

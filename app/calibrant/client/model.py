@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from calibrant.client import resources
 from calibrant.client.jobs import Job
@@ -52,7 +52,7 @@ class Model:
         self.counts = resources.Resource(transport, f"{self.path}/counts", records.Counts)
         self.costs = resources.Resource(transport, f"{self.path}/costs", records.Costs)
         self.hierarchy = resources.Hierarchy(transport, f"{self.path}/hierarchy", records.Hierarchy)
-        self.head = resources.Head(transport, f"{self.path}/head", records.Head)
+        self.head = resources.Resource(transport, f"{self.path}/head", records.Head)
         self.traffic = resources.Traffic(transport, f"{self.path}/traffic")
 
     def __repr__(self) -> str:
@@ -66,6 +66,28 @@ class Model:
         """Delete the model, with its datasets, versions and traffic."""
         self._transport.send("DELETE", self.path)
 
+    @overload
+    def upload(
+        self,
+        name: str,
+        data: Data = None,
+        *,
+        labels: Data = None,
+        replace: bool = False,
+        dry_run: Literal[False] = False,
+        **options: Unpack[DatasetOptions],
+    ) -> records.Dataset: ...
+    @overload
+    def upload(
+        self,
+        name: str,
+        data: Data = None,
+        *,
+        labels: Data = None,
+        replace: bool = False,
+        dry_run: bool,
+        **options: Unpack[DatasetOptions],
+    ) -> records.Dataset | records.Reading: ...
     def upload(
         self,
         name: str,
@@ -75,7 +97,7 @@ class Model:
         replace: bool = False,
         dry_run: bool = False,
         **options: Unpack[DatasetOptions],
-    ) -> records.Dataset:
+    ) -> records.Dataset | records.Reading:
         """Store a dataset. Every array may also be a list, a tensor, a series or a path.
 
         Args:
@@ -100,7 +122,7 @@ class Model:
         ):
             path = self.path + _dataset(name)
             stored = self._transport.upload("PUT", path, parts, query=query, progress=progress)
-        return records.Dataset(stored)
+        return records.Reading(stored) if dry_run else records.Dataset(stored)
 
     def datasets(self) -> Records[records.Dataset]:
         """Every dataset of the model, as in `print(model.datasets())`."""

@@ -27,9 +27,15 @@ class Resource(Generic[R]):
         self._transport, self._path, self._reply = transport, path, reply
 
     def put(self, table: Data, **options: Any) -> R:
-        """Store a file, a data frame or JSON. `options` are the route's query parameters."""
-        with staged_table(table, self._path.rpartition("/")[2]) as parts:
-            return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
+        """Store a file, a data frame or JSON. A head may be an `nn.Linear`, or a mapping of arrays.
+
+        `options` are the route's query parameters, such as a hierarchy's `by`.
+        """
+        return self._reply(self._send(table, options))
+
+    def check(self, table: Data, **options: Any) -> records.Reading:
+        """A dry run of `put`: say how `table` would be read, and store nothing."""
+        return records.Reading(self._send(table, {**options, "dry_run": True}))
 
     def get(self) -> R:
         """What is stored."""
@@ -39,18 +45,12 @@ class Resource(Generic[R]):
         """Delete it. Versions that were fitted with it keep their own copy."""
         self._transport.send("DELETE", self._path)
 
-
-class Head(Resource[records.Head]):
-    """A model's last linear layer, which turns features into logits."""
-
-    def put(self, table: Data, **options: Any) -> records.Head:
-        """Store an `nn.Linear`, a mapping with `weight` and `bias`, or a file of those.
-
-        Example:
-            >>> model.head.put(network.fc)
-        """
-        with staged_arrays({"file": table}) as parts:
-            return self._reply(self._transport.upload("PUT", self._path, parts, query=options))
+    def _send(self, table: Data, query: Mapping[str, Any]) -> Any:
+        name = self._path.rpartition("/")[2]
+        with (
+            staged_arrays({"file": table}) if name == "head" else staged_table(table, name) as parts
+        ):
+            return self._transport.upload("PUT", self._path, parts, query=query)
 
 
 class Hierarchy(Resource[records.Hierarchy]):

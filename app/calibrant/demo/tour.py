@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -20,7 +21,13 @@ WINDOW_SECONDS = 1
 _OTHER_METHODS = ("temperature", "ala", "mla", "1vs1", "min-lca", "min-cost")
 _SHARES_SHIFTED = (0, 0, 0, 0.25, 0.5, 0.75, 1, 1)
 _ROWS_A_WINDOW = 500
-_UNLABELLED_RIVALS = ("mlp-16", "cnn-8")
+_UNLABELLED_MODELS = ("mlp-16", "cnn-8")
+_FRAUD_COSTS = {"matrix": [[0, 5], [0, 5]], "per_amount": [[0, 0], [1, 0]]}
+_FRAUD_FITS: dict[str, dict[str, Any]] = {
+    "auto": {},
+    "80% recall (live)": {"target": {"class": "fraud", "recall": 0.8}},
+    "min-cost": {"method": "min-cost"},
+}
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -31,7 +38,7 @@ def take(client: Client, *, invite: bool) -> None:
     _step("Uploading its classes, hierarchy, costs and logits")
     model = store_fashion(client)
     _step("Uploading eight smaller networks, to compare under shift")
-    _store_rivals(client)
+    _store_zoo(client)
     _step(f"Fitting auto, {', '.join(_OTHER_METHODS)}")
     live = fit_first_version(model)
     jobs = {method: model.submit("val", method) for method in _OTHER_METHODS}
@@ -49,8 +56,38 @@ def take(client: Client, *, invite: bool) -> None:
         f"{estimate.estimate:.1%}\n({estimate.low:.1%} to {estimate.high:.1%}). "
         f"With their labels it turns out to be {truth:.1%}."
     )
+    _show_fraud(client)
     if invite:
         _invite(client.url, model)
+
+
+def _show_fraud(client: Client) -> None:
+    console.print("\nA LightGBM model scores synthetic payments. It was trained on all the fraud")
+    console.print("but a tenth of the other payments, so its probabilities are far too high.\n")
+    _step("Uploading its scores, with each payment's amount and channel")
+    model = client.create_model("fraud", ["ok", "fraud"])
+    model.costs.put(_FRAUD_COSTS)
+    for name in ("val", "test"):
+        model.upload(name, DATA / f"fraud-{name}.npz")
+    _step("Fitting probabilities alone, a threshold for 80% recall, and least cost")
+    jobs = {name: model.submit("val", **options) for name, options in _FRAUD_FITS.items()}
+    versions = {"raw": 0} | {name: job.wait()["result"]["version"] for name, job in jobs.items()}
+    model.promote(versions["80% recall (live)"])
+
+    rows = []
+    for name, number in versions.items():
+        report = model.report("test", number)
+        rates = (report["curve"]["version"][rate] for rate in ("rate", "recall", "precision"))
+        shares = (percent(rate and rate["estimate"]) for rate in rates)
+        rows.append((name, *shares, figure(report.log_loss), figure(report.cost, ".2f")))
+    header = ("", "alerts", "recall", "precision", "log loss", "cost")
+    title = f"Before and after: {report.rows:,} test payments that no fit saw"
+    notes = [
+        "auto calibrates the probabilities and keeps the raw model's alerts.",
+        "An alert costs 5 to review, and a missed fraud costs its amount.",
+    ]
+    console.print()
+    console.print(Table(header, rows, title, notes), soft_wrap=False)
 
 
 def store_fashion(client: Client) -> Model:
@@ -67,14 +104,14 @@ def fit_first_version(model: Model) -> Fit:
     return model.fit("val", params={"features": False}, coverage=0.9, promote=True)
 
 
-def _store_rivals(client: Client) -> None:
+def _store_zoo(client: Client) -> None:
     """Two have no shifted labels, so the line through the others has something to estimate."""
     zoo = np.load(DATA / "zoo.npz")
     for name, test, shifted in zip(zoo["names"], zoo["test"], zoo["shifted"], strict=True):
         model = client.create_model(f"zoo-{name}", DATA / "classes.csv")
         model.hierarchy.put(DATA / "hierarchy.csv")
         model.upload("clean", logits=test, labels=zoo["labels"])
-        labels = None if name in _UNLABELLED_RIVALS else zoo["labels"]
+        labels = None if name in _UNLABELLED_MODELS else zoo["labels"]
         model.upload("shifted", logits=shifted, labels=labels)
 
 
@@ -133,7 +170,8 @@ def _invite(url: str, model: Model) -> None:
         f"  curl {url}{model.path}/predict -H 'Content-Type: application/json' -d '{body}'\n",
         style="cyan",
     )
-    console.print(f"Dashboard  {url}/#/models/{model.name}\nAPI docs   {url}/docs", style="bold")
+    pages = f"{url}/#/models/{model.name} and {url}/#/models/fraud"
+    console.print(f"Dashboard  {pages}\nAPI docs   {url}/docs", style="bold")
     console.print("\nCtrl-C stops the demo and deletes its data. `calibrant serve` keeps yours.")
 
 

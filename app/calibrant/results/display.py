@@ -137,7 +137,7 @@ class Record(Shown, Mapping[str, Any]):
         >>> report.groups.tail.accuracy == report["groups"]["tail"]["accuracy"]
     """
 
-    columns: ClassVar[tuple[str, ...]] = ()
+    _listed: ClassVar[tuple[str, ...]] = ()
     """The fields that a list of these shows."""
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -169,7 +169,7 @@ class Record(Shown, Mapping[str, Any]):
 
     def row(self) -> dict[str, Any]:
         """Its line in a list."""
-        return {name: _cell(name, self.get(name)) for name in self.columns or self}
+        return {name: _cell(name, self.get(name)) for name in self._listed or self}
 
     def tables(self) -> Iterable[Table]:
         fields = [(label(name), _cell(name, self[name])) for name in self if name != "warnings"]

@@ -140,7 +140,7 @@ class Predictions(Shown):
         if name == "sets" or (name == "labels" and tags is not None):
             return members(self.classes, self._arrays[name])
         array = self._array(name)
-        return array.tolist() if array.dtype.kind in "UO" else array
+        return array.tolist() if name.endswith(("labels", "ancestors")) else array
 
     def _array(self, name: str, text: type = object) -> Vector:
         array: Vector = self._arrays[name]

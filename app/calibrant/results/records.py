@@ -16,6 +16,7 @@ from calibrant.results.display import (
     figure,
     label,
     percent,
+    text,
     when,
 )
 
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
     from calibrant.core.metrics.report import Report as _Report
     from calibrant.core.shift.estimate import Estimate as _Estimate
     from calibrant.core.version import VersionMetadata as _Version
+    from calibrant.formats.reading import Reading as _Reading
 else:
-    _Angles = _Comparison = _Estimate = _Report = _Version = object
+    _Angles = _Comparison = _Estimate = _Reading = _Report = _Version = object
 
 TITLES = {
     "accuracy": "accuracy",
@@ -357,6 +359,8 @@ class Estimate(Record, _Estimate):
 
 
 class Line(Record):
+    """Accuracy under shift, estimated from the line through several models."""
+
     lines: Record
     best_line: str | None
     estimates: Records[Record]
@@ -388,6 +392,8 @@ class Line(Record):
 
 
 class Timeline(Record):
+    """A model's live traffic, in windows of time."""
+
     enabled: bool
     window_seconds: int
     classes: list[str]
@@ -415,7 +421,10 @@ def _drift(drift: Mapping[str, Any] | None) -> str | None:
 
 
 class ModelSummary(Record):
+    """A model in a list of them."""
+
     name: str
+    task: str
     class_count: int
     live_version: int
     resources: list[str]
@@ -425,6 +434,7 @@ class ModelSummary(Record):
     def row(self) -> dict[str, object]:
         return {
             "model": self.name,
+            "task": self.task,
             "classes": self.class_count,
             "datasets": self.dataset_count,
             "versions": self.version_count,
@@ -434,6 +444,8 @@ class ModelSummary(Record):
 
 
 class ModelInfo(ModelSummary):
+    """A model, with its classes in column order."""
+
     classes: list[str]
     counts: list[int] | None
 
@@ -442,26 +454,56 @@ class ModelInfo(ModelSummary):
 
 
 class Dataset(Record):
+    """A stored dataset."""
+
     name: str
     rows: int
     labelled_rows: int
     classes_seen: int
     kind: str
     features: int | None
+    row_columns: list[str]
+    out_of_scope_rows: int
     bytes: int
     warnings: list[str]
 
-    columns = ("name", "kind", "rows", "labelled_rows", "features", "created_at")
+    _listed = ("name", "kind", "rows", "labelled_rows", "features", "created_at")
 
     def tables(self) -> Iterator[Table]:
         features = f" with {self.features:,} features" if self.features else ""
         holds = f"{self.features:,} features" if self.kind == "features" else self.kind + features
         labels = f"{self.labelled_rows:,} labelled" if self.labelled_rows else "unlabelled"
+        labels += f", {self.out_of_scope_rows:,} out of scope" * bool(self.out_of_scope_rows)
         title = f"{self.name}: {self.rows:,} rows of {holds}, {labels}."
-        yield Table(title=title, notes=self.notes())
+        columns = [f"Row columns: {text(self.row_columns)}."] * bool(self.row_columns)
+        yield Table(title=title, notes=columns + self.notes())
+
+
+class Reading(Record, _Reading):
+    """What some files are taken to be, from a dry run. Nothing was stored."""
+
+    def tables(self) -> Iterator[Table]:
+        title = f"{text(list(self['parts'].values())) or 'This'} would be read as {self.kind}"
+        if self.kind == "dataset" and not self["error"]:
+            title += f": {self.rows:,} rows of {self.input}, {self.labelled_rows:,} labelled"
+        notes = [f"Classes, in order: {text(self.classes)}."] * bool(self.classes)
+        if error := self["error"]:
+            notes.append(f"It would be refused. {error['cause']} {error['remedy']}")
+        roles = [(each["name"], each["role"] or "not read") for each in self["columns"]]
+        yield _first_rows(self, ("column", "read as"), roles, f"{title}.")
+        yield Table(self.header, self.preview, "The first rows" * bool(self.preview), notes)
+
+
+class Readings(Records[Reading]):
+    """Several readings, each shown in full."""
+
+    def tables(self) -> Iterator[Table]:
+        return (table for reading in self for table in reading.tables())
 
 
 class Live(Record):
+    """Which version answers predictions, and which one did before."""
+
     version: int
     previous: int | None
 
@@ -471,23 +513,27 @@ class Live(Record):
 
 
 class AuditEntry(Record):
+    """A change, and who made it."""
+
     at: str
     actor: str
     action: str
     model: str | None
     detail: Record
 
-    columns = ("at", "actor", "action", "model", "detail")
+    _listed = ("at", "actor", "action", "model", "detail")
 
 
 class Method(Record):
+    """A method that a fit can name."""
+
     name: str
     summary: str
     objective: str
     needs: list[str]
     params: Record
 
-    columns = ("name", "summary", "needs")
+    _listed = ("name", "summary", "needs")
 
 
 _ROWS_SHOWN = 20
@@ -495,6 +541,8 @@ _COLUMNS_SHOWN = 10
 
 
 class Counts(Record):
+    """How many training examples each class had."""
+
     classes: list[str]
     counts: list[int]
 
@@ -537,14 +585,14 @@ class Costs(Record):
             yield _first_rows(self, ("true", "predicted", "cost"), entries, title)
             return
         decisions = self.classes + self.actions
-        rows = [
-            (name, *row[:_COLUMNS_SHOWN])
-            for name, row in zip(self.classes, self.matrix, strict=True)
-        ]
-        title = "The cost of each prediction"
-        if len(decisions) > _COLUMNS_SHOWN:
-            title += f": the first {_COLUMNS_SHOWN} of {len(decisions):,} columns"
-        yield _first_rows(self, ("true", *decisions[:_COLUMNS_SHOWN]), rows, title)
+        titles = {"matrix": "The cost of each prediction", "per_amount": "Plus, times the amount"}
+        for field, title in titles.items():
+            if matrix := self.get(field):
+                named = zip(self.classes, matrix, strict=True)
+                rows = [(name, *row[:_COLUMNS_SHOWN]) for name, row in named]
+                if len(decisions) > _COLUMNS_SHOWN:
+                    title += f": the first {_COLUMNS_SHOWN} of {len(decisions):,} columns"
+                yield _first_rows(self, ("true", *decisions[:_COLUMNS_SHOWN]), rows, title)
 
 
 class Head(Record):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Resource = Literal["counts", "hierarchy", "costs", "head"]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Store nothing; show how it is read.")]
 
 
 @app.command(rich_help_panel="Store")
@@ -62,9 +63,7 @@ def upload(
     input: Input = None,
     labels_are: LabelsAre = None,
     replace: Annotated[bool, typer.Option("--replace", help="Discard one of this name.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Store nothing, and show how the file is read.")
-    ] = False,
+    dry_run: DryRun = False,
 ) -> object:
     """Upload a dataset of logits, probabilities or features."""
     return client.model(model).upload(
@@ -94,9 +93,22 @@ def put(
     file: Path,
     by: Annotated[str | None, typer.Option(help="A hierarchy's: information or depth.")] = None,
     default: Annotated[float | None, typer.Option(help="The cost of an unlisted mistake.")] = None,
+    dry_run: DryRun = False,
 ) -> object:
     """Store a model's counts, hierarchy, costs or head."""
-    return getattr(client.model(model), resource).put(file, by=by, default=default)
+    stored = getattr(client.model(model), resource)
+    return (stored.check if dry_run else stored.put)(file, by=by, default=default)
+
+
+@app.command(rich_help_panel="Store")
+@remote
+def inspect(
+    client: "Client",
+    files: Annotated[list[Path], typer.Argument(help="Datasets, class lists, costs and so on.")],
+    model: Annotated[str | None, typer.Option(help="Read them for this model's classes.")] = None,
+) -> object:
+    """Show what some files are taken to be, and store nothing."""
+    return client.inspect(*files, model=model)
 
 
 @app.command(rich_help_panel="Store")
@@ -198,7 +210,7 @@ def demo(
         Path | None, typer.Option(help="Only write the demo's files to this folder.")
     ] = None,
 ) -> None:
-    """Run the whole job on real data, and serve the dashboard.
+    """Run the whole job on two sample models, and serve the dashboard.
 
     The demo has a temporary database of its own, and leaves yours alone.
     """

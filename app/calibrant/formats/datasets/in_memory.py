@@ -1,8 +1,9 @@
 """A model, a dataset and a prediction's input from Python values, through an upload's readers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -32,16 +33,9 @@ from calibrant.formats.python_values import (
     staged_arrays,
     staged_table,
 )
-from calibrant.formats.resources.classes import (
-    checked_classes,
-    checked_counts,
-    read_classes,
-    read_counts,
-)
-from calibrant.formats.resources.costs import read_costs
-from calibrant.formats.resources.head import read_head
-from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
+
+T = TypeVar("T")
 
 _UNLABELLED = (-1, -100)
 _ONLY_FOR_FITS = ("labels", "weights", "groups")
@@ -174,7 +168,7 @@ def _in_frame(frame: Data, layouts: Layouts) -> dict[str, Any]:
     return found
 
 
-def implied_classes(given: DatasetArguments, task: Task, head: Data) -> list[Any]:
+def implied_classes(given: DatasetArguments, task: Task | None, head: Data) -> list[Any]:
     """Classes that nobody listed: the column indices or, as in scikit-learn, the sorted labels."""
     parts = dict(given.parts)
     if is_path(whole := parts.pop("file", None)) and Path(whole).suffix in (".npy", ".npz"):
@@ -194,7 +188,7 @@ def implied_classes(given: DatasetArguments, task: Task, head: Data) -> list[Any
         return column_names(outputs)
     shape = (0, len(labels)) if lists_labels(outputs) else as_array(outputs, "logits").shape
     width = max(shape[-1], 2) if len(shape) > 1 else 2
-    if width == 2 and set(labels) == {-1, 1} and task == "multiclass":
+    if width == 2 and set(labels) == {-1, 1} and task != "multilabel":
         return sorted(labels)
     labels = [label for label in labels if label not in _UNLABELLED]
     if not lists_labels(outputs) and all(label in range(width) for label in labels):
@@ -241,30 +235,47 @@ def listed_classes(classes: Data) -> list[Any] | None:
 
 
 def model_spec(
-    classes: Data, task: Task, counts: Data, hierarchy: Data, costs: Data, head: Data
+    classes: Data, task: Task | None, counts: Data, hierarchy: Data, costs: Data, head: Data
 ) -> tuple[ModelSpec, list[str]]:
     """A model from values or files, and the readers' warnings."""
-    found: dict[str, Any] = {}
-    warnings: list[str] = []
-    if (values := listed_classes(classes)) is not None:
-        names = checked_classes(values)
-    else:
-        with staged_table(classes, "classes") as files:
-            names, found["counts"] = read_classes(Source.of(files["file"]))
-    if is_path(counts) or is_frame(counts):
-        with staged_table(counts, "counts") as files:
-            found["counts"] = read_counts(Source.of(files["file"]), names)
-    elif counts is not None:
-        found["counts"] = checked_counts(plain(keyed(counts)), names)
-    for name, read, given in (
-        ("hierarchy", read_hierarchy, hierarchy),
-        ("costs", read_costs, costs),
+    # These load the JSON parser, which predicting must not need.
+    from calibrant.formats.resources.classes import (
+        checked_counts,
+        model_of,
+        read_counts,
+        read_model,
+    )
+    from calibrant.formats.resources.costs import costs_of, read_costs
+    from calibrant.formats.resources.head import head_of, read_head
+    from calibrant.formats.resources.hierarchy import hierarchy_of, read_hierarchy
+
+    model = _read(classes, "classes", partial(read_model, task=task), partial(model_of, task=task))
+    names, task, warnings = model.classes, model.task or "multiclass", list(model.warnings)
+    found: dict[str, Any] = {"counts": model.counts}
+    if counts is not None:
+        found["counts"] = _read(counts, "counts", read_counts, checked_counts, names, task)
+    for name, given, from_file, from_json in (
+        ("hierarchy", hierarchy, read_hierarchy, hierarchy_of),
+        ("costs", costs, read_costs, costs_of),
     ):
         if given is not None:
-            with staged_table(given, name) as files:
-                found[name], more = read(Source.of(files["file"]), names, None)
+            found[name], more = _read(given, name, from_file, from_json, names)
             warnings += more
-    if head is not None:
+    if is_path(head):
         with staged_arrays({"file": head}) as files:
             found["head"] = read_head(Source.of(files["file"]), len(names))
+    elif head is not None:
+        arrays = head.state_dict() if hasattr(head, "state_dict") else head
+        arrays = arrays if isinstance(arrays, Mapping) else {"weight": arrays}
+        found["head"] = head_of(named_arrays(arrays), len(names))
     return ModelSpec(names, task=task, **found), warnings
+
+
+def _read(
+    given: Data, name: str, from_file: Callable[..., T], from_json: Callable[..., T], *more: Any
+) -> T:
+    """A data frame goes through the readers of files, which match its headings to the classes."""
+    if not (is_path(given) or is_frame(given)):
+        return from_json(plain(keyed(given)), *more)
+    with staged_table(given, name) as files:
+        return from_file(Source.of(files["file"]), *more)
