@@ -3,16 +3,9 @@ import pytest
 
 import calibrant
 from calibrant.errors import InputError
+from tests.support.tasks import PRIOR, biased
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing was validated")
-
-PRIOR = [0.5, 0.3, 0.2]
-
-
-def biased(rows=2000):
-    random = np.random.default_rng(0)
-    labels = random.choice(3, rows, p=PRIOR)
-    return 3 * (random.normal(size=(rows, 3)) + 2 * np.eye(3)[labels]) + [-9, 0, 9], labels
 
 
 def test_the_mean_probabilities_become_the_prior_without_labels():

@@ -10,15 +10,7 @@ from calibrant.core.methods import pooled
 from calibrant.core.outputs import Outputs
 from calibrant.errors import InputError
 from tests.support.needs import shared
-
-
-def tagged(rows, seed, tags=12):
-    """A class-weighted head: too eager, by an amount that differs from tag to tag."""
-    fixed, random = np.random.default_rng(0), np.random.default_rng(seed)
-    rates, slopes = np.linspace(-1, -7, tags), fixed.uniform(1, 2, tags)
-    truth = 2.5 * random.normal(size=(rows, tags)) + rates
-    labels = random.random(truth.shape) < expit(truth)
-    return (slopes * truth + fixed.normal(2, 0.5, tags)).astype(np.float32), labels, expit(truth)
+from tests.support.tasks import tagged
 
 
 def fit(logits, labels, **options):

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import expit, softmax
+from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.metrics import log_loss
 
 import calibrant
 from calibrant.core.methods.scaling.pooling import RandomEffect, fit_effects
 from calibrant.errors import InputError
+from tests.support.tasks import shops
 
 
 def test_the_fit_is_the_posterior_mode_under_the_variances_that_it_chose():
@@ -46,16 +47,6 @@ def test_the_evidence_is_the_gaussian_marginal_likelihood_ratio():
         multivariate_normal(cov=np.eye(200) + extra).logpdf(y) for extra in (trend + own, 0)
     )
     assert effect.evidence == pytest.approx(with_it - without, abs=1e-3)
-
-
-def shops(rows, classes, bias, seed):
-    """A model that is calibrated but for a bias in each country. The device does not matter."""
-    shifts = np.random.default_rng(0).normal(0, bias, (12, classes))
-    random = np.random.default_rng(seed)
-    truth, country = random.normal(0, 1.5, (rows, classes)), random.integers(12, size=rows)
-    segments = {"country": country, "device": random.choice(["phone", "desk"], rows)}
-    labels = (truth + random.gumbel(size=truth.shape)).argmax(axis=1)
-    return truth + shifts[country], labels, segments, softmax(truth, axis=1)
 
 
 def probabilities(version, logits, segments=None):

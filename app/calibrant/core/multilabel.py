@@ -14,7 +14,6 @@ from calibrant.core.methods.pooled import TagRegression
 from calibrant.core.metrics.curves import Curve
 from calibrant.core.metrics.intervals import ratio
 from calibrant.core.metrics.multilabel import TagScores
-from calibrant.core.metrics.scores import measure
 from calibrant.core.request import Target
 from calibrant.core.selection.folds import HeldOut, held_out_rows
 from calibrant.core.selection.promotion import FEW_RARE_ROWS, RECALL_KEPT
@@ -65,28 +64,29 @@ def fit_tag_thresholds(
     columns = slice(chosen.start, chosen.stop)
     measures = {
         "probabilities": lambda scored, _: scored.probabilities[:, columns].copy(),
-        "labels": lambda _, labels: labels[:, columns],
-        "weights": lambda scored, labels: (
-            np.ones(len(labels)) if (given := scored.outputs.columns.weights) is None else given
-        ),
+        "flags": lambda _, labels: labels[:, columns],
     }
-    found, value = measure(held_out.parts, measures), target.value or 0.0
+    rows, value = held_out.scores(measures), target.value or 0.0
+    found, weights, groups = rows.more, rows.weights(), rows.columns.groups
     thresholds, unmet = np.full(len(tags), 0.5, np.float32), []
-    for tag, scores, flags in zip(chosen, found["probabilities"].T, found["labels"].T, strict=True):
-        scores, weights = np.ascontiguousarray(scores), found["weights"]
+    for tag, scores, flags in zip(chosen, found["probabilities"].T, found["flags"].T, strict=True):
+        scores = np.ascontiguousarray(scores)
         if target.metric != "f1" and (flags >= 0).any():
             known = weights * (flags >= 0)
-            choice = choose_threshold(scores, flags == 1, target.metric, value, known, confidence)
+            choice = choose_threshold(
+                scores, flags == 1, target.metric, value, known, confidence, groups
+            )
             if choice.met:
                 thresholds[tag] = choice.threshold
                 continue
-        thresholds[tag] = _expected_threshold(Curve.of(scores, flags == 1, weights), target)
+        thresholds[tag] = _expected_threshold(Curve.of(scores, scores, weights), target)
         unmet += [tags[tag]] * (target.metric != "f1")
     return TagThresholds(thresholds), unmet
 
 
 def _expected_threshold(curve: Curve, target: Target) -> float:
-    hits, flagged, value = curve.expected_hits, curve.flagged, target.value or 0.0
+    """`curve` counts each row as positive by its probability."""
+    hits, flagged, value = curve.hits, curve.flagged, target.value or 0.0
     match target.metric:
         case "f1":  # For calibrated probabilities, the best threshold is half the best F1.
             return float(ratio(hits, flagged + hits[-1]).max())

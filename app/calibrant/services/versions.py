@@ -133,7 +133,8 @@ def load(store: Store, name: str, number: int | None = None) -> Version:
             blob = find(db, models.find(db, name), record.version).held_out
         held_out = parts.parse(store.blobs.read(blob), HeldOutRows) if blob else None
     version = Version(adjuster, record, held_out, record.version)
-    if record.dataset_checksum is None or (held_out is not None and held_out.hashes is not None):
+    has_hashes = held_out is not None and held_out.hashes is not None
+    if has_hashes or record.dataset_checksum is None or record.metrics is None:
         return version
     return _completed(store, name, version)
 
