@@ -4,18 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit, softmax
 
 from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.adjuster.inputs import Head, InputTransform
+from calibrant.core.adjuster.steps import Affine, Average
 from calibrant.core.data.priors import balanced
 from calibrant.core.fit import fit
-from calibrant.core.methods.base import Fitted, Problem
+from calibrant.core.methods import CALIBRATORS
+from calibrant.core.methods.base import Fitted, Method, Problem
 from calibrant.core.outputs import Outputs
 from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS
 from calibrant.core.selection.chains import chained
 from calibrant.errors import InputError
-from tests.support.calibration import fit_method, loss_of, plain_spec, rows_of, scores_of, truth
+from tests.support.calibration import (
+    binary_rows,
+    fit_method,
+    loss_of,
+    plain_spec,
+    rows_of,
+    scores_of,
+    truth,
+)
 from tests.support.data import long_tailed, real
 
 
@@ -40,6 +51,86 @@ def test_one_ruinous_row_does_not_hide_behind_its_own_standard_error():
     logits, labels = truth(50, 4, spread=6)
     labels = np.where(np.arange(50) < 2, np.argsort(logits)[:, -2], logits.argmax(axis=1))
     assert fit_method("auto", rows_of(30 * logits, labels)).params["chosen"] != "raw"
+
+
+def test_a_method_that_is_added_to_the_registry_is_tried_named_and_chained(monkeypatch):
+    shifts = np.array([3, 0, 0, -3, 1])
+    toy = Method("toy", "Knows.", "log_loss", lambda *_: Fitted((Affine.of(shift=-shifts),)))
+    monkeypatch.setitem(CALIBRATORS, "toy", toy)
+    logits, labels = truth(300, 5)
+    data = rows_of(logits + shifts, labels)
+    params = fit_method("auto", data).params
+    assert params["chosen"] == "toy" or max(params["weights"], key=params["weights"].get) == "toy"
+    assert set(fit(data, plain_spec(5), FitRequest("toy+spline")).fitted.params) == {
+        "toy",
+        "spline",
+    }
+
+
+def test_an_average_is_the_weighted_mean_of_its_members_probabilities():
+    logits = truth(300, 4)[0]
+    members = ((), (Affine.of(0.5), Affine.of(shift=np.arange(4))))
+    step = Average(members, np.float32([0.2, 0.76]), np.float32([0.01]))
+    expected = 0.2 * softmax(logits, 1) + 0.76 * softmax(logits / 2 + np.arange(4), 1) + 0.01
+    assert softmax(step.apply(logits), 1) == pytest.approx(expected, abs=1e-6)
+
+
+def draws(distort, rows=50, count=12):
+    """For fits on fresh rows: the fit, its claimed log loss, its true one, and the raw model's."""
+
+    def sample(size, seed):
+        rng = np.random.default_rng(seed)
+        odds = rng.normal(-1, 2, size)
+        return binary_rows(distort(odds), rng.random(size) < expit(odds))
+
+    test = sample(3000, 99)
+    fits = [fit_method("auto", sample(rows, seed)) for seed in range(count)]
+    claimed = [board(each)[each.params["chosen"]]["log_loss"] for each in fits]
+    return (
+        fits,
+        np.array(claimed),
+        np.array([loss_of(f, test) for f in fits]),
+        loss_of(Fitted(), test),
+    )
+
+
+def test_few_rows_seldom_harm_a_calibrated_model():
+    _, _, losses, raw = draws(lambda odds: odds)
+    assert losses.mean() < 1.015 * raw
+    assert np.count_nonzero(losses > 1.05 * raw) <= 1
+
+
+def test_few_rows_mend_a_poor_model_by_an_average_whose_figures_are_honest():
+    fits, claimed, losses, raw = draws(lambda odds: 2.5 * odds + 1)
+    averages = [each for each in fits if each.params["chosen"] == "average"]
+    assert len(averages) > len(fits) / 2
+    assert all(sum(each.params["weights"].values()) == pytest.approx(1) for each in averages)
+    assert losses.mean() < 0.87 * raw
+    assert claimed.mean() == pytest.approx(losses.mean(), rel=0.1)
+
+
+def test_each_folds_average_is_weighted_by_the_other_folds():
+    logits, labels = truth(100, 2)
+    fitted = fit_method("auto", rows_of(1.7 * logits, labels))
+    assert len({str(fold.fitted.params["weights"]) for fold in fitted.folds}) == 5
+
+
+def test_certainty_is_not_trusted_even_where_it_was_always_right():
+    labels = np.arange(50) % 2
+    data = binary_rows(60 * (labels - 0.5), labels)
+    probabilities = scores_of(fit_method("auto", data), data).more["probabilities"]
+    assert 5e-4 < probabilities.min() < 0.01
+
+
+@pytest.mark.parametrize(("method", "metric"), [("min-cost", "log_loss"), ("auto", "cost")])
+def test_the_leaderboard_names_its_figure(method, metric):
+    spec = plain_spec(2, costs=DenseCosts((), np.array([[0, 1.0], [50, 0]])))
+    entries = board(fit_method(method, rows_of(*truth(200, 2)), spec, "cost")).values()
+    assert {entry["metric"] for entry in entries} == {metric}
+    is_log_loss = [
+        each["figure"]["estimate"] == pytest.approx(each["log_loss"]) for each in entries
+    ]
+    assert set(is_log_loss) == {metric == "log_loss"}
 
 
 def test_the_leaderboard_is_the_evidence_for_the_metrics():
@@ -104,7 +195,7 @@ def test_costs_are_met_with_a_rule_on_calibrated_probabilities():
     assert {"raw", "raw+min-cost", "temperature"} <= set(board(fitted))
 
 
-def test_many_rows_are_sifted_in_a_heat_and_progress_only_rises():
+def test_many_rows_are_screened_on_a_sample_and_progress_only_rises():
     logits, labels = truth(60_000, 2)
     steps = []
     data = rows_of(logits * 2 + [0, 3], labels)
@@ -145,12 +236,12 @@ class TestFeatures:
         assert fit_method("auto", alone, plain_spec(3, head=head)).head is not None
 
 
-def test_a_chain_mends_what_neither_link_can_and_shifts_the_mix_once():
+def test_a_chain_mends_what_neither_link_can_and_shifts_the_prior_once():
     def bent(logits, labels):
         logits = logits + np.array([2, 0, 0, -2])
         return rows_of(-((logits.max(axis=1, keepdims=True) - logits) ** 3), labels)
 
-    val, test, mix = (
+    val, test, prior = (
         bent(*truth(2000, 4)),
         bent(*truth(3000, 4, seed=1)),
         np.array([7, 1, 1, 1]) / 10,
@@ -161,8 +252,8 @@ def test_a_chain_mends_what_neither_link_can_and_shifts_the_mix_once():
     for link in ("spline", "vector"):
         assert loss_of(fitted, test) < loss_of(fit_method(link, val), test) - 0.05
 
-    plain = scores_of(fitted, test).more["probabilities"] * mix
-    shifted = scores_of(chain.fit(val, Problem(plain_spec(4), "log_loss", mix)), test)
+    plain = scores_of(fitted, test).more["probabilities"] * prior
+    shifted = scores_of(chain.fit(val, Problem(plain_spec(4), "log_loss", prior)), test)
     assert shifted.more["probabilities"] == pytest.approx(plain / plain.sum(1)[:, None], abs=0.01)
 
 

@@ -1,16 +1,20 @@
 """Checks that every registered method must pass."""
 
 import json
+from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 
 from calibrant.core.fit import fit
+from calibrant.core.methods import CALIBRATORS
 from calibrant.core.selection import METHODS
 from calibrant.formats.export import parts
 from calibrant.training.run import fit_on_device
 from calibrant.training.trainers import TRAINERS
+from tests.support.calibration import repeated, with_columns
 from tests.support.equipped import NEED_LABELS, equipped, quick
 
 every = pytest.mark.parametrize("method", sorted(METHODS))
@@ -51,7 +55,7 @@ def test_it_survives_saving(method):
 
 
 @with_labels
-def test_no_row_is_scored_by_a_fit_that_saw_it(method):
+def test_each_row_is_held_out_once(method):
     outcome, _ = fitted(method)
     rows = np.concat([fold.rows for fold in outcome.fitted.folds])
     assert len(np.unique(rows)) == len(rows) == outcome.metrics.rows
@@ -73,3 +77,24 @@ def test_two_rows_are_enough(method):
     outcome = fit(data, spec, quick(method, coverage=0.9), trainers=TRAINERS)
     assert np.isfinite(outcome.adjuster.score(data.outputs).logits).all()
     assert json.dumps(outcome.record(), allow_nan=False)
+
+
+PINNED = [name for name, method in CALIBRATORS.items() if name in NEED_LABELS and not method.trains]
+
+
+@pytest.mark.parametrize(("method", "tied"), [*product(PINNED, [False, True]), ("auto", False)])
+def test_whole_number_weights_fit_as_repeated_rows_do(method, tied):
+    spec, data = equipped("beta" if method == "auto" else method, rows=150)
+    rng = np.random.default_rng(0)
+    if tied:  # Twelve outputs, whose rows keep their own labels one time in three.
+        leaves = rng.integers(12, size=150)
+        labels = np.where(rng.random(150) < 1 / 3, data.labels, data.labels[leaves])
+        data = replace(data, outputs=data.outputs[leaves], labels=labels)
+    counts = rng.integers(0, 3, 150) * np.where(data.labels == 0, 3, 1)
+    request = replace(quick(method), inherit=False)
+    expected, found, unweighted = (
+        fit(rows, spec, request).adjuster.score(data.outputs).probabilities
+        for rows in (repeated(data, counts), with_columns(data, weights=1.0 * counts), data)
+    )
+    assert found == pytest.approx(expected, abs=2e-3)
+    assert found != pytest.approx(unweighted, abs=2e-3)

@@ -75,6 +75,17 @@ def test_1vs1_settles_cycles_ties_and_negative_rows(seed, table_classes, monkeyp
     assert np.array_equal(decided, naive_1vs1(logits, counts, gamma))
 
 
+@pytest.mark.parametrize("row", [np.ones(3000), -np.ones(3000), np.geomspace(2, 1, 3000)])
+def test_a_flat_or_circular_row_takes_1vs1_a_bounded_number_of_passes(row, monkeypatch):
+    strengths = np.log(np.geomspace(2, 1, 3000).round(1)).astype(np.float32)
+    passes, kappa = [], one_vs_one._kappa
+    monkeypatch.setattr(one_vs_one, "_kappa", lambda *a: passes.append(1) or kappa(*a))
+    decided = one_vs_one.OneVsOne(strengths, center=False).apply(np.float32([row])).argmax(axis=1)
+    assert len(passes) <= (2 if np.ptp(row) == 0 else one_vs_one.MOST_COUNTED)
+    if np.ptp(row) == 0:
+        assert decided == (row * -strengths).argmax()
+
+
 def test_1vs1_takes_norms_from_a_training_set():
     spec, data = long_tailed(400, 8)
     _, train = long_tailed(400, 8, seed=1, features=6)

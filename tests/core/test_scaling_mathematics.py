@@ -130,3 +130,15 @@ def test_a_class_that_nobody_collected_keeps_an_ordinary_share():
     sizes = np.array([900, 300, 0, 600])
     assert left_out(sizes).tolist() == [False, False, True, False]
     assert observed_prior(sizes) == pytest.approx([0.375, 0.125, 0.25, 0.25], abs=0.005)
+
+
+def test_the_observed_prior_ignores_noise_and_keeps_real_skew():
+    rng = np.random.default_rng(0)
+    assert np.ptp(observed_prior(rng.multinomial(200, np.full(150, 1 / 150)))) < 0.004
+    assert observed_prior(np.array([900, 90, 10])) == pytest.approx([0.9, 0.09, 0.01], abs=2e-3)
+
+
+def test_a_class_that_is_too_rare_to_expect_was_not_left_out():
+    counts = np.array([650, 300, 1, 50])
+    assert not left_out(np.array([640, 310, 0, 50]), counts).any()
+    assert left_out(np.array([333, 333, 0, 333]), counts).tolist() == [False, False, True, False]

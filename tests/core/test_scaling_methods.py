@@ -11,10 +11,13 @@ from sklearn.linear_model import LogisticRegression
 from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head, InputTransform
 from calibrant.core.data.priors import balanced
+from calibrant.core.fit import fit
 from calibrant.core.methods.base import Fitted
 from calibrant.core.outputs import Outputs
+from calibrant.core.request import FitRequest
 from tests.support.calibration import fit_method, loss_of, plain_spec, rows_of, scores_of, truth
 from tests.support.data import long_tailed
+from tests.support.equipped import equipped
 
 BY_CLASS = ["vector", "count-aware", "matrix"]
 
@@ -204,4 +207,34 @@ def test_isotonic_follows_scikit_learn_but_is_never_certain():
     steps = IsotonicRegression().fit_transform(logit(said), labels)
     assert np.abs(ours - steps).mean() < 0.015
     assert np.diff(ours[np.argsort(said)]).min() > -1e-6
+    assert (
+        np.diff(
+            fit_method("isotonic", data)
+            .steps[0]
+            .apply(np.outer([-40, -30, 30, 40], [0, 1.0]))[:, 1]
+        ).min()
+        > 0
+    )
     assert steps.min() == 0 < ours.min() < ours.max() < 1
+
+
+def test_a_named_prior_gives_bayes_rule():
+    spec, data = long_tailed(8000, 4, sharpness=1)
+    true = data.outputs.logits - np.log(spec.counts)
+    data, prior = replace(data, outputs=Outputs(true)), np.array([0.7, 0.2, 0.06, 0.04])
+    outcome = fit(data, spec, FitRequest("temperature", prior=list(prior * 50)))
+    expected = np.exp(true) * prior / (np.exp(true) @ prior)[:, None]
+    found = outcome.adjuster.score(data.outputs.map(np.float32)).probabilities
+    assert found == pytest.approx(expected, abs=0.03)
+    assert outcome.record()["prior"] == "explicit"
+
+
+@pytest.mark.parametrize("method", ["temperature", "spline+vector"])
+def test_a_calibrator_that_is_fitted_for_cost_decides_by_least_cost(method):
+    spec, data = equipped("min-cost")
+    outcome = fit(data, spec, FitRequest(method, "cost"))
+    scored = outcome.adjuster.score(data.outputs)
+    cheapest = (scored.probabilities @ spec.costs.matrix).argmin(axis=1)
+    assert np.array_equal(scored.decided, cheapest)
+    assert not np.array_equal(cheapest, scored.likeliest)
+    assert all(fold.fitted.rule is spec.costs for fold in outcome.fitted.folds)

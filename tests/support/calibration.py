@@ -1,12 +1,14 @@
 """Outputs whose true probabilities are known, and a quick way to fit and score one method."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.methods.base import Problem
 from calibrant.core.metrics.scores import Scores
-from calibrant.core.outputs import Outputs
+from calibrant.core.outputs import Outputs, RowColumns
 from calibrant.core.selection import METHODS
 
 
@@ -19,6 +21,20 @@ def truth(rows, classes, seed=0, spread=2.5):
 
 def rows_of(logits, labels, features=None):
     return LabelledData(Outputs(np.float32(logits), features=features), labels, logits.shape[1])
+
+
+def binary_rows(log_odds, labels):
+    return rows_of(np.outer(log_odds, [0, 1]), np.asarray(labels, int))
+
+
+def repeated(data, counts):
+    """Each row so many times, as a dataset of its own."""
+    rows = np.repeat(np.arange(len(data)), counts)
+    return replace(data, outputs=data.outputs[rows], labels=data.labels[rows])
+
+
+def with_columns(data, **columns):
+    return replace(data, outputs=replace(data.outputs, columns=RowColumns(**columns)))
 
 
 def plain_spec(classes, **more):
