@@ -1,12 +1,13 @@
-"""Predictions a second at 1,000 classes, beside MLServer, KServe and LitServe.
+"""Predictions a second at 2, 10 and 1,000 classes, beside MLServer, KServe and LitServe.
 
-    python -m benchmarks.serving [--seconds 3] [--rounds 2] [--only peers|rules|latency]
+    python -m benchmarks.serving [--seconds 3] [--rounds 2] [--only SECTION]
 
 The peers are installed into environments of their own on first use. Needs wrk.
 """
 
 import argparse
 import os
+import sys
 import tempfile
 import threading
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,7 +29,33 @@ from tests.support.server import eventually, free_port
 CLASSES = 1_000
 GAMMA = 0.1
 MODEL = "/v1/models/bench"
-ONE, MANY = (long_tailed(rows, CLASSES, seed=1)[1].outputs.logits for rows in (1, 256))
+PLAIN_UVICORN = """
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from calibrant.processes import connections
+connections.GatheringProtocol = HttpToolsProtocol
+from calibrant.cli import main
+main()
+"""
+
+
+def batches(classes):
+    return [long_tailed(rows, classes, seed=1)[1].outputs.logits for rows in (1, 256)]
+
+
+ONE, MANY = batches(CLASSES)
+
+
+@contextmanager
+def serving(classes, **settings):
+    """A server whose live version is MLA, and its model's spec."""
+    spec, data = long_tailed(10_000, classes)
+    with running_server(**settings) as server:
+        model = {"classes": spec.classes, "counts": spec.counts.tolist()}
+        server.api.put(MODEL, json=model).raise_for_status()
+        upload(server.api, "bench", "val", data)
+        version = fit(server, "val", "mla", params={"gamma": GAMMA, "center": False})
+        server.api.put(f"{MODEL}/live", json={"version": version}).raise_for_status()
+        yield server, spec
 
 
 def ours(server, encode, logits, query=""):
@@ -56,7 +83,7 @@ def peer(name, scale):
     def answers():
         assert process.poll() is None, Path(folder, "log").read_text()
         with suppress(httpx.HTTPError):
-            return call(as_json if name == "litserve" else as_v2_json, ONE).once()
+            return call(as_json if name == "litserve" else as_v2_json, scale[None]).once()
 
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         np.save(Path(folder, "scale.npy"), scale)
@@ -88,7 +115,7 @@ def best_of(runs, options):
     return {name: max((each[name] for each in rounds), key=lambda r: r.rate) for name in runs}
 
 
-def against_peers(server, spec, options):
+def against_peers(server, spec, options, only=None):
     scale = (spec.counts**-GAMMA).astype(np.float32)
     names = {as_json: "JSON", as_v2_json: "v2 JSON", as_npy: "npy", as_v2_binary: "v2 binary"}
     ways = {
@@ -97,14 +124,15 @@ def against_peers(server, spec, options):
         "KServe": ([as_v2_json], [as_v2_json, as_v2_binary]),
         "LitServe": ([as_json], [as_json]),
     }
-    runs = {}
+    ways = {name: ways[name] for name in only or ways}
+    classes, runs = len(spec.classes), {}
     with ExitStack() as peers:
         for name, encodings in ways.items():
             if name == "Calibrant":
                 process, call = server.process, lambda *how: ours(server, *how)
             else:
                 process, call = peers.enter_context(peer(name.lower(), scale))
-            for logits, usable in zip((ONE, MANY), encodings, strict=True):
+            for logits, usable in zip(batches(classes), encodings, strict=True):
                 for encode in usable:
                     made = call(encode, logits)
                     assert indices(made) == (logits * scale).argmax(axis=1).tolist(), name
@@ -112,8 +140,8 @@ def against_peers(server, spec, options):
         found = best_of(runs, options)
 
     print_table(
-        ("server", "rows", "encoding", "requests a second", "server CPU a request"),
-        ((*key, f"{run.rate:,.0f}", seconds(run.cpu)) for key, run in found.items()),
+        ("classes", "server", "rows", "encoding", "requests a second", "server CPU a request"),
+        ((classes, *key, f"{run.rate:,.0f}", seconds(run.cpu)) for key, run in found.items()),
     )
 
     def comparisons():
@@ -123,9 +151,10 @@ def against_peers(server, spec, options):
                     key: r.rate for key, r in found.items() if key[0] != name and key[1] == rows
                 }
                 rival = max(rivals, key=rivals.get)
-                target = 3 if rows == 1 else 2 if "JSON" in encoding else 20
+                target = 3 if rows == 1 else 2 if "JSON" in encoding or classes < CLASSES else 20
                 ratio = run.rate / rivals[rival]
                 yield (
+                    classes,
                     rows,
                     encoding,
                     rival[0],
@@ -134,7 +163,25 @@ def against_peers(server, spec, options):
                     verdict(ratio >= target),
                 )
 
-    print_table(("rows", "encoding", "fastest peer", "ratio", "target", ""), comparisons())
+    print_table(("classes", "rows", "encoding", "fastest peer", "ratio", "target", ""), comparisons())
+
+
+def few_classes(_, __, options):
+    """Beside MLServer alone, which is the fastest of the peers."""
+    for classes in (2, 10):
+        with serving(classes) as (server, spec):
+            against_peers(server, spec, options, ("Calibrant", "MLServer"))
+
+
+def joined_writes(server, _, options):
+    """What `processes/connections.py` gains over uvicorn's own protocol class."""
+    with serving(CLASSES, program=(sys.executable, "-c", PLAIN_UVICORN)) as (plain, _):
+        servers = {"joined": server, "uvicorn's own": plain}
+        found = best_of({n: (ours(s, as_json, ONE), s.process) for n, s in servers.items()}, options)
+    print_table(
+        ("writes, 1 row of JSON", "requests a second", "server CPU a request"),
+        ((name, f"{run.rate:,.0f}", seconds(run.cpu)) for name, run in found.items()),
+    )
 
 
 def other_rules(server, spec, options):
@@ -210,20 +257,14 @@ def latency(server, spec, options):
 
 
 def main():
-    sections = {"peers": against_peers, "rules": other_rules, "latency": latency}
+    sections = {"peers": against_peers, "few-classes": few_classes, "writes": joined_writes, "rules": other_rules, "latency": latency}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", choices=sections)
     options = parser.parse_args()
 
-    spec, data = long_tailed(10_000, CLASSES)
-    with running_server() as server:
-        model = {"classes": spec.classes, "counts": spec.counts.tolist()}
-        server.api.put(MODEL, json=model).raise_for_status()
-        upload(server.api, "bench", "val", data)
-        version = fit(server, "val", "mla", params={"gamma": GAMMA, "center": False})
-        server.api.put(f"{MODEL}/live", json={"version": version}).raise_for_status()
+    with serving(CLASSES) as (server, spec):
         for name, section in sections.items():
             if options.only in (None, name):
                 section(server, spec, options)

@@ -1,7 +1,8 @@
 """Uvicorn's connections, with their small writes sent together.
 
 Each write to a socket wakes the reader, which costs about as much as predicting a row, and uvicorn
-writes a reply's headers and its body apart.
+writes a reply's headers and its body apart. `python -m benchmarks.serving --only writes` measures
+the gain.
 """
 
 import asyncio
