@@ -126,7 +126,7 @@ class DirectRoutes:
         route, parameters = found
         scope["route_path"] = route.path
         scope["caller"].require("predict", parameters["model"])
-        prediction = await route.endpoint(Request(scope), **parameters)
+        prediction: Prediction = await route.endpoint(Request(scope), **parameters)
         return await prediction(scope, receive, send)
 
     def _search(self, path: str) -> tuple[APIRoute, dict[str, str]] | None:

@@ -55,7 +55,7 @@ def planned(
         return known  # type: ignore[no-any-return]
     predictor = Predictor.asking(loaded.adjuster, top_k, include, prior)
     values, extras = predictor.values_a_row, [loaded.row_work.get(n, 0) for n in predictor.include]
-    work = {
+    work: dict[str, int] = {
         kind: max(loaded.row_work[kind] + sum(extras), _WORK_A_VALUE * values) for kind in KINDS
     }
     few = min(_FEW_LABELS // (1 + predictor.top_k), limits.REPLY_VALUES // values)

@@ -70,7 +70,7 @@ def read_request(
     """A request, or the reply of an upstream model, which has `outputs` where `inputs` would be."""
     if header_length is not None and header_length > len(body):
         raise _malformed(f"has {len(body)} bytes, fewer than its Inference-Header-Content-Length")
-    request = JsonRequest(body[:header_length])
+    request = JsonRequest(body[:header_length], most_values=limits.PREDICT_JSON_VALUES)
     raw = memoryview(body)[len(body) if header_length is None else header_length :]
     fields = json_fields(request.fields)
     tensors, wanted = _named(fields, "inputs"), _named(fields, "outputs")
@@ -237,7 +237,7 @@ def _read_tensor(
 
 def _named(fields: Fields, key: str) -> dict[str, Fields]:
     found: dict[str, Fields] = {}
-    for entry in (key in fields and _field(fields, key, simdjson.Array)) or ():
+    for entry in _field(fields, key, simdjson.Array) or ():
         tensor = json_fields(entry) if isinstance(entry, simdjson.Object) else {}
         name = _field(tensor, "name", str)
         if name is None or name in found:

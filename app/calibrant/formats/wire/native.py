@@ -63,7 +63,7 @@ def is_row_column(name: str) -> bool:
 
 
 def from_json(body: bytes, adjuster: Adjuster, admit: Admit) -> Rows:
-    request = JsonRequest(body)
+    request = JsonRequest(body, most_values=limits.PREDICT_JSON_VALUES)
     arrays, columns, prior = {}, {}, None
     for name, value in json_fields(request.fields).items():
         if value is None or name in _DATASET_FIELDS:
