@@ -1,6 +1,6 @@
-"""How close estimates of accuracy come on models that the headline was not designed on.
+"""How close estimates of accuracy come on models that were left out of the design.
 
-The first run trains the zoo (about ten CPU minutes) and installs NannyML. It needs Debian's
+The first run trains the zoo (about fifteen CPU minutes) and installs NannyML. It needs Debian's
 dataset-fashion-mnist, wordnet-base and fortunes, and the `bench` extra.
 """
 
@@ -10,194 +10,131 @@ import json
 import os
 import subprocess
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.support.data import SHARED, shared_split
 from benchmarks.support.peers import peer_python
 from benchmarks.support.timing import print_table, verdict
-from benchmarks.zoo import images, texts
 from benchmarks.zoo.build import FOLDER, build
-from benchmarks.zoo.cases import Case, Rows, cases, load
-from calibrant.core.adjuster.adjuster import Adjuster
+from benchmarks.zoo.cases import Case, Model, Rows, models
+from benchmarks.zoo.tables import ROLES
+from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import softmax
-from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.spec import ModelSpec
-from calibrant.core.metrics.intervals import Interval
-from calibrant.core.outputs import Outputs
-from calibrant.core.shift.assessment import assess, lesson
-from calibrant.core.shift.estimate import Estimate, estimate
-from calibrant.core.shift.prior import distance
-from calibrant.core.shift.reference import Reference
+from calibrant.core.shift.estimate import estimate, residual
+from calibrant.core.shift.label_shift import total_variation
 
-PUBLISHED = ("average_confidence", "doc", "atc", "cot", "cott", "cbpe")
-UNSEEN = {*images.UNSEEN, *texts.UNSEEN}
-LESSONS = 4
+METHODS = [
+    "estimate",
+    "plain mean",
+    "reference",
+    "average_confidence",
+    "doc",
+    "atc",
+    "cot",
+    "cott",
+    "cbpe",
+]
+SHARES = ["covered", "width", "withheld"]
+LABELLED_SHIFTS = 4
 SHARED_SETS = {"fashion-lt": "val", "clinc-lt": "val", "imagenet-sample": "clean"}
+TARGETS = {"none": (1.1, 88), "label shift": (1.9, 88), "natural": (3.5, 85), "zoo": (3.1, 80)}
+"""The largest error in points, and the least coverage in percent."""
 
 
-@dataclass(frozen=True)
-class Result:
-    model: str
-    case: Case
-    found: Estimate
-    cbpe: float
-    with_features: Interval
-    with_lessons: Interval
-
-    @property
-    def errors(self):
-        estimates = {
-            "headline": self.found.accuracy.estimate,
-            **asdict(self.found.by_method),
-            "cbpe": self.cbpe,
-            "with_features": self.with_features.estimate,
-            "with_lessons": self.with_lessons.estimate,
-        }
-        return {name: 100 * abs(e - self.case.target.accuracy) for name, e in estimates.items()}
-
-
-def labelled(rows, features=False):
-    outputs = Outputs(rows.logits, features=rows.features if features else None)
-    return LabelledData(outputs, rows.labels, rows.logits.shape[1])
-
-
-def cbpe(reference, targets, temperature):
+def cbpe(model, reference):
     """It gets the same temperature-scaled probabilities as the published methods.
 
     It is slow, so its answers are cached under a hash of what it was given.
     """
-    scaled = [softmax(rows.logits.astype(float) / temperature) for rows in (reference, *targets)]
-    digest = hashlib.sha256(b"".join(each.tobytes() for each in (reference.labels, *scaled)))
+    labels, splits = model.reference.labels, [model.reference, *(c.target for c in model.cases)]
+    if np.bincount(labels, minlength=len(reference.prior)).min() < 2:  # CBPE refuses these.
+        return [np.nan] * len(model.cases)
+    logits = (reference.adjuster.intake.read(model.labelled(rows).outputs)[0] for rows in splits)
+    scaled = [softmax(each.astype(float) / reference.temperature) for each in logits]
+    digest = hashlib.sha256(b"".join(each.tobytes() for each in (labels, *scaled)))
     if not (answers := FOLDER / f"cbpe-{digest.hexdigest()[:16]}.json").exists():
         python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels")  # It omits the second.
         with tempfile.TemporaryDirectory() as folder:
-            np.savez(path := Path(folder, "in.npz"), reference.labels, *scaled)
+            np.savez(path := Path(folder, "in.npz"), labels, *scaled)
             command = [python, "-P", Path(__file__).with_name("zoo") / "cbpe.py", path]
             quiet = os.environ | {"NML_DISABLE_USAGE_LOGGING": "1"}
             answers.write_bytes(subprocess.check_output(command, env=quiet))
     return json.loads(answers.read_text())
 
 
-def family(name):
-    return name.removeprefix("shift-").split("-")[0]
+def holds(interval, truth):
+    if interval is None or np.isnan(truth):
+        return np.nan
+    return 100.0 * (interval.low <= truth <= interval.high)
 
 
-def score(model, rows, offered, with_peer):
-    """Lessons are a few of the model's corruptions, never of the family that is being estimated."""
-    spec = ModelSpec(tuple(map(str, range(rows.logits.shape[1]))))
-    plain, rich = (Reference.of(labelled(rows, f), Adjuster(spec.classes)) for f in (False, True))
-    targets = [case.target for case in offered]
-    with_peer = with_peer and np.bincount(rows.labels).min() > 1  # CBPE refuses a class of one row.
-    peers = cbpe(rows, targets, plain.temperature) if with_peer else [np.nan] * len(offered)
-    studied = [
-        (c.name, lesson(plain, labelled(c.target))) for c in offered if c.kind == "corruption"
-    ]
-    rng = np.random.default_rng(0)
-    for case, peer in zip(offered, peers, strict=True):
-        outputs = labelled(case.target).outputs
-        others = [each for name, each in studied if each and family(name) != family(case.name)]
-        lessons = [others[number] for number in rng.permutation(len(others))[:LESSONS]]
-        yield Result(
-            model,
-            case,
-            estimate(plain, outputs, spec),
-            peer,
-            assess(rich, labelled(case.target, features=True).outputs).accuracy,
-            assess(plain, outputs, lessons.copy).accuracy,
-        )
+def share(flags):
+    return flags.mean() if len(flags) else np.nan
 
 
-def mean_error(results, method):
-    return np.mean([result.errors[method] for result in results])
-
-
-def coverage(results, interval=lambda result: result.found.accuracy):
-    pairs = [(interval(result), result.case.target.accuracy) for result in results]
-    return np.mean([found.low <= true <= found.high for found, true in pairs])
-
-
-def width(results, interval=lambda result: result.found.accuracy):
-    return 100 * np.mean([interval(result).high - interval(result).low for result in results])
-
-
-def print_errors(title, groups):
-    methods = ("headline", *PUBLISHED)
-    print_table(
-        [title, "cases", *methods, "covered", "width"],
-        (
-            [name, len(group)]
-            + [f"{mean_error(group, method):.1f}".replace("nan", "") for method in methods]
-            + [f"{coverage(group):.0%}", f"{width(group):.1f}"]
-            for name, group in groups.items()
-        ),
-    )
-
-
-def grouped(results, key):
-    return {k: [r for r in results if key(r) == k] for k in dict.fromkeys(map(key, results))}
-
-
-def print_targets(results):
-    ours = mean_error(results, "headline")
-    best = np.nanmin([mean_error(results, method) for method in PUBLISHED])
-    still = mean_error([result for result in results if result.case.kind == "none"], "headline")
-    covered = coverage(results)
-    rows = [
-        ("mean error, points", f"{ours:.2f}", f"under the best peer's {best:.2f}", ours < best),
-        ("… over the best peer's", f"{ours / best:.2f}", "0.5", ours <= best / 2),
-        ("cases in the 90% interval", f"{covered:.1%}", "85%", covered >= 0.85),
-        ("error with no shift, points", f"{still:.2f}", "1.5", still < 1.5),
-    ]
-    print_table(["figure", "measured", "target", ""], ([*row[:3], verdict(row[3])] for row in rows))
-
-
-def print_aids(results):
-    aids = {
-        "logits alone": ("headline", lambda result: result.found.accuracy),
-        "features too": ("with_features", lambda result: result.with_features),
-        f"{LESSONS} labelled shifts": ("with_lessons", lambda result: result.with_lessons),
+def score(model, with_peer):
+    """One row for each case. Missing a rarer class costs 5, and any other mistake 1."""
+    reference, spec = model.prepared()
+    rare, classes = reference.prior <= np.median(reference.prior), len(spec.classes)
+    costs = (1 - np.eye(classes)) * (1 + 4 * rare)[:, None]
+    spec = replace(spec, costs=DenseCosts((), costs))
+    peers = cbpe(model, reference) if with_peer else [np.nan] * len(model.cases)
+    corruptions = [case for case in model.cases if case.kind == "corruption"]
+    residuals = {
+        case.name: residual(reference, model.labelled(case.target)) for case in corruptions
     }
-    print_table(
-        ["the headline is given", "error", "covered", "width"],
-        (
-            [
-                name,
-                f"{mean_error(results, m):.2f}",
-                f"{coverage(results, of):.0%}",
-                f"{width(results, of):.1f}",
-            ]
-            for name, (m, of) in aids.items()
-        ),
-    )
+    rng = np.random.default_rng(0)
+    for case, peer in zip(model.cases, peers, strict=True):
+        outputs, truth = model.labelled(case.target).outputs, case.target.accuracy
+        labels, decided = case.target.labels, case.target.logits.argmax(axis=1)
+        found, prior = (
+            estimate(reference, outputs, spec),
+            np.bincount(labels, minlength=classes) / len(labels),
+        )
+        accuracy, target = found.accuracy, int(found.target_class or 0)
+        estimates = {
+            "estimate": accuracy.estimate if accuracy else np.nan,
+            "plain mean": np.mean([v for k, v in found.base_estimates.items() if k != "adapted"]),
+            "reference": found.reference_accuracy,
+            **asdict(found.by_method),
+            "cbpe": peer,
+        }
+        priors = {"class_prior": found.class_prior, **asdict(found.class_prior_by_method)}
+        low, high = np.array([found.class_prior_low, found.class_prior_high])
+        row = {
+            "group": "zoo" if model.source == "zoo" else case.kind,
+            "source": model.source,
+            "model": model.name,
+            "shift": f"{case.kind} ({'zoo' if model.source == 'zoo' else 'tables'})",
+            "case": case.name,
+            **{name: 100 * abs(value - truth) for name, value in estimates.items()},
+            "covered": holds(accuracy, truth) if accuracy else 100.0,
+            "width": 100 * (accuracy.high - accuracy.low) if accuracy else np.nan,
+            "withheld": 100.0 * (accuracy is None),
+            **{kind: 100.0 * (found.drift.kind == kind) for kind in ("none", "class_mix", "other")},
+            **{name: 100 * total_variation(np.array(each), prior) for name, each in priors.items()},
+            "shares": 100 * np.mean((low - 1e-3 <= prior) & (prior <= high + 1e-3)),
+            "any moved": 100.0 * bool(found.moved_classes),
+            "cost": holds(found.cost_interval, costs[labels, decided].mean()),
+            "precision": holds(found.precision, share(labels[decided == target] == target)),
+            "recall": holds(found.recall, share(decided[labels == target] == target)),
+        }
+        family = case.name.removeprefix("shift-").split("-")[0]
+        others = [name for name, each in residuals.items() if each and family not in name]
+        if others and accuracy and case.kind == "corruption":
+            chosen = {name: residuals[name] for name in rng.permutation(others)[:LABELLED_SHIFTS]}
+            learned = estimate(reference, outputs, spec, chosen.copy).accuracy
+            row["learned"] = 100 * abs(learned.estimate - truth)
+            row["learned, covered"] = holds(learned, truth)
+            row["learned, width"] = 100 * (learned.high - learned.low)
+        yield row
 
 
-def print_drift(groups):
-    def mix_error(result, mix):
-        labels = result.case.target.labels
-        return 100 * distance(np.array(mix), np.bincount(labels, minlength=len(mix)) / len(labels))
-
-    def row(name, group):
-        kinds = [result.found.drift.kind for result in group]
-        mixes = [
-            [
-                mix_error(r, m)
-                for m in (r.found.class_prior, *asdict(r.found.class_prior_by_method).values())
-            ]
-            for r in group
-        ]
-        shares = [
-            f"{kinds.count(kind) / len(kinds):.0%}" for kind in ("none", "class_mix", "other")
-        ]
-        return [name, *shares, *(f"{error:.1f}" for error in np.mean(mixes, axis=0))]
-
-    header = ["shift", "`none`", "`class_mix`", "`other`", "`class_prior` error", "EM", "BBSE"]
-    print_table(header, (row(*each) for each in groups.items()))
-
-
-def shared_results(with_peer):
+def shared_models():
     def rows(model, split):
         data = shared_split(model, split)
         logits = data.outputs.logits.astype(np.float32)
@@ -205,43 +142,62 @@ def shared_results(with_peer):
 
     for model, reference in SHARED_SETS.items():
         splits = [path.stem for path in sorted((SHARED / model).glob("shift-*.npz"))]
-        offered = [Case("corruption", split, rows(model, split)) for split in splits]
-        yield from score(model, rows(model, reference), offered, with_peer)
+        cases = [Case("shared", split, rows(model, split)) for split in splits]
+        yield Model(model, "shared", "logits", rows(model, reference), cases)
+
+
+def print_means(results, by, columns):
+    groups = results.groupby(by, sort=False)
+    means = groups[columns].mean().dropna(axis=1, how="all")
+    cells = means.map(lambda value: f"{value:.1f}".replace("nan", ""))
+    print_table(
+        [by, "cases", *means], ([name, groups.size()[name], *row] for name, row in cells.iterrows())
+    )
+
+
+def print_targets(results):
+    """In the zoo, coverage is that of the worst model."""
+    rows = []
+    for name, group in results.groupby("group", sort=False):
+        most, least = TARGETS[name]
+        error, covered = group.estimate.mean(), group.covered.mean()
+        if name == "zoo":
+            covered = group.groupby("model").covered.mean().min()
+        errors = [f"{error:.2f}", f"{most}: {verdict(error <= most)}"]
+        rows.append([name, *errors, f"{covered:.0f}%", f"{least}%: {verdict(covered >= least)}"])
+    print_table(["shift", "error", "target", "covered", "target"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--role", choices=["left-out", "design"], default="left-out")
+    parser.add_argument("--role", choices=list(ROLES), default="validation")
     parser.add_argument("--no-peer", action="store_true", help="leave NannyML out")
+    parser.add_argument("--csv", type=Path, help="where to write each case's figures")
     options = parser.parse_args()
     build()
-    results, models = [], []
-    for seed, path in enumerate(sorted((FOLDER / options.role).glob("*.npz"))):
-        reference, pool, corrupted = load(path)
-        offered = list(cases(pool, corrupted, np.random.default_rng(seed)))
-        results += score(path.stem, reference, offered, not options.no_peer)
-        models.append(
-            [
-                path.stem,
-                pool.logits.shape[1],
-                f"{pool.accuracy:.1%}",
-                f"{100 * pool.overconfidence:+.1f}",
-            ]
-        )
-    print_table(["model", "classes", "accuracy", "confidence less accuracy, points"], models)
+
+    def scored(some):
+        return pd.DataFrame(row for model in some for row in score(model, not options.no_peer))
+
+    results = scored(models(options.role))
+    if options.csv:
+        results.to_csv(options.csv)
+    zoo = results[results.source == "zoo"]
     print_targets(results)
-    kinds = grouped(results, lambda result: result.case.kind)
-    unseen = [result for result in results if result.case.name in UNSEEN]
-    print_errors(
-        "shift", {"all": results, **kinds} | ({"unseen corruption": unseen} if unseen else {})
+    print_means(results, "group", METHODS + SHARES)
+    print_means(results[results.group == "natural"], "source", METHODS + SHARES)
+    print_means(
+        results, "shift", ["none", "class_mix", "other", "any moved", "class_prior", "em", "bbse"]
     )
-    print_errors("model", grouped(results, lambda result: result.model))
-    print_aids(results)
-    print_drift(kinds)
-    if SHARED.exists() and options.role == "left-out":
-        shared = list(shared_results(not options.no_peer))
-        splits = grouped(shared, lambda result: f"{result.model} {result.case.name}")
-        print_errors("shared set", {"all but imagenet-sample": shared[:-1], **splits})
+    print_means(results, "group", ["shares", "precision", "recall", "cost"])
+    if options.role == "test":
+        return
+    print_means(zoo, "shift", METHODS + SHARES)
+    print_means(zoo, "model", METHODS + SHARES)
+    learned = ["learned", "learned, covered", "learned, width"]
+    print_means(zoo.dropna(subset="learned"), "shift", ["estimate", "covered", "width", *learned])
+    if SHARED.exists() and options.role == "validation":
+        print_means(scored(shared_models()), "model", METHODS + SHARES)
 
 
 if __name__ == "__main__":

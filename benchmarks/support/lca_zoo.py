@@ -5,8 +5,7 @@ import csv
 import numpy as np
 
 from benchmarks.support.data import SHARED
-from calibrant.core.shift.agreement import Agreements
-from calibrant.core.shift.lines import Zoo
+from calibrant.core.shift.lines import Agreements, Zoo
 
 SHIFTS = ("imagenetv2", "imagenet_sketch", "imagenet_r", "imagenet_a", "objectnet")
 

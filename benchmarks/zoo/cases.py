@@ -1,17 +1,30 @@
 """Pairs of a labelled reference and a shifted target, cut from a model's cached outputs."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.support.data import SHARED
+from benchmarks.support.peers import CACHE
+from benchmarks.zoo import tables
+from calibrant.core.adjuster.adjuster import Adjuster
+from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.arrays import softmax
+from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.spec import ModelSpec
+from calibrant.core.outputs import Outputs
+from calibrant.core.shift.reference import Reference, common_floor, floor_of
+
+SHARED_LEFT_OUT = ("gsseduc", "satimage", "cancel", "imdb")
 
 
 @dataclass(frozen=True)
 class Rows:
     logits: np.ndarray
+    """For a tabular model, these are its probabilities."""
     features: np.ndarray
     labels: np.ndarray
 
@@ -91,3 +104,67 @@ def cases(pool: Rows, corrupted: dict[str, Rows], rng: np.random.Generator) -> I
     for name in rng.choice(list(corrupted), 3, replace=False):
         blend = corrupted[name].drawn(rng, 700) + pool.drawn(rng, 1300)
         yield Case("some rows corrupted", f"{name}+clean", blend)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's reference and cases. Models of one `data_set` are left out together."""
+
+    name: str
+    source: str
+    kind: str
+    reference: Rows
+    cases: list[Case]
+
+    @property
+    def data_set(self) -> str:
+        return self.name.split("-")[0]
+
+    def labelled(self, rows: Rows, features: bool = False) -> LabelledData:
+        outputs = Outputs.of(
+            {self.kind: rows.logits, "features": rows.features if features else None}
+        )
+        intake = InputTransform(floor_of(outputs))
+        return LabelledData(outputs, rows.labels, rows.logits.shape[1], intake)
+
+    def prepared(self, features: bool = False) -> tuple[Reference, ModelSpec]:
+        """The reference under the unadjusted model."""
+        data = self.labelled(self.reference, features)
+        spec = ModelSpec(tuple(map(str, range(data.classes))))
+        floor = common_floor(data.intake.floor)
+        return Reference.of(data, Adjuster(spec.classes, data.intake), floor), spec
+
+
+def models(role: str, zoo: bool = True) -> Iterator[Model]:
+    """The `design`, `validation` or `test` models. The zoo has none for `test`."""
+    for path in sorted((SHARED / "tabular").glob("*.npz")):
+        if role == ("validation" if path.stem.split("-")[0] in SHARED_LEFT_OUT else "design"):
+            yield _tabular(path, "shared tables")
+    for path in tables.build(tables.ROLES[role]):
+        yield _tabular(path, "R tables")
+    left_out = role == "validation"
+    paths = sorted((CACHE / "zoo" / ("left-out" if left_out else role)).glob("*.npz"))
+    for number, path in enumerate(paths if zoo else ()):
+        reference, pool, corrupted = load(path)
+        rng = np.random.default_rng(number if left_out else zlib.crc32(path.stem.encode()))
+        yield Model(path.stem, "zoo", "logits", reference, list(cases(pool, corrupted, rng)))
+
+
+def _tabular(path: Path, source: str) -> Model:
+    """Up to four runs of 1,000 test rows, four thinnings of the classes, and each natural shift."""
+    with np.load(path) as arrays:
+        names = [key.removesuffix("_labels") for key in arrays if key.endswith("_labels")]
+        splits = {
+            n: Rows(*[arrays[f"{n}_probabilities"]] * 2, arrays[f"{n}_labels"]) for n in names
+        }
+    reference, test = splits.pop("val"), splits.pop("test")
+    starts = range(0, min(len(test) - 999, 4000), 1000)
+    found = [Case("none", f"none{at // 1000}", test[at : at + 1000]) for at in starts]
+    rng, classes = np.random.default_rng(zlib.crc32(path.stem.encode())), test.logits.shape[1]
+    common = np.bincount(test.labels, minlength=classes) > 0.005 * len(test)
+    for draw, spread in enumerate((0.5, 1, 1, 2)):
+        kept = np.exp(spread * rng.normal(size=classes))
+        rows = test[rng.random(len(test)) < kept[test.labels] / kept[common].max()][:2000]
+        found += [Case("label shift", f"mix{draw}", rows)] * (len(rows) >= 200)
+    found += [Case("natural", name.removeprefix("shift_"), rows) for name, rows in splits.items()]
+    return Model(path.stem, source, "probabilities", reference, found)

@@ -1,4 +1,4 @@
-"""The zoo. The headline estimate was designed on `DESIGN` alone, and is scored on `LEFT_OUT`."""
+"""The zoo. The estimate was designed on `DESIGN` alone, and is scored on `LEFT_OUT`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

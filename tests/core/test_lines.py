@@ -8,9 +8,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.support.lca_zoo import zoos
-from calibrant.core.shift.across import compare
-from calibrant.core.shift.agreement import Agreements, aline
-from calibrant.core.shift.lines import Zoo, fit_lines
+from calibrant.core.shift.lines import Agreements, Zoo, aline, compare, fit_lines
 from tests.support.needs import shared
 
 

@@ -64,11 +64,11 @@ def test_other_labelled_shifts_are_learned_from_but_not_a_training_set_or_nonsen
     upload(api, model_name, "earlier", rows(seed=4, signal=0.55))
     upload(api, model_name, "train", rows(seed=5, signal=2))
     upload(api, model_name, "shuffled", replace(rows(seed=6, signal=0.5), labels=target.labels))
-    taught, untaught = (
+    corrected, plain = (
         estimate(api, model_name, "target", reference="val", learn=learn) for learn in (True, False)
     )
-    assert (taught["learned_from"], untaught["learned_from"]) == (["earlier"], [])
-    errors = [abs(each["accuracy"]["estimate"] - accuracy(target)) for each in (taught, untaught)]
+    assert (corrected["learned_from"], plain["learned_from"]) == (["earlier"], [])
+    errors = [abs(each["accuracy"]["estimate"] - accuracy(target)) for each in (corrected, plain)]
     assert errors[0] < errors[1]
 
 
@@ -86,6 +86,52 @@ def test_one_call_adapts_a_version_to_a_new_class_mix(server, api, fitted):
     body, query = {"logits": skewed.outputs.logits.tolist()}, {"version": version["version"]}
     decided = api.post(f"{path}/predict", json=body, params=query).json()["indices"]
     assert np.mean(decided == skewed.labels) > accuracy(skewed) + 0.03
+
+
+def test_adapt_goes_live_only_under_label_shift_and_is_judged_under_the_new_mix(
+    server, api, model_name
+):
+    path = register(api, model_name)
+    fit(server, path)
+
+    def adapted(data):
+        upload(api, model_name, name := f"d{len(data)}", data, labelled=False)
+        body = {"promote": True, "method": "temperature"}
+        return server.wait(api.post(f"{path}/datasets/{name}/ood-estimate/adapt", json=body))[
+            "result"
+        ]
+
+    refused = adapted(rows(1500, seed=2, signal=0.6, bias=np.array([4, 0, 0, 0, 0])))
+    assert (refused["promoted"], refused["live"]) == (False, 1)
+    assert "does not explain" in refused["reason"]
+    skewed = rows(3000, seed=6, mix=SKEWED)
+    promoted = adapted(skewed)
+    assert (promoted["promoted"], promoted["live"]) == (True, 3), promoted
+    decided = api.post(f"{path}/predict", json={"logits": skewed.outputs.logits.tolist()}).json()
+    reached = np.mean(decided["indices"] == skewed.labels)
+    assert reached > accuracy(skewed) + 0.03
+    assert api.get(f"{path}/versions/3").json()["metrics"]["accuracy"] == pytest.approx(
+        reached, abs=0.025
+    )
+
+
+def test_a_stuck_model_has_no_estimate(api, fitted):
+    data = rows(300)
+    stuck = replace(data, outputs=Outputs(np.tile(data.outputs.logits[:1], (300, 1))))
+    upload(api, fitted, "stuck", stuck, labelled=False)
+    found = estimate(api, fitted, "stuck")
+    assert found["accuracy"] is None
+    assert "100% of the rows have the same output" in found["withheld"]
+
+
+def test_no_other_dataset_stands_in_for_a_reference_that_is_gone(server, api, model_name):
+    fit(server, path := register(api, model_name))
+    upload(api, model_name, "train", rows(300, seed=1, signal=2))
+    api.delete(f"{path}/datasets/val").raise_for_status()
+    route = f"{path}/datasets/train/ood-estimate"
+    for reply in (api.get(route), api.post(f"{route}/adapt")):
+        assert (reply.status_code, reply.json()["code"]) == (422, "missing_reference")
+        assert "'val', which is gone" in reply.text
 
 
 def test_a_mix_that_could_be_a_collapsed_model_is_warned_of(api, fitted):
@@ -197,6 +243,34 @@ def test_a_line_that_cannot_be_drawn_is_refused(api, body, code):
     assert (reply.status_code, reply.json()["code"]) == (422, code)
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"id_accuracy": 76.1}, "not a percentage"),
+        ({"ood_accuracy": "31%"}, "not a percentage"),
+        ({"id_acuracy": 0.7}, "Did you mean 'id_accuracy'?"),
+    ],
+)
+def test_a_percentage_or_a_misnamed_column_is_named_by_row(api, change, words):
+    models = figures()
+    models[2] |= change
+    reply = api.post(LINE, json={"models": models})
+    assert reply.status_code == 422
+    assert "Row 3 of `models` ('m2')" in reply.text and words in reply.text
+
+
+def test_stored_models_are_grouped_by_their_class_names(api, model_name):
+    own = [f"{model_name}-{name}" for name in CLASSES]
+    for suffix, classes in {"a": own, "b": own[::-1], "c": [*own[1:], "other"]}.items():
+        register(api, f"{model_name}-{suffix}", classes)
+    upload(api, f"{model_name}-a", "extra", rows(20))
+    groups = api.get("/v1/ood-estimates/groups").json()["groups"]
+    assert [group for group in groups if group["models"][0].startswith(model_name)] == [
+        {"classes": 5, "models": [f"{model_name}-a", f"{model_name}-b"], "datasets": ["val"]},
+        {"classes": 5, "models": [f"{model_name}-c"], "datasets": ["val"]},
+    ]
+
+
 def test_stored_models_are_measured_whatever_the_order_of_their_classes(api, model_name):
     names, truth = [f"{model_name}-{n}" for n in range(6)], []
     for n, name in enumerate(names):
@@ -213,7 +287,9 @@ def test_stored_models_are_measured_whatever_the_order_of_their_classes(api, mod
     body = {"models": [{"name": n} for n in names], "id_dataset": "clean", "ood_dataset": "shifted"}
     found = api.post(LINE, json=body).json()
     assert set(found["lines"]) == {"accuracy", "lca", "combined", "aline_s", "aline_d"}
-    assert [model["ood_accuracy"] for model in found["models"]] == [*truth[:3], None, *truth[4:]]
+    assert [model["ood_accuracy"] for model in found["models"]] == pytest.approx(
+        [*truth[:3], None, *truth[4:]]
+    )
     assert truth[2] < found["estimates"][0]["estimate"] < truth[4]
     report = api.get(f"/v1/models/{names[2]}/datasets/clean/report").json()
     assert found["models"][2]["id_lca"] == pytest.approx(report["lca"]["mistakes"])
@@ -233,4 +309,5 @@ def test_a_key_for_some_models_cannot_measure_others(start_server):
 
     eventually(lambda: limited.post(LINE, json={"models": figures()}).is_success)
     assert ask("theirs").status_code == 403
+    assert limited.get("/v1/ood-estimates/groups").json()["groups"][0]["models"] == ["mine"]
     assert ask("mine").json()["code"] == "too_few_models"

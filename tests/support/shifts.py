@@ -10,7 +10,8 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Outputs
 
 CLASSES = ("cat", "dog", "bird", "fish", "frog")
-FACTS, RAW = ModelSpec(CLASSES), Adjuster(CLASSES)
+SPEC, RAW = ModelSpec(CLASSES), Adjuster(CLASSES)
+BINARY = ModelSpec(("ok", "fraud"))
 SKEWED = np.array([0.6, 0.2, 0.1, 0.07, 0.03])
 
 
@@ -24,6 +25,15 @@ def rows(count=2000, *, seed=0, mix=None, signal=1.0, bias=0.0, features=False):
     return LabelledData(
         Outputs(logits, features=hidden if features else None), labels, len(CLASSES)
     )
+
+
+def binary(share, seed, count=4000, separation=2.0, signal=1.0):
+    """Rows with this `share` of fraud, from a model whose log odds suit a share of 5%."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(count) < share).astype(int)
+    score = rng.normal(size=count) + signal * separation * (labels - 0.5)
+    odds = separation * score + np.log(0.05 / 0.95)
+    return LabelledData(Outputs(np.column_stack([0 * odds, odds]).astype(np.float32)), labels, 2)
 
 
 def accuracy(data):

@@ -6,15 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
-from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.services.jobs import JobRecord
 from calibrant.services.shift import estimates, lines
 from calibrant.services.shift.estimates import DatasetEstimate
-from calibrant.services.shift.lines import LineRequest, Lines
+from calibrant.services.shift.lines import Groups, LineRequest, Lines
 
 router = APIRouter(prefix="/v1", tags=["shift"])
 
@@ -38,16 +38,20 @@ class AdaptBody(BaseModel):
 
     reference: str | None = Field(default=None, description=_REFERENCE)
     version: int | None = Field(
-        default=None, ge=0, description="Whose objective and promises to keep."
+        default=None, ge=0, description="Whose objective and guarantees to keep."
     )
     method: str = Field(default="auto", description="How to fit for the new mix.")
     promote: bool = Field(
-        default=False, description="Go live, if it is no worse under the new mix."
+        default=False,
+        description="Go live, if a new class mix explains the drift "
+        "and the version gains under every plausible mix.",
     )
 
 
 @router.get(
-    _ESTIMATE, summary="Estimate accuracy on a dataset without its labels", dependencies=HEAVY
+    _ESTIMATE,
+    summary="Estimate accuracy on a dataset without its labels",
+    dependencies=COMPUTE_LIMIT,
 )
 def get_estimate(
     store: StoreDep,
@@ -59,7 +63,7 @@ def get_estimate(
         bool, Query(description="Learn from the model's other labelled, shifted datasets.")
     ] = True,
 ) -> DatasetEstimate:
-    """`cost` is null without costs, and `lca` without a hierarchy."""
+    """The metrics are null when `withheld` says why. `cost` needs costs, and `lca` a hierarchy."""
     return estimates.of_dataset(store, model, dataset, version, reference, learn)
 
 
@@ -67,7 +71,7 @@ def get_estimate(
     f"{_ESTIMATE}/adapt",
     summary="Fit a version for a dataset's class mix",
     status_code=202,
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
 )
 def post_adapt(
     store: StoreDep,
@@ -93,11 +97,21 @@ def post_adapt(
     return job
 
 
+@router.get(
+    "/ood-estimates/groups",
+    summary="List the stored models that a line can compare",
+    openapi_extra=needs("read", any_model=True),
+)
+def get_groups(store: StoreDep, caller: CallerDep) -> Groups:
+    """Models are grouped by their class names, in any order."""
+    return lines.groups(store, caller.models)
+
+
 @router.post(
     "/ood-estimates/line",
     summary="Estimate shifted accuracy from other models'",
     openapi_extra=needs("read", any_model=True),
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
 )
 def post_line(
     store: StoreDep,

@@ -1,18 +1,58 @@
-"""Everything that can be said of an unlabelled dataset, given a reference."""
+"""Accuracy, class prior and drift of unlabelled outputs, for datasets and live traffic alike."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibrant.core.adjuster.adjuster import Adjuster, Threshold
+from calibrant.core.adjuster.base import Penalty
+from calibrant.core.arrays import Vector
+from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.outputs import Outputs
-from calibrant.core.shift.assessment import Teacher, assess
-from calibrant.core.shift.consequences import Consequences, Outlook
-from calibrant.core.shift.drift import Drift
-from calibrant.core.shift.prior import bbse
+from calibrant.core.predict import refuse_for_tags
+from calibrant.core.selection.diagnostics import at_chance
+from calibrant.core.shift import LEVEL, Z, drift, metrics, normal_cdf, probit
+from calibrant.core.shift.base_estimates import (
+    NAMES,
+    BaseEstimate,
+    Combination,
+    Evidence,
+    base_estimates,
+)
+from calibrant.core.shift.drift import Drift, LabelShiftModel
+from calibrant.core.shift.label_shift import PriorFit, bbse, total_variation
+from calibrant.core.shift.metrics import RateEstimates
 from calibrant.core.shift.published import ByMethod
-from calibrant.core.shift.reference import Reference
+from calibrant.core.shift.reference import Reference, common_floor, floor_of
+from calibrant.core.shift.residuals import Residual, residual_correction
+from calibrant.core.shift.sample import (
+    PredictionSummary,
+    Sample,
+    effective_rows,
+    positions,
+    sample_size,
+    some_rows,
+    summary_size,
+)
+from calibrant.core.version import MetadataSummary
+
+FEW_ROWS = 200
+_MIN_ROWS = 20
+"""Fewer rows cannot show that a model is stuck."""
+_FAR_PRIOR = 0.4
+"""A total variation past which label shift is hard to tell from a collapsed model."""
+_MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
+"""No shift of the design models lay past these limits, so nothing is known of the error there."""
+_CLASS_ERROR = 1.4
+"""How much larger the method's error is for one class's precision or recall than for accuracy.
+It was set on the design models."""
+_PRIOR_ERROR = 0.5
+"""The error of the prior for each probit that drift adds to the interval of accuracy. It
+was set on the design models."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,38 +68,370 @@ class PriorByMethod:
 
 
 @dataclass(frozen=True, slots=True)
+class MovedClass:
+    """A class whose share has surely changed from `reference`."""
+
+    name: str
+    reference: float
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Estimate:
-    accuracy: Interval
+    """Intervals are of `level`, and lists of shares are in class order."""
+
+    withheld: str | None = None
+    """Why there is no estimate. The six metrics that follow are then null."""
+    accuracy: Interval | None = None
+    balanced_accuracy: float | None = None
+    precision: Interval | None = None
+    """Of `target_class`. Null if that is never decided."""
+    recall: Interval | None = None
+    cost_interval: Interval | None = None
+    lca: EstimatedLca | None = None
+    cost: float | None = None
+    """The estimate in `cost_interval`."""
+    target_class: str | None
+    """The class of the version's operating point, or else the rarer of two classes."""
     reference_accuracy: float
+    base_estimates: dict[str, float]
+    base_weights: dict[str, float]
     by_method: ByMethod
-    balanced_accuracy: float
-    cost: float | None
-    lca: EstimatedLca | None
     class_prior: list[float]
+    class_prior_low: list[float]
+    class_prior_high: list[float]
+    moved_classes: list[MovedClass]
+    """The largest change first."""
     class_prior_by_method: PriorByMethod
     reference_prior: list[float]
     drift: Drift
+    rows: int
+    level: float = LEVEL
+    learned_from: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Analysis:
+    """A target under each model of the shift, and the weights that follow from their tests."""
+
+    reference: Reference
+    sample: Sample
+    summary: PredictionSummary
+    adapted: LabelShiftModel
+    rescaled: LabelShiftModel
+    bases: list[BaseEstimate]
+    accuracies: RateEstimates
+    class_mix_p_value: float
+    other_p_value: float
+    evidence: Evidence
+    combination: Combination
+
+    @classmethod
+    def of(cls, reference: Reference, outputs: Outputs, rows: Vector | None = None) -> "Analysis":
+        """`rows` are the rising row numbers to read; by default all."""
+        rows = np.arange(len(outputs)) if rows is None else rows
+        adjuster, classes, floor = reference.adjuster, len(reference.prior), reference.floor
+        few, many = (
+            rows[some_rows(len(rows), most)]
+            for most in (sample_size(outputs, classes), summary_size(classes))
+        )
+        sample = Sample.read(outputs, few, adjuster, floor)
+        calibrate = reference.calibration.probabilities
+        summary = PredictionSummary.read(
+            outputs, many, adjuster, reference.temperature, calibrate, floor
+        )
+        assert summary.calibrated is not None
+        fit = PriorFit.of(summary.calibrated, summary.weights, reference.source)
+        adapted = LabelShiftModel.of(reference, sample, fit=fit)
+        rescaled = LabelShiftModel.rescaled(reference, sample)
+        bases = base_estimates(reference, sample, adapted, rescaled)
+        measured = reference.sample.weights @ (reference.sample.decided == reference.labels)
+        offset = reference.accuracy - float(measured)
+        accuracies = RateEstimates.of(metrics.accuracy, reference, sample, bases, fit, offset)
+        assert accuracies is not None
+
+        by_features = drift.feature_differences(reference, sample, adapted.reference_weights)
+        tests = [*adapted.differences, *by_features]
+        adapted_z = max(abs(each.z) for each in tests)
+        class_mix_p_value = drift.class_mix_p_value(reference.summary, summary, fit)
+        evidence = Evidence(
+            classes=classes,
+            reference_accuracy=reference.accuracy,
+            prior_z=-float(probit(class_mix_p_value / 2, 1e-15)),
+            extrapolated=fit.extrapolated,
+            adapted_z=adapted_z,
+            adapted_unexplained=adapted.unexplained,
+            rescaled_z=max([rescaled.z, *(each.z for each in by_features)]),
+            explained=rescaled.fit.explained,
+            unexplained=rescaled.unexplained,
+            log_scale=math.log(rescaled.scale),
+        )
+        p_values = class_mix_p_value, drift.bonferroni(adapted_z, len(tests))
+        parts = reference, sample, summary, adapted, rescaled, bases, accuracies
+        return cls(*parts, *p_values, evidence, Combination.of(evidence, accuracies.probits))
+
+    @property
+    def is_other(self) -> bool:
+        return drift.drift_kind(self.class_mix_p_value, self.other_p_value) == "other"
+
+    @property
+    def shift_features(self) -> Vector:
+        """Shifts that are close in these make for similar errors."""
+        e, changes = self.evidence, self.accuracies.probits - probit(self.reference.accuracy)
+        return np.arcsinh([*changes, e.unexplained, e.explained, e.log_scale])
+
+
+def estimate_performance(
+    adjuster: Adjuster,
+    spec: ModelSpec,
+    reference: LabelledData,
+    target: Outputs,
+    fitted_here: MetadataSummary | None = None,
+) -> Estimate:
+    """Estimate how a version does on outputs that have no labels.
+
+    Args:
+        adjuster: The version whose decisions are judged.
+        spec: The model. Its costs and hierarchy, if it has them, are estimated too.
+        reference: Labelled rows from before the shift.
+        target: The new outputs, with the row columns that the version needs.
+        fitted_here: The version's metadata, if it was fitted on `reference`.
+
+    Example:
+        >>> estimate_performance(version.adjuster, spec, validation, Outputs(logits=z)).accuracy
+    """
+    refuse_for_tags(["estimate"] * (spec.task == "multilabel"))
+    floor = common_floor(floor_of(reference.outputs), floor_of(target))
+    return estimate(Reference.of(reference, adjuster, floor, fitted_here), target, spec)
 
 
 def estimate(
-    reference: Reference, outputs: Outputs, spec: ModelSpec, teacher: Teacher = tuple
+    reference: Reference,
+    outputs: Outputs,
+    spec: ModelSpec,
+    residuals: Callable[[], Mapping[str, Residual]] = dict,
 ) -> Estimate:
-    base, found = reference.baseline, assess(reference, outputs, teacher)
-    accuracy, opinions = found.accuracy.estimate, found.reading.opinions
-    real = np.float32(found.real_share)
-    blend = real * opinions.adapted + (1 - real) * opinions.rebalanced
-    follows = Consequences(base, Outlook.of(found.reading.sample, blend, accuracy))
-    lca = None if spec.hierarchy is None else follows.mean_penalty(spec.hierarchy)
-    by_confusion = bbse(reference.labels, reference.decided, found.census.decided, base.mix)
-    return Estimate(
-        accuracy=found.accuracy,
-        reference_accuracy=reference.accuracy,
-        by_method=reference.published.estimates(found.census),
-        balanced_accuracy=follows.balanced_accuracy(),
-        cost=None if spec.costs is None else follows.mean_penalty(spec.costs),
-        lca=None if lca is None else EstimatedLca(lca, lca / max(1 - accuracy, 1e-9)),
-        class_prior=found.mix.tolist(),
-        class_prior_by_method=PriorByMethod(found.em.tolist(), by_confusion.tolist()),
-        reference_prior=reference.published.mix.tolist(),
-        drift=found.drift,
+    """`estimate_performance` from a prepared reference.
+
+    `residuals` gives those of labelled shifts, by name. It is called only under drift that label
+    shift does not explain.
+    """
+    analysis = Analysis.of(reference, outputs)
+    sample, combination, summary = analysis.sample, analysis.combination, analysis.summary
+    withheld = _why_withheld(analysis)
+    learned = residuals() if analysis.is_other and not withheld else {}
+    prior, low, high, moved = _prior(analysis, bool(withheld))
+    p_values = analysis.class_mix_p_value, analysis.other_p_value
+    kind = "other" if withheld else drift.drift_kind(*p_values)
+    found = Drift(
+        drifted=kind != "none",
+        kind=kind,
+        p_value=min(1.0, 2 * min(p_values)),
+        class_mix_p_value=p_values[0],
+        other_p_value=p_values[1],
+        class_mix_distance=total_variation(prior, reference.prior),
+        logit_scale=analysis.rescaled.scale,
+        strange_share=drift.ood_share(reference, sample),
     )
+    column = target_column(reference.adjuster, reference.prior)
+    by_method = reference.published.estimates(summary)
+    by_confusion = bbse(reference.summary_labels, reference.summary, summary, reference.prior)
+    without_metrics = Estimate(
+        withheld=withheld,
+        target_class=None if column is None else spec.classes[column],
+        reference_accuracy=reference.accuracy,
+        base_estimates=dict(
+            zip(NAMES, normal_cdf(analysis.accuracies.probits).tolist(), strict=True)
+        ),
+        base_weights=dict(zip(NAMES, combination.weights.tolist(), strict=True)),
+        by_method=by_method,
+        class_prior=prior.tolist(),
+        class_prior_low=low.tolist(),
+        class_prior_high=high.tolist(),
+        moved_classes=moved,
+        class_prior_by_method=PriorByMethod(
+            analysis.adapted.fit.em.tolist(), by_confusion.tolist()
+        ),
+        reference_prior=reference.published.prior.tolist(),
+        drift=found,
+        rows=len(outputs),
+        learned_from=sorted(learned),
+        warnings=[withheld] if withheld else _warnings(analysis, spec, found, by_method),
+    )
+    return without_metrics if withheld else _with_metrics(without_metrics, analysis, spec, learned)
+
+
+def target_column(adjuster: Adjuster, prior: Vector) -> int | None:
+    """The class whose precision and recall matter most, if there is one."""
+    if isinstance(adjuster.rule, Threshold):
+        return adjuster.rule.index
+    return int(prior[1] <= prior[0] + 0.05) if len(prior) == 2 else None
+
+
+def _with_metrics(
+    found: Estimate, analysis: Analysis, spec: ModelSpec, residuals: Mapping[str, Residual]
+) -> Estimate:
+    combination, probits = analysis.combination, analysis.accuracies.probits
+    given = analysis.reference, analysis.sample, analysis.bases
+    half_width, fit = float(combination.half_width(probits)), analysis.adapted.fit
+    correction, factor = residual_correction(
+        analysis.shift_features, half_width, list(residuals.values())
+    )
+    accuracy = analysis.accuracies.interval(combination, correction, factor)
+    mistakes = max(1 - accuracy.estimate, 1e-9)
+    extra_mistakes = mistakes / max(float(normal_cdf(-combination.mean(probits))), 1e-9)
+
+    def of_target(rate: Callable[[int], metrics.Rate]) -> Interval | None:
+        if found.target_class is None:
+            return None
+        rates = RateEstimates.of(rate(spec.classes.index(found.target_class)), *given, fit)
+        return rates and rates.interval(combination, correction, _CLASS_ERROR * max(factor, 1))
+
+    def mean_of(penalty: Penalty | None) -> Interval | None:
+        if penalty is None or _lacks_amounts(analysis, penalty):
+            return None
+        return metrics.mean_penalty(penalty, *given, fit, combination, extra_mistakes)
+
+    cost, lca = mean_of(spec.costs), mean_of(spec.hierarchy)
+    return replace(
+        found,
+        accuracy=accuracy,
+        balanced_accuracy=metrics.balanced_accuracy(*given, combination, correction),
+        precision=of_target(metrics.precision),
+        recall=of_target(metrics.recall),
+        cost=None if cost is None else cost.estimate,
+        cost_interval=cost,
+        lca=None if lca is None else EstimatedLca(lca.estimate, lca.estimate / mistakes),
+    )
+
+
+def _lacks_amounts(analysis: Analysis, penalty: Penalty) -> bool:
+    samples = analysis.sample, analysis.reference.sample
+    return "amounts" in penalty.needs and any(each.columns.amounts is None for each in samples)
+
+
+def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, list[MovedClass]]:
+    """The base estimates' weighted prior, the ends of its intervals, and the classes that moved."""
+    source, weights = analysis.reference.prior, analysis.combination.weights
+    if withheld:
+        return source, np.zeros(len(source)), np.ones(len(source)), []
+    prior = weights @ np.array([base.prior for base in analysis.bases])
+    model = analysis.rescaled if analysis.is_other else analysis.adapted
+    unexplained = _PRIOR_ERROR * analysis.combination.drift_half_width
+
+    def bounds(z: float) -> tuple[Vector, Vector]:
+        low, high = model.fit.bounds(z, unexplained)
+        if weights[1:3].sum() < 0.5:  # Accounts in which the prior is as it was have most weight.
+            low, high = np.minimum(low, source), np.maximum(high, source)
+        return np.minimum(low, prior), np.maximum(high, prior)
+
+    low, high = bounds(Z)
+    sure_z = -float(probit(drift.SIGNIFICANCE / len(source), 1e-15))
+    least, most = bounds(sure_z)
+    sure = ((source < least) | (most < source)) & (np.abs(model.fit.change_z) > sure_z)
+    sure &= drift.drift_kind(analysis.class_mix_p_value, analysis.other_p_value) != "none"
+    shares = np.array([analysis.reference.published.prior, prior, low, high])
+    moved = [
+        MovedClass(analysis.reference.adjuster.classes[column], *shares[:, column].tolist())
+        for column in np.argsort(-np.abs(prior - source), kind="stable")
+        if sure[column]
+    ]
+    return prior, low, high, moved
+
+
+def _why_withheld(analysis: Analysis) -> str | None:
+    reference, sample, distance = analysis.reference, analysis.sample, analysis.evidence.unexplained
+    if effective_rows(sample.weights) < _MIN_ROWS - 0.5:
+        return None
+    if stuck := drift.stuck_share(reference, sample, analysis.adapted.reference_weights):
+        cause = f"{stuck:.0%} of the rows have the same output, so the model may be stuck"
+    elif analysis.is_other and (spread := sample.spread / reference.sample.spread) < _MIN_SPREAD:
+        cause = f"the outputs vary only {spread:.0%} as much as they did, so the model may be stuck"
+    elif analysis.is_other and distance > _MAX_UNEXPLAINED:
+        cause = f"the outputs lie {distance:.1f} standard deviations from the reference's"
+    else:
+        return None
+    return f"There is no estimate: {cause}. Check the model and its inputs, or label some rows."
+
+
+def _warnings(analysis: Analysis, spec: ModelSpec, found: Drift, by_method: ByMethod) -> list[str]:
+    reference = analysis.reference
+    rows = effective_rows(reference.summary.weights)
+    cautions = {
+        f"With fewer than {FEW_ROWS} rows in the dataset or labelled rows in the reference, the "
+        "estimate is rough and drift is hard to detect.": (
+            min(effective_rows(analysis.summary.weights), rows) < FEW_ROWS - 0.5
+        ),
+        "The model makes almost no mistakes on the reference, so its confidence cannot be "
+        "calibrated. Use a reference that it was not trained on.": (
+            (1 - reference.accuracy) * rows < 4.5
+        ),
+        f"The class mix seems to have moved by {found.class_mix_distance:.0%}. A model that has "
+        "collapsed onto a few classes looks the same: if the mix has not really changed, "
+        f"accuracy is nearer `cot`, {by_method.cot:.2f}.": (
+            found.kind == "class_mix" and found.class_mix_distance > _FAR_PRIOR
+        ),
+        "More than the class mix has changed, so `class_prior` is uncertain, and EM and BBSE "
+        "mistake the model's new errors for a new mix.": found.kind == "other",
+        "There is no estimate of cost, because the costs depend on `amounts` and the dataset or "
+        "the reference has none.": spec.costs is not None and _lacks_amounts(analysis, spec.costs),
+    }
+    return [text for text, applies in cautions.items() if applies]
+
+
+@dataclass(frozen=True, slots=True)
+class Adaptation:
+    """The prior to fit a version for, and what must hold before that version goes live."""
+
+    prior: list[float]
+    refusal: str | None
+    """Why it must not, if label shift does not explain the drift."""
+    plausible_priors: list[list[float]]
+    """The least and the most that the prior may have moved. The version must gain under both."""
+
+
+def adaptation(reference: Reference, outputs: Outputs) -> Adaptation:
+    """What `adapt` needs to know of unlabelled outputs."""
+    analysis = Analysis.of(reference, outputs)
+    withheld, weights = _why_withheld(analysis), analysis.combination.weights
+    prior, classes = _prior(analysis, bool(withheld))[0], len(reference.prior)
+    refusal = withheld
+    if not withheld and drift.drift_kind(analysis.class_mix_p_value, 1) == "none":
+        refusal = "The class mix has not clearly changed."
+    elif not withheld and (analysis.is_other or weights[1] + weights[2] * (classes > 2) < 0.5):
+        refusal = "A change of class mix does not explain the drift."
+
+    # Other drift just too small for the test to find moves a weak classifier's estimate a long way.
+    noise = math.sqrt(1 / effective_rows(analysis.sample.weights) + 1 / reference.rows)
+    fit = analysis.adapted.fit
+    low, high = fit.bounds(Z, 2.5 * noise * math.sqrt(2 / classes))
+    least = np.clip(reference.prior, low, high)
+    most = np.where(fit.em > reference.prior, high, low)
+    # With many classes, not all of them are at the far end at once.
+    most = prior + (most - prior) / math.sqrt(classes - 1)
+    ends = [(each / each.sum()).tolist() for each in (least, most)]
+    return Adaptation(prior.tolist(), refusal, ends)
+
+
+def residual(reference: Reference, data: LabelledData) -> Residual | None:
+    """The estimate's error on labelled rows, or None unless they are shifted and no easier.
+
+    That rules out the training set, which looks easy and is easier still, and labels at chance.
+    """
+    known = data.known().sample(sample_size(data.outputs, data.classes))
+    if at_chance(known):
+        return None
+    analysis = Analysis.of(reference, data.outputs, positions(known))
+    if not analysis.is_other or _why_withheld(analysis):
+        return None
+    sample, combination, accuracies = analysis.sample, analysis.combination, analysis.accuracies
+    true = float(probit(sample.weights @ (sample.decided == known.labels), 0.5 / len(known)))
+    noise = accuracies.sampling_half_width(combination, true)
+    if true - probit(reference.accuracy) > noise:
+        return None
+    error = true - float(combination.mean(accuracies.probits) - combination.loss)
+    method = float(combination.half_width(accuracies.probits))
+    return Residual(analysis.shift_features, error, method, noise)

@@ -1,24 +1,21 @@
 """Choosing and preparing a reference, and finding the datasets to learn from beside it."""
 
-import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
 
-from calibrant.core.adjuster.inputs import DEFAULT_FLOOR
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Outputs
-from calibrant.core.selection.promotion import HeldOutRows
-from calibrant.core.shift.assessment import lesson
-from calibrant.core.shift.lessons import Lesson
-from calibrant.core.shift.overlap import fingerprints, overlap
-from calibrant.core.shift.reference import Reference
+from calibrant.core.predict import refuse_for_tags
+from calibrant.core.shift.estimate import Estimate, estimate, residual
+from calibrant.core.shift.reference import Reference, common_floor, floor_of
+from calibrant.core.shift.residuals import Residual, fingerprints, overlap
 from calibrant.errors import ConflictError, InputError, NotFoundError
-from calibrant.formats.export import parts
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.versions import VersionRecord
@@ -27,11 +24,11 @@ from calibrant.storage.tables.models import Dataset, Model
 
 T = TypeVar("T")
 
-MOST_LESSONS = 20
-_FEWEST_LESSON_ROWS = 100
+MAX_RESIDUAL_DATASETS = 20
+_MIN_RESIDUAL_ROWS = 100
 
 
-class _Recent(Generic[T]):
+class _LruCache(Generic[T]):
     """The last few results. Their keys name all that they depend on, so none goes stale."""
 
     def __init__(self, most: int) -> None:
@@ -51,13 +48,13 @@ class _Recent(Generic[T]):
         return made
 
 
-_references = _Recent[Reference](3)
-_lessons = _Recent[Lesson | None](1000)
-_fingerprints = _Recent[Vector](50)
+_references = _LruCache[Reference](3)
+_cached_residuals = _LruCache[Residual | None](1000)
+_fingerprints = _LruCache[Vector](50)
 
 
 @dataclass(frozen=True, slots=True)
-class Yardstick:
+class StoredReference:
     """A version, and the labelled dataset that its targets are compared with."""
 
     store: Store
@@ -67,9 +64,12 @@ class Yardstick:
     floor: float = 0.0
 
     @classmethod
-    def find(cls, store: Store, name: str, number: int | None, dataset: str | None) -> "Yardstick":
-        """By default, the live version and the dataset that it was fitted on."""
+    def find(
+        cls, store: Store, name: str, number: int | None, dataset: str | None
+    ) -> "StoredReference":
+        """By default, the live version and its own dataset. No other ever stands in for that."""
         model, version = models.get(store, name), versions.get(store, name, number)
+        refuse_for_tags(["estimate"] * (model.task == "multilabel"))
         if dataset is not None:
             record = datasets.get(store, name, dataset)
         elif version.dataset is None:
@@ -82,13 +82,17 @@ class Yardstick:
                     f"Version {version.version} was fitted on {version.dataset!r}, which is gone."
                 )
                 raise _no_reference(cause) from None
-        return cls(store, model, version, record).as_coarse_as(record.floor)
+        return cls(store, model, version, record)
 
-    def as_coarse_as(self, floor: float) -> "Yardstick":
-        """For a target of rounded probabilities, whose zeros would otherwise look like drift."""
-        if floor <= DEFAULT_FLOOR:
-            return self
-        return replace(self, floor=max(self.floor, 2.0 ** math.ceil(math.log2(floor))))
+    def estimate(self, outputs: Outputs, learn: bool = True) -> Estimate:
+        """With `learn`, the model's other labelled, shifted datasets correct the estimate."""
+        spec, stored = models.load_spec(self.store, self.model.name), self.for_target(outputs)
+        residuals = partial(stored._residuals, outputs) if learn else dict
+        return estimate(stored.prepared(), outputs, spec, residuals)
+
+    def for_target(self, outputs: Outputs) -> "StoredReference":
+        """With probabilities as coarse as the target's, if those were rounded."""
+        return replace(self, floor=common_floor(self.dataset.floor, floor_of(outputs)))
 
     @property
     def key(self) -> str:
@@ -106,10 +110,10 @@ class Yardstick:
             "was fitted on it, so its estimates rest on the new rows."
         ]
 
-    def reference(self) -> Reference:
+    def prepared(self) -> Reference:
         return _references.get(self.key, self._prepare)
 
-    def lessons(self, target: Outputs) -> dict[str, Lesson]:
+    def _residuals(self, target: Outputs) -> dict[str, Residual]:
         """From the newest labelled datasets, but for any that holds rows of the target."""
         found, seen, own = {}, {self.dataset.checksum, self.version.dataset_checksum}, None
         for name in self._labelled_datasets():
@@ -118,12 +122,12 @@ class Yardstick:
                 if record.checksum in seen:
                     continue
                 seen.add(record.checksum)
-                learned, prints = self._study(record)
+                learned, theirs = self._residual_and_fingerprints(record)
             except (InputError, NotFoundError, ConflictError):
                 continue  # It does not suit this version, or has just been deleted.
             if learned is not None:
                 own = fingerprints(target) if own is None else own
-                if not overlap(own, prints):
+                if not overlap(own, theirs):
                     found[name] = learned
         return found
 
@@ -133,29 +137,25 @@ class Yardstick:
         data = datasets.open_dataset(store, name, self.dataset.name)
         if self.version.version == 0:
             adjuster = replace(adjuster, intake=data.intake)
-        return Reference.of(data, adjuster, self.floor, self._held_out())
-
-    def _held_out(self) -> Vector | None:
-        if self.version.dataset_checksum != self.dataset.checksum:
-            return None
-        with self.store.reading() as db:
-            blob = versions.find(db, self.model, self.version.version).held_out
-        return parts.parse(self.store.blobs.read(blob), HeldOutRows).decided if blob else None
+        fitted_here = self.version.dataset_checksum == self.dataset.checksum
+        return Reference.of(data, adjuster, self.floor, self.version if fitted_here else None)
 
     def _labelled_datasets(self) -> Sequence[str]:
         query = (
             sa.select(Dataset.name)
             .where(Dataset.model_id == self.model.id)
-            .where(Dataset.record["labelled_rows"].as_integer() >= _FEWEST_LESSON_ROWS)
+            .where(Dataset.record["labelled_rows"].as_integer() >= _MIN_RESIDUAL_ROWS)
             .order_by(Dataset.created_at.desc())
-            .limit(MOST_LESSONS)
+            .limit(MAX_RESIDUAL_DATASETS)
         )
         with self.store.reading() as db:
             return db.scalars(query).all()
 
-    def _study(self, record: DatasetRecord) -> tuple[Lesson | None, Vector]:
+    def _residual_and_fingerprints(self, record: DatasetRecord) -> tuple[Residual | None, Vector]:
         data = datasets.open_dataset(self.store, self.model.name, record.name)
-        learned = _lessons.get((self.key, record.checksum), lambda: lesson(self.reference(), data))
+        learned = _cached_residuals.get(
+            (self.key, record.checksum), lambda: residual(self.prepared(), data)
+        )
         return learned, _fingerprints.get(record.checksum, lambda: fingerprints(data.outputs))
 
 

@@ -6,12 +6,10 @@ from contextlib import suppress
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from calibrant.core.data.checks import DatasetValidator
 from calibrant.core.metrics.intervals import Interval
-from calibrant.core.shift.assessment import assess
 from calibrant.core.shift.drift import Drift
 from calibrant.errors import InputError, NotFoundError
-from calibrant.services.shift.references import Yardstick
+from calibrant.services.shift.references import StoredReference
 from calibrant.services.traffic.ledger import rows_of
 from calibrant.services.traffic.samples import as_outputs
 from calibrant.services.traffic.tally import Window, cutoff
@@ -28,16 +26,16 @@ class WindowEstimate(BaseModel):
     drift: Drift | None = None
 
 
-def of_window(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
-    stamp = f"{yardstick.key}/{window.served}"
+def of_window(stored: StoredReference, window: TrafficWindow) -> WindowEstimate:
+    stamp = f"{stored.key}/{window.served}"
     if window.estimate and window.estimate["stamp"] == stamp:
         return WindowEstimate.model_validate(window.estimate)
-    found = _estimate(yardstick, window)
+    found = _estimate(stored, window)
     changes: dict[str, object] = {"estimate": found.model_dump() | {"stamp": stamp}}
-    if found.accuracy and yardstick.dataset.name == yardstick.version.dataset:
+    if found.accuracy and stored.dataset.name == stored.version.dataset:
         changes["accuracy"] = found.accuracy.estimate
     key = {name: getattr(window, name) for name in Window._fields}
-    with yardstick.store.writing() as db:
+    with stored.store.writing() as db:
         db.execute(sa.update(TrafficWindow).filter_by(**key).values(changes))
     return found
 
@@ -48,7 +46,7 @@ def refresh(store: Store, window: Window) -> None:
         model, totals = db.get(Model, window.model_id), db.get(TrafficWindow, window._asdict())
     if model is not None and totals is not None:
         with suppress(InputError, NotFoundError):
-            of_window(Yardstick.find(store, model.name, window.version, None), totals)
+            of_window(StoredReference.find(store, model.name, window.version, None), totals)
 
 
 def latest_estimates(store: Store) -> list[tuple[str, int, float]]:
@@ -65,21 +63,13 @@ def latest_estimates(store: Store) -> list[tuple[str, int, float]]:
     return [(*key, accuracy) for key, accuracy in newest.items()]
 
 
-def _estimate(yardstick: Yardstick, window: TrafficWindow) -> WindowEstimate:
+def _estimate(stored: StoredReference, window: TrafficWindow) -> WindowEstimate:
     fair = rows_of(window) & (TrafficRow.draw < cutoff(window.load))
     query = sa.select(TrafficRow.kind, TrafficRow.payload).where(fair).order_by(TrafficRow.draw)
-    with yardstick.store.reading() as db:
+    with stored.store.reading() as db:
         rows = db.execute(query).all()
     if len(rows) < FEWEST_ROWS:
         return WindowEstimate()
-    outputs, _ = as_outputs(rows, len(yardstick.model.classes))
-    if (probabilities := outputs.probabilities) is not None:
-        survey = DatasetValidator("probabilities", probabilities.shape, probabilities.dtype)
-        survey.checked(probabilities)
-        yardstick = yardstick.as_coarse_as(survey.floor)
-    found = assess(
-        yardstick.reference(), outputs, lambda: list(yardstick.lessons(outputs).values())
-    )
-    return WindowEstimate(
-        accuracy=found.accuracy, class_prior=found.mix.tolist(), drift=found.drift
-    )
+    outputs, _ = as_outputs(rows, len(stored.model.classes))
+    found = stored.estimate(outputs)
+    return WindowEstimate(accuracy=found.accuracy, class_prior=found.class_prior, drift=found.drift)

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from calibrant.core.metrics.intervals import Interval, wilson
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services import audit, datasets, models
-from calibrant.services.shift.references import Yardstick
+from calibrant.services.shift.references import StoredReference
 from calibrant.services.traffic import estimates, ledger, monitor
 from calibrant.services.traffic.estimates import WindowEstimate
 from calibrant.services.traffic.tally import added, cutoff
@@ -81,14 +81,14 @@ def get(store: Store, name: str, span: Span, reference: str | None, limit: int) 
     found, warnings = {}, []
     for number in sorted({window.version for window in windows}):
         try:
-            yardstick = Yardstick.find(store, name, number, reference)
+            stored = StoredReference.find(store, name, number, reference)
         except (InputError, NotFoundError) as error:
             warnings.append(f"Version {number} has no estimates. {error}")
             continue
-        warnings += yardstick.warnings
+        warnings += stored.warnings
         for window in (each for each in windows if each.version == number):
             try:
-                found[window] = estimates.of_window(yardstick, window)
+                found[window] = estimates.of_window(stored, window)
             except (InputError, NotFoundError) as error:
                 warnings.append(f"Version {number} has windows with no estimate. {error}")
     return Timeline(
