@@ -106,6 +106,11 @@ def _sent(xp: Any, values: Array, device: Any, dtype: Any = None) -> Array:
     return tensor.to(device, non_blocking=str(device) != "cpu")
 
 
+def empty(shape: tuple[int, ...], other: Array) -> Array:
+    """An unfilled array with the backend, device and dtype of `other`."""
+    return np.empty(shape, other.dtype) if isinstance(other, np.ndarray) else other.new_empty(shape)
+
+
 def doubles(array: Array) -> Array:
     """`array` in double precision, where it is."""
     return array.astype(np.float64) if isinstance(array, _NUMPY_TYPES) else array.double()
@@ -261,9 +266,7 @@ class Sparse:
 def transposed(matrix: Array, after: int = 0) -> Array:
     """A contiguous transpose, below `after` rows of zeros. Whole rows gather at copying speed."""
     rows, columns = matrix.shape
-    turned = namespace(matrix).empty(
-        (after + columns, rows), dtype=matrix.dtype, device=matrix.device
-    )
+    turned = empty((after + columns, rows), matrix)
     turned[:after] = 0
     turned[after:] = matrix.T
     return turned

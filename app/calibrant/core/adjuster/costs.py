@@ -15,6 +15,7 @@ from calibrant.core.arrays import (
     Vector,
     best_columns,
     copied,
+    empty,
     like,
     namespace,
     pick,
@@ -159,7 +160,8 @@ class SparseCosts(Costs):
     def expected(self, probabilities: Array) -> Array:
         columns = transposed(probabilities)
         shape = (len(self.defaults), columns.shape[1])
-        risks = namespace(columns).zeros(shape, dtype=columns.dtype, device=columns.device)
+        risks = empty(shape, columns)
+        risks[:] = 0
         self._excess.multiply(columns, into=risks)
         risks += like(self.defaults, risks)[:, None]
         return risks.T

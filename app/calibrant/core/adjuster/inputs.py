@@ -115,7 +115,7 @@ def _unmasked(logits: Array) -> tuple[Array, Array | None]:
     if (mask := _mask_of(logits)) is None:
         return logits, None
     xp = namespace(logits)
-    mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(xp.astype(~mask, logits.dtype))
+    mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(like(~mask, logits))
     return xp.where(mask, mean, logits), mask
 
 
