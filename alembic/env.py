@@ -6,7 +6,7 @@ from alembic import context
 from calibrant.settings import Settings
 from calibrant.storage.migrate import ALEMBIC_OPTIONS
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import all_tables
+from calibrant.storage.tables import all_tables
 
 
 def run(connection: sa.Connection) -> None:

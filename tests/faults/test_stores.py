@@ -13,7 +13,7 @@ from calibrant.services import keys, live, models
 from calibrant.settings import Settings
 from calibrant.storage import database
 from calibrant.storage.migrate import open_store
-from calibrant.storage.tables.models import Dataset, Version
+from calibrant.storage.tables import Dataset, Version
 from tests.support.needs import need
 from tests.support.pets import LOGITS, dataset, is_right, stock
 from tests.support.rig import halfway, submit, times_stored

@@ -14,7 +14,7 @@ from calibrant.core.selection import METHODS
 from calibrant.formats.export import parts
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
-from calibrant.storage.tables.models import Resource, Version
+from calibrant.storage.tables import Resource, Version
 from tests.support.server import Server
 
 HERE = Path(__file__).parent

@@ -15,8 +15,7 @@ from calibrant.services import datasets, models, registry
 from calibrant.services.traffic import labels, ledger, timeline
 from calibrant.services.traffic.monitor import Monitor, monitor_for, monitoring
 from calibrant.services.traffic.timeline import Span
-from calibrant.storage.tables.models import Model
-from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
+from calibrant.storage.tables import Model, TrafficLabel, TrafficRow, TrafficWindow
 from tests.support.server import eventually
 from tests.support.shifts import CLASSES, accuracy, fit, register, rows, upload
 

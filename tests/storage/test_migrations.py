@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.settings import Settings
 from calibrant.storage.migrate import ALEMBIC_OPTIONS, migrate, open_existing
-from calibrant.storage.tables.base import all_tables
+from calibrant.storage.tables import all_tables
 
 
 def test_the_migrations_match_the_tables(store):

@@ -1,9 +1,11 @@
-"""Parameters that many routes take. They are async so that none costs a hop to a thread."""
+"""What many routes share. The parameters are async so that none costs a hop to a thread."""
 
 from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
+from fastapi.responses import FileResponse
 
+from calibrant.limits import MIB
 from calibrant.services.keys import Caller
 from calibrant.services.paging import Paging
 from calibrant.storage.store import Store
@@ -41,3 +43,9 @@ IdempotencyKey = Annotated[
     ),
 ]
 """Declare it as `idempotency_key: IdempotencyKey = None`."""
+
+
+class Download(FileResponse):
+    """Each piece costs a hop to a thread, and Starlette's pieces are 64 KiB."""
+
+    chunk_size = MIB

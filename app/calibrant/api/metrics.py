@@ -18,9 +18,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from calibrant.errors import UnavailableError
-from calibrant.services.job_status import Status
 from calibrant.services.traffic.estimates import latest_estimates
 from calibrant.services.workers import service_metrics
+from calibrant.storage.queue import Status
 from calibrant.storage.store import Store
 
 log = logging.getLogger(__name__)

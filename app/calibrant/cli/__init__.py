@@ -8,11 +8,11 @@ import typer
 from typer.core import TyperGroup
 
 from calibrant import __version__
-from calibrant.cli.commands import evaluate, fit, predict, serve, store
+from calibrant.cli.commands import evaluate, fit, operate, predict, store
 from calibrant.cli.options import exit_code
 from calibrant.errors import CalibrantError
 
-_COMMANDS = (store, fit, predict, evaluate, serve)
+_COMMANDS = (store, fit, predict, evaluate, operate)
 _PANELS = ("Start", "Store", "Fit", "Predict", "Evaluate", "Operate")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from calibrant.client import Client
 from calibrant.demo import tour
 from calibrant.errors import ConflictError
-from calibrant.processes.serve import serve
+from calibrant.processes import serve
 from calibrant.settings import read_settings
 
 

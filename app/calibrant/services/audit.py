@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from calibrant.logs import request_id
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.store import Store
-from calibrant.storage.tables.access import AuditEntry
+from calibrant.storage.tables import AuditEntry
 
 actor: ContextVar[str] = ContextVar("actor", default="local")
 """The name of the key behind the current request or job."""

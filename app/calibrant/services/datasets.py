@@ -22,14 +22,13 @@ from calibrant.formats.datasets.dataset import Conversion, contents_of, map_data
 from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions
 from calibrant.formats.source import Source
 from calibrant.services import audit, models
-from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME, check_name
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.blobs import BlobWriter
 from calibrant.storage.disk import disk_errors
+from calibrant.storage.queue import refuse_if_needed
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import now
-from calibrant.storage.tables.models import Dataset, Model
+from calibrant.storage.tables import Dataset, Model, now
 
 interrupt: ContextVar[Callable[[], None]] = ContextVar("interrupt", default=lambda: None)
 """Called between chunks of an opened dataset. The API's raises once its caller has gone."""

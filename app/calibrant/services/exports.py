@@ -16,7 +16,7 @@ from calibrant.services import models, registry, versions
 from calibrant.services.names import check_name
 from calibrant.services.versions import VersionRecord
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import Model
 
 ExportFormat: TypeAlias = Literal["safetensors", "onnx"]
 

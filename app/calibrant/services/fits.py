@@ -22,7 +22,7 @@ from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.jobs import JobRecord
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import Model
 
 
 def submit(

@@ -20,14 +20,12 @@ from calibrant.errors import (
     UnavailableError,
 )
 from calibrant.services import audit, models, workers
-from calibrant.services.job_status import ACTIVE, STATUS, Status, select_jobs
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage import queue
 from calibrant.storage.database import database_errors, to_json
+from calibrant.storage.queue import ACTIVE, STATUS, Status, select_jobs
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import now
-from calibrant.storage.tables.jobs import Job
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import Job, Model, now
 
 NO_WORKER = "No worker is alive, so this job is waiting. Start one with `calibrant worker`."
 

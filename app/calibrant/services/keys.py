@@ -14,8 +14,7 @@ from calibrant.errors import ConflictError, ForbiddenError, InputError, NotFound
 from calibrant.services import audit
 from calibrant.services.names import check_name
 from calibrant.storage.store import Store
-from calibrant.storage.tables.access import Key
-from calibrant.storage.tables.base import now
+from calibrant.storage.tables import Key, now
 
 Scope: TypeAlias = Literal["predict", "read", "write", "admin"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)

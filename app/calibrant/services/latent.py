@@ -15,7 +15,7 @@ from calibrant.errors import ConflictError, InputError
 from calibrant.formats.export import parts
 from calibrant.services import datasets, jobs, models
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model, Resource
+from calibrant.storage.tables import Model, Resource
 
 KIND = "latent_hierarchy"
 EXAMPLE: dict[str, Any] = {"dataset": "val", "replace": True}

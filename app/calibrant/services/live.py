@@ -10,9 +10,7 @@ from sqlalchemy.orm import Session
 from calibrant.errors import ConflictError
 from calibrant.services import audit, models, versions
 from calibrant.storage.store import Store
-from calibrant.storage.tables.access import AuditEntry
-from calibrant.storage.tables.jobs import Job
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import AuditEntry, Job, Model
 
 
 class Live(BaseModel):

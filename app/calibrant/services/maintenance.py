@@ -15,17 +15,22 @@ from sqlalchemy.orm import Session
 
 from calibrant.errors import ConflictError, DamagedError, InputError, UnavailableError
 from calibrant.services import audit, workers
-from calibrant.services.job_status import ACTIVE, select_jobs
 from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.database import DATABASE_FILE, database_errors, reason
 from calibrant.storage.disk import disk_errors, remove_abandoned
 from calibrant.storage.migrate import claim_blobs, migrate
+from calibrant.storage.queue import ACTIVE, select_jobs
 from calibrant.storage.store import Store, used_blobs
-from calibrant.storage.tables.base import all_tables, blob_columns, new_id
-from calibrant.storage.tables.installation import Installation
-from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import (
+    Installation,
+    Job,
+    Model,
+    WorkerHeartbeat,
+    all_tables,
+    blob_columns,
+    new_id,
+)
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,10 @@ from calibrant.core.outputs import Task
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.export import parts
 from calibrant.services import audit
-from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import NAME
+from calibrant.storage.queue import refuse_if_needed
 from calibrant.storage.store import Store, after_commit
-from calibrant.storage.tables.base import now
-from calibrant.storage.tables.models import Model, Resource
+from calibrant.storage.tables import Model, Resource, now
 
 
 def get(store: Store, name: str) -> Model:

@@ -15,13 +15,11 @@ from calibrant.core.outputs import Task
 from calibrant.errors import ConflictError
 from calibrant.formats.export import parts
 from calibrant.services import audit, models
-from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.names import check_name
 from calibrant.services.paging import Page, Paging, paged
+from calibrant.storage.queue import refuse_if_needed
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import blob_columns
-from calibrant.storage.tables.models import Dataset, Model, Resource, Version
-from calibrant.storage.tables.traffic import TrafficLabel
+from calibrant.storage.tables import Dataset, Model, Resource, TrafficLabel, Version, blob_columns
 
 
 class ModelSummary(BaseModel):

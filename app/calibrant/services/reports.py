@@ -20,8 +20,8 @@ from calibrant.core.version import Version, VersionMetadata, matching_rows
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
+from calibrant.storage import tables
 from calibrant.storage.store import Store
-from calibrant.storage.tables import models as tables
 
 DatasetState: TypeAlias = Literal["stored", "replaced", "missing"]
 

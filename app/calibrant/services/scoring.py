@@ -12,7 +12,7 @@ from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.wire.scores import ScoresFormat, write_scores
 from calibrant.services import datasets, jobs, live, models, versions
 from calibrant.services.jobs import JobRecord
-from calibrant.storage.blobs import disk_errors
+from calibrant.storage.disk import disk_errors
 from calibrant.storage.store import Store
 
 KIND = "scores"

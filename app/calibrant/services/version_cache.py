@@ -21,7 +21,7 @@ from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.formats.export import parts
 from calibrant.services import models, versions
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model, Resource, Version
+from calibrant.storage.tables import Model, Resource, Version
 
 log = logging.getLogger(__name__)
 

@@ -22,12 +22,11 @@ from calibrant.core.version import HeldOutRows, MetadataSummary, Version, Versio
 from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts
 from calibrant.services import audit, datasets, models
-from calibrant.services.job_status import refuse_if_needed
 from calibrant.services.paging import Page, Paging, paged
+from calibrant.storage import tables
+from calibrant.storage.queue import refuse_if_needed
 from calibrant.storage.store import Store
-from calibrant.storage.tables import models as tables
-from calibrant.storage.tables.base import now
-from calibrant.storage.tables.models import Dataset, Model
+from calibrant.storage.tables import Dataset, Model, now
 
 
 def describe_fields(schema: dict[str, Any], kind: type) -> None:

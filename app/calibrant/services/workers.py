@@ -8,15 +8,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from calibrant.services.job_status import ACTIVE, STATUS, held_by, select_jobs
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage import queue
 from calibrant.storage.database import clock, database_errors
-from calibrant.storage.queue import workflows
+from calibrant.storage.queue import ACTIVE, STATUS, held_by, select_jobs, workflows
 from calibrant.storage.store import Store
-from calibrant.storage.tables.base import now
-from calibrant.storage.tables.jobs import Job, WorkerHeartbeat
-from calibrant.storage.tables.models import Model
+from calibrant.storage.tables import Job, Model, WorkerHeartbeat, now
 
 
 class WorkerRecord(BaseModel):

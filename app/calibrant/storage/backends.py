@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from calibrant.errors import InputError, UnavailableError
 from calibrant.storage.disk import NO_SPACE
-from calibrant.storage.tables.base import new_id
+from calibrant.storage.tables import new_id
 
 RECENT_SECONDS = 10
 """A cached file this fresh is about to be opened by whoever asked for it, so it stays."""

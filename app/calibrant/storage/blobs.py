@@ -13,8 +13,8 @@ import xxhash
 
 from calibrant.errors import CalibrantError, ConflictError, DamagedError, UnavailableError
 from calibrant.storage.backends import BlobBackend
-from calibrant.storage.disk import disk_errors as disk_errors
-from calibrant.storage.tables.base import new_id
+from calibrant.storage.disk import disk_errors
+from calibrant.storage.tables import new_id
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from calibrant.errors import UnavailableError
 from calibrant.limits import MIB
-from calibrant.storage.tables.base import new_id
+from calibrant.storage.tables import new_id
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -22,8 +22,7 @@ from calibrant.settings import Settings
 from calibrant.storage.backends import Folder
 from calibrant.storage.database import database_errors, database_file, database_url, reason
 from calibrant.storage.store import Store, used_blobs
-from calibrant.storage.tables.base import Moment, all_tables
-from calibrant.storage.tables.installation import Installation
+from calibrant.storage.tables import Installation, Moment, all_tables
 
 LOCK_ID = int.from_bytes(b"calibrnt")
 

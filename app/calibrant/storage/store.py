@@ -22,8 +22,7 @@ from calibrant.storage.database import (
     database_url,
 )
 from calibrant.storage.disk import Reserve, Scratch, disk_errors, may_use_reserve, remove_abandoned
-from calibrant.storage.tables.base import blob_columns
-from calibrant.storage.tables.installation import Installation
+from calibrant.storage.tables import Installation, blob_columns
 
 
 class Store:

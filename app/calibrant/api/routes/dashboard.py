@@ -7,9 +7,9 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.dashboard import STATIC
@@ -47,7 +47,7 @@ async def static(request: Request, path: str) -> Response:
     "/v1/models/{model}/datasets/{dataset}/report.html",
     summary="Save a comparison of two versions as one HTML file",
     response_class=HTMLResponse,
-    dependencies=HEAVY,
+    dependencies=COMPUTE_LIMIT,
 )
 def get_html_report(
     store: StoreDep,

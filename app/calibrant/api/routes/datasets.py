@@ -7,8 +7,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
 from calibrant.api.auth import needs
-from calibrant.api.dependencies import ModelName, PagingDep, StoreDep
-from calibrant.api.downloads import Download
+from calibrant.api.dependencies import Download, ModelName, PagingDep, StoreDep
 from calibrant.api.uploads import DryRun, UploadedArrays, dry_run_reply, upload_body
 from calibrant.core.outputs import KINDS, Kind, Task
 from calibrant.formats.datasets.labels import LabelsAre

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Path, Query
 from calibrant.api.auth import needs
 from calibrant.api.dependencies import CallerDep, PagingDep, StoreDep
 from calibrant.services import jobs, models
-from calibrant.services.job_status import Status
 from calibrant.services.jobs import JobRecord
 from calibrant.services.paging import Page
+from calibrant.storage.queue import Status
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

@@ -4,8 +4,7 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from calibrant.api.auth import needs
-from calibrant.api.dependencies import CallerDep, IdempotencyKey, ModelName, StoreDep
-from calibrant.api.downloads import Download
+from calibrant.api.dependencies import CallerDep, Download, IdempotencyKey, ModelName, StoreDep
 from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.jobs import JobId
 from calibrant.api.routes.predict import BINARY

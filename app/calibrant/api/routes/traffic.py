@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.dependencies import ModelName, StoreDep
-from calibrant.api.heavy import HEAVY
 from calibrant.api.routes.estimates import ReferenceQuery
 from calibrant.formats.datasets.labels import LabelsAre
 from calibrant.services.datasets import DatasetRecord
@@ -56,7 +56,9 @@ async def lifespan(store: Store) -> AsyncIterator[dict[str, Any]]:
         yield {"monitor": monitor_for(store)}
 
 
-@router.get("", summary="See estimated accuracy, class mix and drift over time", dependencies=HEAVY)
+@router.get(
+    "", summary="See estimated accuracy, class mix and drift over time", dependencies=COMPUTE_LIMIT
+)
 def get_traffic(
     store: StoreDep,
     model: ModelName,
@@ -88,7 +90,10 @@ def post_labels(
 
 
 @router.post(
-    "/datasets", summary="Make a dataset of sampled traffic", status_code=201, dependencies=HEAVY
+    "/datasets",
+    summary="Make a dataset of sampled traffic",
+    status_code=201,
+    dependencies=COMPUTE_LIMIT,
 )
 def post_dataset(
     store: StoreDep,

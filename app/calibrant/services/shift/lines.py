@@ -21,7 +21,7 @@ from calibrant.errors import InputError
 from calibrant.limits import within
 from calibrant.services import datasets, models, versions
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Dataset, Model
+from calibrant.storage.tables import Dataset, Model
 
 MOST_MODELS = 1000
 MOST_STORED_MODELS = 100

@@ -20,7 +20,7 @@ from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.versions import VersionRecord
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Dataset, Model
+from calibrant.storage.tables import Dataset, Model
 
 T = TypeVar("T")
 

@@ -14,8 +14,7 @@ from calibrant.services.traffic.ledger import rows_of
 from calibrant.services.traffic.samples import as_outputs
 from calibrant.services.traffic.tally import Window, cutoff
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model
-from calibrant.storage.tables.traffic import TrafficRow, TrafficWindow
+from calibrant.storage.tables import Model, TrafficRow, TrafficWindow
 
 FEWEST_ROWS = 20
 

@@ -18,7 +18,7 @@ from calibrant.services.traffic import ledger, monitor
 from calibrant.services.traffic.samples import as_outputs
 from calibrant.services.traffic.timeline import Span
 from calibrant.storage.store import Store
-from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
+from calibrant.storage.tables import TrafficLabel, TrafficRow, TrafficWindow
 
 MOST_DATASET_BYTES = 256 * MIB
 _IDS_A_QUERY = 5000

@@ -11,9 +11,7 @@ from sqlalchemy.orm import Session
 
 from calibrant.services.traffic.tally import Tally, Window, added, cutoff
 from calibrant.storage.store import Store
-from calibrant.storage.tables.access import AuditEntry
-from calibrant.storage.tables.models import Model
-from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
+from calibrant.storage.tables import AuditEntry, Model, TrafficLabel, TrafficRow, TrafficWindow
 
 LABEL_PATIENCE_SECONDS = 600
 """How long a label waits for its row, which another process may have yet to write."""

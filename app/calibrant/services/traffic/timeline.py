@@ -17,8 +17,7 @@ from calibrant.services.traffic import estimates, ledger, monitor
 from calibrant.services.traffic.estimates import WindowEstimate
 from calibrant.services.traffic.tally import added, cutoff
 from calibrant.storage.store import Store
-from calibrant.storage.tables.models import Model
-from calibrant.storage.tables.traffic import TrafficLabel, TrafficRow, TrafficWindow
+from calibrant.storage.tables import Model, TrafficLabel, TrafficRow, TrafficWindow
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ def serve(
     """Migrate, serve the API and the dashboard, and supervise a worker."""
     # Looking for garbage among imports takes a fifth of the start. `serve` turns it on again.
     gc.disable()
-    from calibrant.processes.serve import serve
+    from calibrant.processes import serve
     from calibrant.settings import read_settings
 
     settings = read_settings(
@@ -57,7 +57,7 @@ def serve(
 @app.command(rich_help_panel="Operate")
 def worker(device: Device = None, data_dir: DataDir = None) -> None:
     """Run one more worker. Start one for each GPU."""
-    from calibrant.processes.serve import work
+    from calibrant.processes import work
     from calibrant.settings import read_settings
 
     work(read_settings(device=device, data_dir=data_dir))

@@ -1,27 +1,157 @@
-"""`calibrant serve`, which answers requests and supervises the others, and `calibrant worker`."""
+"""`calibrant serve` and `calibrant worker`: start the processes, and keep them running."""
 
+import asyncio
 import gc
 import logging
+import multiprocessing
+import os
 import secrets
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from calibrant.errors import ConflictError, InputError
+from calibrant.errors import CalibrantError, ConflictError, InputError
 from calibrant.logs import configure_logging
-from calibrant.processes.children import Child
-from calibrant.processes.connections import GatheringProtocol
 from calibrant.services import keys
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
 from calibrant.storage.store import Store
 
 log = logging.getLogger(__name__)
+
+STEADY_SECONDS = 10
+"""A child that dies sooner than this waits longer, each time, before it is restarted."""
+
+MISCONFIGURED = 78
+"""The exit status of a child with a bad setting. On its first start, its parent stops too."""
+
+
+class Child:
+    """Runs `target`, given as `module:function` so that the parent need not import it."""
+
+    def __init__(self, name: str, target: str, settings: Settings, *arguments: object) -> None:
+        self._name = name
+        self._arguments = (target, settings, *arguments)
+        self._stop_timeout = settings.drain_seconds + 5
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()
+        self._misconfigured = False
+        self._process = self._start()
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        self._supervisor.start()
+
+    def stop(self) -> None:
+        """Ask it to finish its work, and not to come back."""
+        with self._lock:
+            if not self._stopping.is_set():
+                self._stopping.set()
+                self._process.terminate()
+
+    def join(self) -> None:
+        self.stop()
+        self._supervisor.join(self._stop_timeout)
+        self._process.kill()
+        self._supervisor.join()
+
+    def raise_if_misconfigured(self) -> None:
+        if self._misconfigured:
+            raise InputError("bad_setting", f"The {self._name} cannot start.", "The log says why.")
+
+    def _start(self) -> multiprocessing.process.BaseProcess:
+        process = multiprocessing.get_context("spawn").Process(target=_run, args=self._arguments)
+        process.start()
+        return process
+
+    def _supervise(self) -> None:
+        pause = 0.0
+        while True:
+            started = time.monotonic()
+            self._process.join()
+            # A GPU that fails later must not take the predictions of `serve` with it.
+            if self._process.exitcode == MISCONFIGURED and not pause:
+                self._misconfigured = True
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+            steady = time.monotonic() - started > STEADY_SECONDS
+            pause = 0.1 if steady else min(max(2 * pause, 0.1), STEADY_SECONDS)
+            if self._stopping.wait(pause):
+                return
+            log.error(
+                "The %s ended with status %s; restarting it", self._name, self._process.exitcode
+            )
+            with self._lock:
+                if self._stopping.is_set():
+                    return
+                with suppress(OSError):  # With no memory to fork, try again after a longer pause.
+                    self._process = self._start()
+
+
+def _run(target: str, settings: Settings, *arguments: object) -> None:
+    # Ctrl-C reaches the whole group; the parent decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    configure_logging(settings)
+    try:
+        resolve_name(target)(settings, *arguments)
+    except Exception as error:
+        log.error("%s", error, exc_info=not isinstance(error, CalibrantError))
+        os._exit(MISCONFIGURED if isinstance(error, InputError) else 1)
+
+
+def _die_with_parent() -> None:
+    """The parent holds one end of a pipe, which the kernel closes however the parent ends."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+_HELD_BYTES = 1 << 14
+
+
+class GatheringProtocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, _Gathering(transport, self.loop)))
+
+
+class _Gathering:
+    """A transport that holds a little of what is written until the loop's next turn."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self._held = b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if len(self._held) + len(data) > _HELD_BYTES:
+            self._flush()
+            self._transport.write(data)
+            return
+        if not self._held:
+            self._loop.call_soon(self._flush)
+        self._held += data
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self.is_closing():
+            self._transport.write(held)
+
 
 KEEP_ALIVE_SECONDS = 75
 """Longer than load balancers keep an idle connection, so they never write to a closed one."""

@@ -1,1 +1,0 @@
-"""Start the API and the workers as processes, and keep them running."""
