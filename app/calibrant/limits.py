@@ -46,7 +46,7 @@ PREDICT_BYTES = 256 * MIB
 PREDICT_BYTES_IN_HAND = 512 * MIB
 """All the large prediction requests and replies that one process holds at once."""
 PREDICT_JSON_VALUES = 4_000_000
-"""Values in a prediction's JSON besides its lists of outputs. Parsing them takes about 0.1 s."""
+"""Values in a JSON prediction or dataset besides its outputs. Parsing them takes about 0.1 s."""
 PREDICT_ROWS = 1_000_000
 PREDICT_LOGITS = 1 << 28
 """Rows times classes in one prediction request. Features can stand for many."""
@@ -55,6 +55,8 @@ REPLY_VALUES = 1 << 24
 ROW_ID_LENGTH = 200
 
 ROWS = 10_000_000
+TAG_FLAGS = 1 << 30
+"""Rows times classes of a multi-label dataset, whose labels are held in memory, a byte each."""
 CLASSES = 100_000
 FEATURES = 65_536
 CLASS_NAME_LENGTH = 500

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from calibrant.formats.resources.classes import read_classes, read_counts, read_model
 from calibrant.formats.source import Source
-from calibrant.formats.tables.numbers import parse_number
+from calibrant.formats.tables.delimited import parse_number
 from calibrant.formats.tables.table import read_table
 from tests.support.files import PETS, refused, saved, written
 

@@ -134,6 +134,7 @@ def test_a_reply_can_be_stored_again(read, make):
         (PAIRS.replace("cat,bird", "cat,brid"), "unknown_class", "'brid'"),
         (PAIRS.replace("cat,bird", "cta,bird"), "unknown_class", "'cta'"),
         (f"{PAIRS}\ncat,,3", "bad_costs", "line 4, column 'predicted'"),
+        (f"{PAIRS}\ncat,dog,NA", "bad_cost", "is missing"),
         (f"{PAIRS}\ncat,bird,3", "duplicate_cost", "2 times"),
         ({"entries": ENTRIES, "default": -1}, "bad_cost", "default"),
         ([[0, 1], [1, 0]], "wrong_shape", "2 by 2"),

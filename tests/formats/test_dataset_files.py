@@ -20,7 +20,7 @@ from calibrant.formats.arrays.npy import decode_npy
 from calibrant.formats.datasets import contents
 from calibrant.formats.datasets.dataset import Conversion, opened, read_dataset
 from calibrant.formats.datasets.layout import NO_OPTIONS, Layouts, ReadOptions
-from calibrant.formats.tables import arrow, parquet
+from calibrant.formats.tables import columnar
 from tests.support.files import PETS, WRITERS, dataset, refused, saved, wide, written
 
 SPEC = ModelSpec(PETS)
@@ -38,9 +38,8 @@ def assert_same(found, logits=Z, labels=Y):
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_is_read_in_many_small_batches(tmp_path, monkeypatch, name):
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 50)
-    monkeypatch.setattr(arrow, "BATCH_ROWS", 7)
-    monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
-    monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 3)
+    monkeypatch.setattr(columnar, "BATCH_ROWS", 7)
+    monkeypatch.setattr(columnar, "_OPEN_COLUMNS", 3)
     monkeypatch.setattr("calibrant.formats.source.PIECE_CHARACTERS", 200)
     monkeypatch.setattr(contents, "_BATCH_CHARACTERS", 500)
     assert_same(read_dataset(saved(tmp_path, name, WRITERS[name](Z, Y, PETS)), SPEC))
@@ -105,6 +104,7 @@ def test_a_flipped_bit_in_an_npz_is_found_by_its_checksum(tmp_path):
         ("y.json", Y.tolist()),
         ("y.txt", written(np.savetxt, Y)),
         ("y.csv", pd.Series(np.array(PETS)[Y], name="label").to_csv()),
+        ("y.csv", pd.Series(Y, name="y").to_csv(index=False)),
         ("y.parquet", pd.DataFrame({"id": Y * 7, "label": Y}).to_parquet()),
     ],
     ids=lambda value: value if str(value).startswith("y.") else "",
@@ -188,8 +188,8 @@ def test_any_list_column_with_categorical_labels(tmp_path, logits):
 
 @pytest.mark.parametrize("name", ["val.parquet", "val.feather", "val.parquet.gzip"])
 def test_the_fields_of_a_struct_are_columns(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
-    monkeypatch.setattr(parquet, "_OPEN_COLUMNS", 2)
+    monkeypatch.setattr(columnar, "BATCH_ROWS", 7)
+    monkeypatch.setattr(columnar, "_OPEN_COLUMNS", 2)
     logits = wide(Z, Y, PETS)[["bird", "cat", "dog"]].to_dict("records")
     frame = pd.DataFrame({"logits": logits, "label": Y, "source": [{"id": "a"}] * len(Y)})
     write = frame.to_feather if name.endswith("feather") else frame.to_parquet
@@ -217,6 +217,14 @@ def test_a_hugging_face_class_label_means_its_names(tmp_path, names, labels):
     )
     pq.write_table(table, tmp_path / "val.parquet")
     assert_same(read_dataset(tmp_path / "val.parquet", SPEC))
+
+
+def test_a_hugging_face_list_of_class_labels_means_their_names(tmp_path):
+    info = {"info": {"features": {"labels": {"feature": {"names": ["bird", "cat", "dog"]}}}}}
+    columns = {"logits": list(Z[:2]), "labels": [[0, 1], []]}
+    pq.write_table(pa.table(columns, metadata={"huggingface": json.dumps(info)}), tmp_path / "v.pq")
+    found = read_dataset(tmp_path / "v.pq", ModelSpec(PETS, task="multilabel"))
+    assert found.labels.tolist() == [[1, 0, 1], [0, 0, 0]]
 
 
 def test_json_lines_may_be_called_json(tmp_path):

@@ -197,6 +197,7 @@ NO_YES = ("no", "yes")
         ("class,Scored Labels,Scored Probabilities", "{y},yes,{p}"),
         ("class,P (class=no),P (class=yes)", "{y},{q},{p}"),
         ("label,prob_no", "{y},{q}"),
+        ("x1,x2,probability,y", "5,7,{p},{y}"),
         ("label,p1", "{y},{p}"),
     ],
 )

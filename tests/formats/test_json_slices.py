@@ -43,3 +43,11 @@ def test_damaged_text_fares_as_it_does_whole(monkeypatch):
         damaged = text[:at] + put + text[at + rng.randrange(3) :]
         sliced, whole = read(damaged, monkeypatch, 20), read(damaged, monkeypatch, 10_000)
         assert sliced == whole or (type(sliced), type(whole)) == (str, str), damaged
+
+
+@pytest.mark.parametrize("size", [1, 30, 200])
+def test_a_list_of_objects_is_cut_only_between_its_entries(monkeypatch, size):
+    monkeypatch.setattr(json_arrays, "SLICE_BYTES", size)
+    rows = [{"id": "}, {" * (n % 3), "top": [{"a": n}, {"b": [{}, {}]}]} for n in range(30)]
+    entries = json_arrays.list_entries(json.dumps(rows).encode(), "rows")
+    assert [entry.as_dict() for entry in entries] == rows

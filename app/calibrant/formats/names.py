@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import as_float32, row_name
 from calibrant.core.outputs import MASKED_BELOW
@@ -36,7 +37,7 @@ def tidy(text: str) -> str:
 
 def heading(text: str) -> str:
     """A column's name without case or word separators, so that `Class Name` is `class_name`."""
-    return re.sub(r"[\s_.-]+", "", _caseless(text))
+    return re.sub(r"[\s_.-]+", "", caseless(text))
 
 
 def quoted(text: str) -> str:
@@ -56,12 +57,18 @@ def split_list(text: str) -> list[str]:
     return ["".join(groups).strip() for groups in _LIST_ENTRY.findall(text.strip("[]() "))]
 
 
-def _caseless(text: str) -> str:
+def caseless(text: str) -> str:
+    """`text` tidied, and without case or the variant forms of letters."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
 
 
-def _unpunctuated(text: str) -> str:
-    return _BETWEEN_WORDS.sub(" ", _caseless(text))
+_LOOSER: tuple[Callable[[str], str], ...] = (
+    str,
+    tidy,
+    lambda text: unicodedata.normalize("NFKC", text).casefold(),
+    lambda text: _BETWEEN_WORDS.sub(" ", text),
+)
+"""Each step makes more spellings of a name alike."""
 
 
 class Names:
@@ -74,21 +81,23 @@ class Names:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._spellings: dict[Callable[[str], str], dict[str, int | None]] = {}
+        self._spellings: dict[int, dict[str, int | None]] = {}
 
     def find(self, text: str) -> int | None:
         """The position of the name, if there is one."""
-        for spell in (str, tidy, _caseless, _unpunctuated):
-            if spell not in self._spellings:
-                self._spellings[spell] = _positions(self.names, spell)
-            if (position := self._spellings[spell].get(spell(text))) is not None:
+        for step, loosen in enumerate(_LOOSER):
+            if step not in self._spellings:
+                self._spellings[step] = _positions(self.names, _LOOSER[: step + 1])
+            if (position := self._spellings[step].get(text := loosen(text))) is not None:
                 return position
         return None
 
 
-def _positions(names: Sequence[str], spell: Callable[[str], str]) -> dict[str, int | None]:
+def _positions(names: Iterable[str], steps: Sequence[Callable[[str], str]]) -> dict[str, Any]:
+    for loosen in steps:
+        names = map(loosen, names)
     positions: dict[str, int | None] = {}
-    for position, name in enumerate(map(spell, names)):
+    for position, name in enumerate(names):
         positions[name] = None if name in positions else position
     return positions
 
@@ -187,7 +196,9 @@ def filled_rows(
 
 
 def _scores(row: Any, number: int, kind: str) -> list[tuple[Any, float]]:
-    row = row.as_dict() if hasattr(row, "as_dict") else row
+    if hasattr(row, "as_dict"):  # simdjson's lazy object.
+        limits.within(len(row), limits.COLUMNS, "labels", f"a row of `{kind}`", "List the top few.")
+        row = row.as_dict()
     if isinstance(row, Mapping) and all(
         isinstance(score, int | float | np.number) and type(score) is not bool and score < 1e300
         for score in row.values()

@@ -249,6 +249,8 @@ def _identified(source: Source, spec: ModelSpec, options: ReadOptions) -> Readin
         roles = {column.class_name or role_of(column.name) for column in refusals[0].columns}
         if kind == "costs" and _is_recognised(refusals[0]) and roles - {None}:
             return refusals[0]
+    if refusals[0].error and refusals[0].error["code"] == "labels_as_outputs":
+        return refusals[-1]
     return next(filter(_is_recognised, refusals), replace(refusals[0], kind="unknown"))
 
 
@@ -296,9 +298,11 @@ def _with_warnings(found: tuple[Any, list[str]], classes: Sequence[str]) -> Read
 
 
 def _label(label: Vector, classes: Sequence[str]) -> Any:
-    if label.ndim:
-        return [classes[k] for k in np.flatnonzero(label == 1)] if label.max() >= 0 else None
-    return classes[label] if label >= 0 else "(out of scope)" if label == OUT_OF_SCOPE else None
+    if label.max() < 0:
+        return "(out of scope)" if label.max() == OUT_OF_SCOPE else None
+    if not label.ndim:
+        return classes[int(label)]
+    return [classes[column] for column in np.flatnonzero(label == 1).tolist()]
 
 
 def _shown(columns: Sequence[Column]) -> list[Column]:

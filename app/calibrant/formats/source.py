@@ -1,4 +1,4 @@
-"""A file to read: where its bytes are, what to call it, and which format its name gives."""
+"""A file to read: its name and format, and its text, JSON or zip members within limits."""
 
 import errno
 import gzip
@@ -6,6 +6,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from calibrant import limits
-from calibrant.errors import CalibrantError, InputError, UnsupportedFormatError
+from calibrant.errors import CalibrantError, InputError, TooLargeError, UnsupportedFormatError
 
 TEXT = ("csv", "tsv", "txt", "json", "jsonl")
 PIECE_CHARACTERS = 2 * limits.MIB
@@ -185,3 +186,60 @@ class _ShortReads:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.file, name)
+
+
+def read_json(source: Source) -> Any:
+    """A document of bounded size and depth, with no repeated key. NaN and Infinity are floats."""
+    source.expect("json")
+    with source.text(limits.TABLE_BYTES) as text:
+        return parse_json(text.read(), source.name)
+
+
+def parse_json(text: str, subject: str) -> Any:
+    commas, lists, objects, keys = map(text.count, ",[{:")
+    limits.within(commas + lists + objects, limits.TABLE_CELLS, "values", subject, "Send fewer.")
+    most = max(lists + objects, keys - 3 * objects)
+    limits.within(most, limits.TABLE_CONTAINERS, "lists, objects or keys", subject, "Send a CSV.")
+    try:
+        # The parser lets other threads run only while it is in a function written in Python.
+        hooks: Any = {"parse_int": lambda n: int(n), "parse_float": lambda n: float(n)}
+        document = json.loads(text, object_pairs_hook=_without_repeats, **hooks)
+        depth = _depth(document)
+        if "\\ud" in text or "\\uD" in text:  # Half a surrogate pair cannot be stored or shown.
+            json.dumps(document, ensure_ascii=False).encode()
+    except RecursionError:
+        raise too_deep(subject) from None
+    except ValueError as error:
+        raise invalid_json(subject, error) from None
+    if depth > limits.JSON_DEPTH:
+        raise too_deep(subject)
+    return document
+
+
+def too_deep(subject: str) -> TooLargeError:
+    cause = f"The JSON in {subject} is nested too deeply; the limit is {limits.JSON_DEPTH} levels."
+    return TooLargeError("too_large", cause, "Flatten it.")
+
+
+def invalid_json(subject: str, error: Exception | str) -> InputError:
+    return InputError(
+        code="invalid_json",
+        cause=f"Could not read {subject} as JSON: {str(error).rstrip('.')}.",
+        remedy="Correct the JSON, or send a file in another format as the form field `file`.",
+    )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:80]!r} appears twice in one object")
+    return found
+
+
+def _depth(document: Any) -> int:
+    depth, level = 0, [document]
+    while level := [value for value in level if isinstance(value, list | dict)]:
+        depth += 1
+        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
+    return depth

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from calibrant import limits
 from calibrant.errors import InputError
-from calibrant.formats.arrays.json_arrays import JsonRequest, parse_document, to_array
+from calibrant.formats.arrays.json_arrays import JsonRequest
 from calibrant.formats.arrays.lazy import LazyArray
 from calibrant.formats.arrays.npy import read_npy, read_npz
 from calibrant.formats.arrays.tensors import read_safetensors
@@ -36,8 +36,7 @@ def read_array(source: Source, name: str) -> LazyArray:
         case "npy":
             return read_npy(source)
         case "json":
-            document = parse_document(read_json_bytes(source), source.name)
-            return LazyArray.of(to_array(document, name))
+            return JsonArchive.of_one(read_json_bytes(source), source.name).arrays["data"]()
     arrays = read_archive(source)
     if name not in arrays and len(arrays) != 1:
         cause = f"There is no `{name}` among the arrays of {source.name} ({listed(arrays)})."
@@ -68,6 +67,13 @@ class JsonArchive:
             cause = f"{listed(repeated)} appears twice in {subject}."
             raise InputError("invalid_json", cause, "Send each array once.")
         self.fields = {name: value for name in fields if (value := fields.get(name)) is not None}
+
+    @classmethod
+    def of_one(cls, data: bytes, subject: str, name: str = "data") -> "JsonArchive":
+        """A document that is one list, under `name`. As `data` it is read as float32."""
+        found = cls(b'{"%b":%b}' % (name.encode(), data), subject)
+        found.fields.setdefault(name, None)
+        return found
 
     @property
     def arrays(self) -> Arrays:

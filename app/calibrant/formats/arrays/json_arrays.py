@@ -17,10 +17,11 @@ from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import as_float32, row_name
 from calibrant.errors import InputError
-from calibrant.formats.documents import invalid_json, too_deep
+from calibrant.formats.source import invalid_json, too_deep
 
 # What Python's json module writes for numbers that JSON lacks, and what reads the same as float32.
 _STAND_INS = {b"Infinity": b"1e308", b"NaN": b"null"}
+_MOST_AXES = 8
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 
 
@@ -55,6 +56,8 @@ def to_array(value: Any, name: str) -> Vector:
     shape, first = [len(value)], value
     while shape[-1] and isinstance(first := first[0], simdjson.Array):
         shape.append(len(first))
+        if len(shape) > _MOST_AXES:
+            raise _nested(name)
     if len(shape) > 2 or (len(shape) == 2 and shape[0] > 1):
         _check_widths(value, shape[1:], name)
     try:
@@ -116,7 +119,10 @@ SLICE_BYTES = 1 << 19
 """A slice must outlast the interpreter's switch interval. A thread that lets go of the lock more
 often than that, and takes it straight back, is never made to hand it over."""
 
-_ARRAY = re.compile(rb'"(?:logits|probabilities|features|data)"\s*:\s*(\[)((?:\s*+\[){0,7})')
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*+\]?\s*+(,)\s*+\[?\s*+\{")
+_ARRAY = re.compile(
+    rb'"(?:logits|probabilities|probs|features|embeddings|predictions|data)"\s*:\s*(\[)((?:\s*+\[){0,7})'
+)
 
 
 class JsonRequest:
@@ -125,7 +131,10 @@ class JsonRequest:
     __slots__ = ("_lifted", "fields")
 
     def __init__(
-        self, data: bytes, subject: str = "the request body", most_values: int = limits.JSON_VALUES
+        self,
+        data: bytes,
+        subject: str = "the request body",
+        most_values: int = limits.PREDICT_JSON_VALUES,
     ) -> None:
         self._lifted: dict[str, tuple[Vector, memoryview]] = {}
         lifted = self._lift(data) if len(data) > SLICE_BYTES else data
@@ -167,6 +176,23 @@ class JsonRequest:
             kept += [data[position:start], f'"{token}"'.encode()]
             position = stop + 1
         return b"".join([*kept, data[position:]])
+
+
+def list_entries(data: bytes, subject: str) -> Iterator[Any]:
+    """The entries of a JSON list of objects, parsed a slice at a time.
+
+    A slice that is cut inside a string or an entry does not parse, so a longer one is tried.
+    """
+    start, size = data.index(b"[") + 1, SLICE_BYTES
+    while cut := _BETWEEN_OBJECTS.search(data, start + size):
+        try:
+            entries = parse_document(b"[" + data[start : cut.start(1)] + b"]", subject)
+        except InputError:
+            size = cut.end() - start + (size - SLICE_BYTES) // 2
+            continue
+        yield from entries
+        start, size = cut.end(1), SLICE_BYTES
+    yield from parse_document(b"[" + data[start:], subject)
 
 
 def _end_of_numbers(data: bytes, start: int) -> int:

@@ -63,8 +63,7 @@ def read_safetensors(source: Source) -> tuple[dict[str, Callable[[], LazyArray]]
     with source.parsing(), source.path.open("rb") as file:
         start, entries, metadata = tensor_header(file.read(limits.LINE_BYTES))
         metadata = {key: str(value) for key, value in metadata.items()}
-    arrays = {name: partial(_lazy, source, start, entry) for name, entry in entries.items()}
-    return arrays, metadata
+    return {name: partial(_lazy, source, start, each) for name, each in entries.items()}, metadata
 
 
 def write_tensors(

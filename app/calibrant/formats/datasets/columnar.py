@@ -1,4 +1,4 @@
-"""Datasets and small tables from Parquet and Arrow. Importing this module loads pyarrow."""
+"""Datasets from Parquet and Arrow. Importing this module loads pyarrow."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,18 @@ from calibrant.formats.datasets.frames import Batch, Frame, ragged
 from calibrant.formats.datasets.layout import Layouts
 from calibrant.formats.names import Names, quoted
 from calibrant.formats.source import Source
-from calibrant.formats.tables.arrow import ArrowFile
-from calibrant.formats.tables.parquet import ParquetFile, is_spark_vector
+from calibrant.formats.tables.columnar import (
+    is_spark_vector,
+    open_columnar,
+    python_values,
+)
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
 
 
 def columnar_frame(source: Source, layouts: Layouts) -> Frame:
     with source.parsing():
-        file = _open(source, limits.DECOMPRESSED_BYTES)
+        file = open_columnar(source, limits.DECOMPRESSED_BYTES)
         names = file.schema.names
         lists = {column for column, kind in enumerate(file.schema.types) if _is_list(kind)}
         layout = layouts.find(names, lists)
@@ -47,24 +50,6 @@ def columnar_frame(source: Source, layouts: Layouts) -> Frame:
     return layout, read()
 
 
-def read_records(source: Source) -> list[dict[str, Any]]:
-    """A small table. The index of a pandas frame comes first, as it does in CSV."""
-    records: list[dict[str, Any]] = []
-    with source.parsing():
-        file = _open(source, limits.TABLE_BYTES)
-        index = (file.schema.pandas_metadata or {}).get("index_columns", [])
-        flat = [field.name for field in file.schema if not pa.types.is_nested(field.type)]
-        names = sorted(flat, key=lambda name: name not in index)
-        keys = ["" if name == "__index_level_0__" else name for name in names]
-        for batch in file.batches(names):
-            cells = (len(records) + len(batch)) * len(names)
-            limits.within(len(records), limits.TABLE_ROWS, "rows", source.name, "Send fewer.")
-            limits.within(cells, limits.TABLE_CELLS, "cells", source.name, "Send a smaller table.")
-            rows = zip(*map(_values, batch.columns), strict=True)
-            records += (dict(zip(keys, row, strict=True)) for row in rows)
-    return records
-
-
 def stacked(table: pa.Table | pa.RecordBatch) -> Vector:
     """Numeric columns side by side, with NaN for null."""
     [batch] = table.combine_chunks().to_batches() if isinstance(table, pa.Table) else [table]
@@ -75,10 +60,6 @@ def stacked(table: pa.Table | pa.RecordBatch) -> Vector:
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True).to_numpy())
 
 
-def _open(source: Source, limit: int) -> ParquetFile | ArrowFile:
-    return (ParquetFile if source.format == "parquet" else ArrowFile)(source, limit)
-
-
 def _is_list(kind: pa.DataType) -> bool:
     return isinstance(getattr(kind, "storage_type", kind), _LISTS) or is_spark_vector(kind)
 
@@ -86,14 +67,20 @@ def _is_list(kind: pa.DataType) -> bool:
 def _class_labels(schema: pa.Schema, column: str, classes: Names) -> dict[int, str]:
     """What the numbers of a Hugging Face `ClassLabel` mean, if it orders classes otherwise."""
     stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    names = stated.get("info", {}).get("features", {}).get(column, {}).get("names", [])
+    feature = stated.get("info", {}).get("features", {}).get(column, {})
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    names = feature.get("names", [])
     columns = list(map(classes.find, names))
     return {} if None in columns or columns == list(range(len(names))) else dict(enumerate(names))
 
 
 def _labels(column: pa.Array, meanings: dict[int, str]) -> Sequence[Any]:
-    values = _values(column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column)
-    return [meanings.get(value, value) for value in values] if meanings else values
+    def meant(value: Any) -> Any:
+        return list(map(meant, value)) if isinstance(value, list) else meanings.get(value, value)
+
+    is_decimal = pa.types.is_decimal(column.type)
+    values = python_values(column.cast(pa.float64()) if is_decimal else column)
+    return list(map(meant, values)) if meanings else values
 
 
 def _matrix(kind: str, batch: pa.RecordBatch, start: int) -> Vector:
@@ -132,11 +119,3 @@ def _numbers(column: pa.Array) -> Vector:
     if column.null_count:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     return np.from_dlpack(column)  # `to_numpy` would import pandas, at a cost of 50 MB.
-
-
-def _values(column: pa.Array) -> Sequence[Any]:
-    """Python values. Rows of a dictionary share theirs, however long it is."""
-    if pa.types.is_dictionary(column.type):
-        values = column.dictionary.to_pylist()
-        return [None if index is None else values[index] for index in column.indices.to_pylist()]
-    return list(column.to_pylist())

@@ -16,7 +16,7 @@ from calibrant.core.data.checks import row_name
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.errors import InputError
 from calibrant.formats.arrays import archives
-from calibrant.formats.arrays.json_arrays import parse_document, to_array
+from calibrant.formats.arrays.json_arrays import list_entries, parse_document
 from calibrant.formats.arrays.lazy import LazyArray
 from calibrant.formats.arrays.npy import read_npy, read_npz
 from calibrant.formats.arrays.tensors import read_safetensors
@@ -34,13 +34,14 @@ from calibrant.formats.datasets.frames import (
 )
 from calibrant.formats.datasets.labels import RawLabels, in_batches
 from calibrant.formats.datasets.layout import SEGMENT, Layouts, ReadOptions
-from calibrant.formats.documents import parse_json
 from calibrant.formats.names import Column, filled_rows, listed, quoted, role_of
-from calibrant.formats.source import TEXT, Source
+from calibrant.formats.source import TEXT, Source, parse_json
 
 FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
-_PARTS = (*KINDS, "labels", "weights", "groups", "amounts")
+_COLUMNS = ("labels", "weights", "groups", "amounts")
+_PARTS = (*KINDS, *_COLUMNS)
 _OBJECT = re.compile(rb"\s*\{")
+_LIST_OF_OBJECTS = re.compile(rb"(\s*\[){1,2}\s*\{")
 _NEXT_OBJECT = re.compile(r"[}\]]\r?\n[{\[]")
 _BATCH_CHARACTERS = limits.MIB
 _NAME_KEYS = ("label", "token", "classes", "displayNames", "labels")
@@ -57,8 +58,11 @@ def find_contents(parts: Mapping[str, Source], layouts: Layouts, files: ExitStac
         remedy = f"Send one `file`, or parts called {', '.join(_PARTS)} and segment_NAME."
         raise InputError("unknown_part", cause, remedy)
     if "file" in parts:
-        layouts.options = replace(options, labels=None) if "labels" in roles.values() else options
+        # A column that is named for a part is sought in that part.
+        own = {role: None for role in roles.values() if role in _COLUMNS}
+        layouts.options = replace(options, **own)  # type: ignore[arg-type]
         found = _in_file(parts["file"], layouts, files)
+        layouts.options = options
         if not roles and parts["file"].format == "npy":
             _refuse_labels(found, layouts)
     if {"logits", "probabilities"} <= set(roles.values()):
@@ -73,24 +77,26 @@ def find_contents(parts: Mapping[str, Source], layouts: Layouts, files: ExitStac
             own = Layouts(layouts.classes, ReadOptions(role, outputs=options.outputs), layouts.task)
             found.outputs[role] = _in_part(parts[name], role, own, files)
         else:
-            _add(found, role, _column_in(parts[name], role, options), layouts)
+            _add(found, role, _column_in(parts[name], role, layouts), layouts)
     return found
 
 
 def labels_in(source: Source, layouts: Layouts) -> Any:
     """The labels in a file of their own, as `read_labels` takes them."""
-    _add(found := Contents(), "labels", _column_in(source, "labels", layouts.options), layouts)
+    _add(found := Contents(), "labels", _column_in(source, "labels", layouts), layouts)
     return found.labels
 
 
-def _column_in(source: Source, role: str, options: ReadOptions) -> Any:
+def _column_in(source: Source, role: str, layouts: Layouts) -> Any:
     """The labels or the row column in a file of their own."""
     match source.expect(*FORMATS):
         case "npy" | "npz" | "safetensors":
             return archives.read_array(source, role)
         case "json":
-            return parse_document(archives.read_json_bytes(source), source.name)
-    return table_column(source, role, getattr(options, role, None))
+            return archives.JsonArchive.of_one(
+                archives.read_json_bytes(source), source.name, "values"
+            ).fields["values"]
+    return table_column(source, role, layouts)
 
 
 def _refuse_labels(found: Contents, layouts: Layouts) -> None:
@@ -124,10 +130,11 @@ def _in_file(source: Source, layouts: Layouts, files: ExitStack) -> Contents:
             data = archives.read_json_bytes(source)
             if _OBJECT.match(data):
                 return _in_object(archives.JsonArchive(data, source.name), layouts)
-            rows = parse_document(data, source.name)
-            if not _holds_objects(rows) and not _holds_objects(rows, depth=2):
-                return Contents({kind: LazyArray.of(to_array(rows, kind))})
-            frame = _record_frame(rows, layouts)
+            if not _LIST_OF_OBJECTS.match(data):
+                return Contents(
+                    {kind: archives.JsonArchive.of_one(data, source.name, kind).arrays[kind]()}
+                )
+            frame = _record_frame(list_entries(data, source.name), layouts)
         case "json" | "jsonl":
             frame = _record_frame(_json_lines(source), layouts)
         case "parquet" | "arrow":
@@ -157,10 +164,9 @@ def _has_a_value_a_line(source: Source) -> bool:
         return bool(_NEXT_OBJECT.search(text.readline(limits.LINE_BYTES) + text.read(1)))
 
 
-def _holds_objects(value: Any, depth: int = 1) -> bool:
-    for _ in range(depth):
-        value = value[0] if isinstance(value, simdjson.Array) and len(value) else None
-    return isinstance(value, simdjson.Object)
+def _holds_objects(value: Any) -> bool:
+    is_filled = isinstance(value, simdjson.Array) and len(value) > 0
+    return is_filled and isinstance(value[0], simdjson.Object)
 
 
 def _in_object(archive: archives.JsonArchive, layouts: Layouts) -> Contents:
@@ -295,7 +301,10 @@ def _records(values: Iterable[Any], layouts: Layouts) -> Iterator[list[dict[str,
         else:
             name = "scores" if _holds_objects(value) else "logits"
             record = {layouts.options.kind or name: value.as_list()}
-        batch.append({key: _by_label(entry) for key, entry in record.items()})
+        for key, entry in record.items():
+            if type(entry) in (list, dict):
+                record[key] = _by_label(entry)
+        batch.append(record)
         if (size := size + length + 50 + len(layouts.classes)) > _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0

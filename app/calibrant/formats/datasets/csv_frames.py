@@ -20,7 +20,7 @@ from calibrant.formats.datasets.layout import Layout, Layouts
 from calibrant.formats.names import ROLES
 from calibrant.formats.source import Source, lines_of
 from calibrant.formats.tables import delimited
-from calibrant.formats.tables.numbers import Mark, decimal_mark, parse_number
+from calibrant.formats.tables.delimited import Mark, decimal_mark, parse_number
 from calibrant.formats.tables.table import Table, filled, read_table
 
 _LONGEST_CELL = 1 << 18
@@ -49,11 +49,13 @@ def csv_frame(source: Source, layouts: Layouts) -> Frame | None:
     return layout, parser.batches(body, start)
 
 
-def table_column(source: Source, role: str, name: str | None) -> list[str | None]:
+def table_column(source: Source, role: str, layouts: Layouts) -> list[str | None]:
     """The cells of a file that holds one column, under a heading or not. A blank line has none."""
+    name = getattr(layouts.options, role, None)
     headings = [name] if name else [role, *(text for text in ROLES if ROLES[text] == role)]
-    # A first line such as `y` or `true` is a label, not a heading.
-    table = read_table(source, [text for text in headings if text not in ("true", "y") or name])
+    # A first line that names a class or a boolean is a label, not a heading.
+    sure = [text for text in headings if text != "true" and layouts.names.find(text) is None]
+    table = read_table(source, sure)
     column = table.require(*headings) if len(table.rows[0]) > 1 else 0
     by_line = dict(zip(table.lines, (cells[column] for cells in table.rows), strict=True))
     is_one_a_line = len(table.rows[0]) == 1 or table.delimiter is None

@@ -158,7 +158,8 @@ class Conversion:
         given = {kind: array.shape for kind, array in contents.outputs.items()}
         shapes = {kind: checks.flat_shape(given[kind]) for kind in KINDS if kind in given}
         self._tokens = checks.token_shape(given)
-        checks.check_shapes(shapes, len(spec.classes), spec.head and spec.head.width, spec.task)
+        width = spec.head.width if spec.head else None
+        checks.check_shapes(shapes, len(spec.classes), width, spec.task)
         _check_size(contents.outputs)
         self.kind = next(iter(shapes))
         self.warnings, self.floor = list(contents.warnings), 0.0
@@ -225,6 +226,9 @@ class Conversion:
         if self._tokens and is_multilabel:
             cause = f"`{self.kind}` has shape {shape}, but a multi-label model takes a matrix."
             raise InputError("wrong_shape", cause, "Reshape the outputs and labels to rows.")
+        if is_multilabel:
+            flags = rows * len(spec.classes)
+            limits.within(flags, limits.TAG_FLAGS, "flags", "the labels", "Send fewer rows.")
         if given is None:
             if is_multilabel:
                 return np.full((rows, len(spec.classes)), UNLABELLED, np.int8)

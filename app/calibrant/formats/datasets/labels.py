@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, Literal, TypeAlias
 
@@ -15,7 +16,7 @@ from calibrant.core.outputs import OUT_OF_SCOPE, UNLABELLED
 from calibrant.errors import InputError
 from calibrant.formats.arrays.lazy import LazyArray
 from calibrant.formats.names import Names, listed, quoted, split_list
-from calibrant.formats.tables.numbers import parse_number
+from calibrant.formats.tables.delimited import parse_number
 
 LabelsAre: TypeAlias = Literal["names", "indices", "signs"]
 """How to read numbers. As `signs`, -1 is a binary model's first class and +1 its second."""
@@ -105,6 +106,7 @@ class RawLabels:
             self._lengths.extend(map(len, rows))
             for entries in in_batches(chain.from_iterable(rows)):
                 self.entries.add(entries)
+                _check_size(len(self.entries.codes))
 
     def extend_array(self, block: Vector) -> None:
         self.entries.add(block.reshape(-1))
@@ -113,8 +115,10 @@ class RawLabels:
     def flags(self, classes: int) -> LazyArray | None:
         """The rows as numbers [rows, classes], if each is that many flags or is absent."""
         numbers = [np.nan if _is_absent(label) else _number(label) for label in self.entries]
-        is_full, values = self.lengths == classes, np.array(numbers, np.float32)
-        if None in numbers or not is_full.any() or (values > 1).any():
+        is_full = self.lengths == classes
+        if not is_full.any() or not all(n is not None and not abs(n) > 100 for n in numbers):
+            return None
+        if ((values := np.array(numbers, np.float16)) > 1).any():
             return None
         if not is_full.all():
             starts = (self.lengths.cumsum() - 1)[~is_full]
@@ -122,9 +126,12 @@ class RawLabels:
                 values[self.entries.codes[starts]] >= 0
             ).any():
                 return None
-        repeats = np.where(is_full, 1, classes).repeat(self.lengths)
-        limits.within(int(repeats.sum()), 100 * limits.ROWS, "flags", "`labels`", "Send an npz.")
-        return LazyArray.of(values[self.entries.codes].repeat(repeats).reshape(-1, classes))
+        _check_size(len(self) * classes)
+        flags = np.full((len(self), classes), np.nan, np.float16)
+        flags[is_full] = values[self.entries.codes[is_full.repeat(self.lengths)]].reshape(
+            -1, classes
+        )
+        return LazyArray.of(flags)
 
     def _entries_of(self, row: Any) -> Sequence[Any]:
         if isinstance(row, str) and self._tags is not None and self._tags.find(row) is None:
@@ -177,8 +184,10 @@ def read_labels(
             cause = f"`labels` has shape {given.shape}."
             raise InputError("wrong_shape", cause, f"Send one label a row, or {classes} flags.")
         if is_flags:
-            flags = _flags(given, is_multilabel, labels_are)
-            return flags if is_multilabel else _hot_columns(flags)
+            return _read_flags(given, is_multilabel, labels_are)
+        if given.dtype.kind == "i" and given.size and not is_multilabel and not tokens:
+            with suppress(InputError):  # The slower way below names the row at fault.
+                return _by_table(given.whole().reshape(-1), spec, labels_are, out_of_scope)
         blocks, given = given.blocks(), RawLabels()
         for block in blocks:
             given.extend_array(block)
@@ -188,6 +197,19 @@ def read_labels(
         raise _several_classes(int((given.lengths != 1).argmax()))
     labels = _resolved(given, spec.classes, labels_are, out_of_scope)
     return labels if tokens else np.where(labels == PADDING, UNLABELLED, labels)
+
+
+def _by_table(
+    labels: Vector, spec: ModelSpec, labels_are: LabelsAre | None, out_of_scope: str | int | None
+) -> Vector:
+    """Small integers are counted and looked up, which is five times as fast as sorting them."""
+    low, high = int(labels.min()), int(labels.max())
+    limits.within(high - low, 2 * limits.CLASSES, "numbers", "the range of `labels`", "")
+    offsets = labels.astype(np.int64, copy=False) - low
+    table = np.bincount(offsets)
+    present = np.flatnonzero(table)
+    table[present] = read_labels((present + low).tolist(), spec, labels_are, out_of_scope)
+    return np.asarray(table[offsets])
 
 
 def resolve_labels(
@@ -273,6 +295,11 @@ class _Reader:
         return UNLABELLED if _is_absent(label) or number == UNLABELLED else None
 
 
+def _check_size(entries: int) -> None:
+    """Labels that come as lists take several bytes an entry while they are read."""
+    limits.within(entries, limits.TAG_FLAGS // 8, "entries", "`labels`", "Send flags in an npz.")
+
+
 def _is_absent(label: Label) -> bool:
     return label is None or (isinstance(label, str) and label.strip() in _ABSENT)
 
@@ -285,9 +312,10 @@ def _number(label: Label) -> float | None:
     return number if number == number else None
 
 
-def _flags(given: LazyArray, is_multilabel: bool, labels_are: LabelsAre | None) -> Vector:
-    """Rows of flags as int8, with UNLABELLED for -1, -100 and NaN."""
-    flags, start = np.empty(given.shape, np.int8), 0
+def _read_flags(given: LazyArray, is_multilabel: bool, labels_are: LabelsAre | None) -> Vector:
+    """Rows of flags as int8, or where the 1 is in each. -1, -100 and NaN are UNLABELLED."""
+    found = np.empty(given.shape, np.int8) if is_multilabel else np.empty(given.shape[0], np.int64)
+    start = 0
     for block in given.blocks():
         is_one, is_zero = block == 1, block == (-1 if labels_are == "signs" else 0)
         if not (is_known := is_one | is_zero).all():
@@ -297,18 +325,16 @@ def _flags(given: LazyArray, is_multilabel: bool, labels_are: LabelsAre | None) 
                 remedy = "Round soft labels" if is_multilabel else "Send the argmax of soft labels"
                 cause = f"{row_name(start + row)} of `labels` has flags other than 0 and 1."
                 raise InputError("not_one_hot", cause, f"{remedy}, or -1 where they are unknown.")
-        flags[start : (start := start + len(block))] = is_one.view(np.int8) - ~is_known
-    if labels_are is None and flags.all() and flags.min() < 0 < flags.max():
+        if is_multilabel:
+            rows = is_one.view(np.int8) - ~is_known
+        elif (counts := is_one.sum(axis=1)).max() > 1:
+            raise _several_classes(start + int((counts > 1).argmax()))
+        else:
+            rows = np.where(counts == 1, is_one.argmax(axis=1), UNLABELLED)
+        found[start : (start := start + len(block))] = rows
+    if is_multilabel and labels_are is None and found.all() and found.min() < 0 < found.max():
         raise _plus_or_minus_one()
-    return flags
-
-
-def _hot_columns(flags: Vector) -> Vector:
-    """Where the 1 is in each row; UNLABELLED for a row without one."""
-    counts = np.count_nonzero(flags == 1, axis=1)
-    if counts.max() > 1:
-        raise _several_classes(int((counts > 1).argmax()))
-    return np.where(counts == 1, flags.argmax(axis=1), UNLABELLED).astype(np.int64)
+    return found
 
 
 def _tags(labels: RawLabels, columns: Vector, classes: int) -> Vector:

@@ -4,7 +4,7 @@ Only headings are looked at here. `Layouts.columns` records the result, for a dr
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +19,7 @@ SEGMENT = "segment_"
 _SEPARATOR = re.compile(r"[_.:=\s-]+")
 _BRACKETED = re.compile(r"(.*?)\s*[(\[](?:.*=)?(.*)[)\]]")
 _NUMBERED = re.compile(r"(\D*?)[_.:\s-]*(\d{1,6})")
+_DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
 _SUFFIX = re.compile(r"(?i)[_.\s-](predict(ion|ed_proba)|logits?|prob(s|as?|ability)?|scores?)$")
 _KIND_WORDS = {
     "logits": re.compile("logit|logprob|logodds"),
@@ -123,12 +124,14 @@ class Layouts:
     ) -> None:
         self.options = options if isinstance(options, ReadOptions) else ReadOptions(options)
         self.classes, self.task, self.names = classes, task, Names(classes)
+        self._exact = frozenset(classes)
         self.is_binary = len(classes) == 2 and task == "multiclass"
         self.columns: list[Column] = []
         """The last header that was looked at, with the roles that were found in it."""
 
     def score(self, cells: list[str]) -> int:
         """How much a row looks like the header."""
+        cells = [cell for cell in cells if not _DECIMAL.fullmatch(cell) or cell in self._exact]
         runs = (group for group in self._by_number(cells) if group.is_a_run)
         sizes = (len(group.columns) for group in (*self._by_class(cells), *runs))
         most = max((size for size in sizes if size > 1), default=0)
@@ -143,6 +146,10 @@ class Layouts:
         for role, columns in self._column_groups(scalars).items():
             if role in ("labels", "features") or not is_named:
                 found.setdefault(role, columns)
+        has_score = any(role_of(name) in _KIND_WORDS for name in _without(scalars, found.values()))
+        is_numbered = "unnamed" in found and self.names.find(header[found["unnamed"][0]]) is None
+        if self.is_binary and has_score and is_numbered:  # Then x1 and x2 are inputs.
+            del found["unnamed"]
         _by_heading(header, found, ("labels", "weights"))
         of_lists = [name if column in lists else "" for column, name in enumerate(header)]
         _by_heading(of_lists, found, ("features",) if is_named else KINDS)
@@ -193,18 +200,16 @@ class Layouts:
     def _named(self, header: Sequence[str]) -> dict[str, list[int]]:
         """The columns that the caller named outright."""
         self.columns = [Column(name) for name in header]
-        options, known = self.options, Names(header)
+        options, known, times = self.options, Names(header), Counter(header)
 
         def position(name: str) -> int:
-            if (column := known.find(name)) is None or header.count(header[column]) > 1:
+            if (column := known.find(name)) is None or times[header[column]] > 1:
                 cause = f"There is no one column {quoted(name)}; {_all_columns(header)}."
                 raise InputError("missing_column", cause, "Name one of those, as it is spelled.")
             return column
 
         def split(names: Sequence[str]) -> list[str]:
-            return [
-                one for name in names for one in ([name] if name in header else name.split(","))
-            ]
+            return [one for name in names for one in ([name] if name in times else name.split(","))]
 
         roles = ("labels", "weights", "groups", "amounts")
         found = {role: [position(name)] for role in roles if (name := getattr(options, role))}
@@ -213,7 +218,7 @@ class Layouts:
             if len({*columns, *found.get("labels", ())}) < len(columns) + ("labels" in found):
                 cause = "A column is named twice among the outputs and the labels."
                 raise InputError("ambiguous_column", cause, "Name each column once.")
-            own = [name if c in columns else "" for c, name in enumerate(header)]
+            own = _without(header, [set(range(len(header))).difference(columns)])
             by_class = (g.ordered for g in self._by_class(own) if len(g.columns) == len(columns))
             roles_named = {_role_by_words(header[column]) for column in columns}
             role = roles_named.pop() if len(roles_named) == 1 else None
@@ -238,7 +243,8 @@ class Layouts:
                 names = self.classes
             for column, name in zip(columns, names, strict=True):
                 self.columns[column] = Column(header[column], role, name)
-        unread = [c.name for c in self.columns if not c.role and not is_id(c.name)]
+        passed_over = (None,) if "labels" in found else (None, "predicted")
+        unread = [c.name for c in self.columns if c.role in passed_over and not is_id(c.name)]
         if unread:
             hint = "" if "labels" in found else " If one holds the labels, say labels=NAME."
             layout.warnings.append(f"These {what} were not read: {listed(unread)}.{hint}")

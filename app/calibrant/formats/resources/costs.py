@@ -12,7 +12,7 @@ from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.formats.names import Names, heading, listed, quoted, tidy
 from calibrant.formats.source import Source
-from calibrant.formats.tables.numbers import Mark, parse_number
+from calibrant.formats.tables.delimited import Mark, parse_number
 from calibrant.formats.tables.table import Table, read_document, table_of
 
 Entry = tuple[str, str, float]
@@ -53,7 +53,7 @@ def costs_of(
     document: Any, classes: Sequence[str], default: float | None = None
 ) -> tuple[Costs, list[str]]:
     """As `read_costs`, from parsed JSON or a `Table`."""
-    extra = None
+    extra: Costs | None = None
     if isinstance(document, Table):
         costs = _from_table(document, classes, default)
         if _is_list(document, classes) and document.column("per_amount") is not None:
@@ -120,7 +120,8 @@ def _is_list(table: Table, classes: Sequence[str]) -> bool:
 
 def _entries(table: Table, name: str = "cost") -> list[Entry]:
     true, predicted = table.require(*_TRUE), table.require(*_PREDICTED)
-    costs = np.nan_to_num(table.numbers([table.require(name)])[:, 0], posinf=np.inf).tolist()
+    costs = table.numbers([table.require(name)])[:, 0]
+    costs = np.where(np.isnan(costs) & (name == "per_amount"), 0, costs).tolist()
     for number, row in enumerate(table.rows):
         for column in (true, predicted, table.require("cost")):
             if not row[column]:

@@ -18,7 +18,7 @@ from calibrant.core.adjuster.hierarchy import (
 )
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
-from calibrant.formats.names import KEY, Names, heading, listed, quoted, split_list, tidy
+from calibrant.formats.names import KEY, Names, caseless, heading, listed, quoted, split_list
 from calibrant.formats.source import Source
 from calibrant.formats.tables.table import Table, read_document, table_of
 
@@ -33,6 +33,8 @@ _ID = ("id", "node_id", "wnid", "mid", "code")
 _HEADINGS = (*_PARENT, *_GROUP, *_CHILD, *_CHILDREN, "path", "from", "to", "source", "target")
 _WRAPPERS = {"hierarchy", "taxonomy", "tree", "parents", "classes", "labels", "names"}
 _ARROW = re.compile(r"-?>|::")
+_LEADING_ID = re.compile(r"^\d+\s[-–]\s")
+"""As in Google's product taxonomy: 3237 - Animals & Pet Supplies > Live Animals."""
 _IS_A = re.compile(r"(?i)[ \t,]is[ _-]?an?[ \t,]")
 _FORMS = (
     "Send `parent,child` edges, one `path` a class such as animal/dog/beagle, a column a level, "
@@ -215,13 +217,13 @@ def _split(line: str, names: Names) -> Path:
     _check_depth(line.count("/") + line.count(">"))
     limits.within(len(line), 20 * limits.CLASS_NAME_LENGTH, "characters", "a path", "Shorten it.")
     if _ARROW.search(line):
-        parts = _ARROW.split(re.sub(r"^\d+ - ", "", line))  # As Google's product taxonomy has ids.
+        parts = _ARROW.split(_LEADING_ID.sub("", line))
     elif _IS_A.search(line) and names.find(line) is None:
         parts = _IS_A.split(line)[::-1]
     elif len(words := line.split()) == 2 and "/" not in line and names.find(line) is None:
         parts = words
     else:
-        parts = re.sub(r"^\d+ - ", "", line).split("/")
+        parts = _LEADING_ID.sub("", line).split("/")
         tails = ("/".join(parts[n:]) for n in range(1, len(parts)))
         if tail := next((tail for tail in tails if names.find(tail) is not None), None):
             parts[-1 - tail.count("/") :] = [tail]
@@ -331,7 +333,7 @@ def _respelled(edges: list[Edge], names: Names) -> list[Edge]:
     # A root is often written as its own parent.
     edges = [(up if up != down or down in parent_of else None, down) for up, down in edges]
     for node in sorted({node for edge in edges for node in edge if node} - exact):
-        twin = seen.setdefault(tidy(node).casefold(), node)
+        twin = seen.setdefault(caseless(node).rstrip("."), node)
         places = {parent_of.get(node), parent_of.get(twin)}
         if twin != node and (len(places) == 1 or None in places):
             cause = f"{quoted(twin)} and {quoted(node)} differ only in case or spacing."

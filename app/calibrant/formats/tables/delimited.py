@@ -1,10 +1,13 @@
-"""CSV and its kin: finding the separator and the header, and splitting lines into cells."""
+"""Tables as text: the separator, the header and the cells, and numbers as people write them."""
 
 import csv
+import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from calibrant import limits
 from calibrant.errors import InputError
@@ -20,6 +23,20 @@ HEADER_WITHIN = 30
 """How many lines of titles and notes may stand above a header."""
 
 _TOP_CHARACTERS = 50_000
+Mark: TypeAlias = Literal[".", ","]
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"})
+"""How tools write that a number is absent, in lower case."""
+
+_SIGNS = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{2,3}})*[{group} ']\d{{3}})"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
+    )
+    for mark, group in (".,", ",.")
+}
 
 
 def top_lines(lines: Iterator[str]) -> list[str]:
@@ -83,3 +100,35 @@ def find_header(rows: Sequence[list[str]], score: Score) -> int | None:
     is_set_apart = not all(above) or all(len(cells) < len(rows[best]) for cells in above)
     # A row far down that holds two headings is data; a few rows down it may be under a wide title.
     return best if is_set_apart or (scores[best] > 1 and best <= 3) else None
+
+
+def parse_number(text: str, mark: Mark) -> float | None:
+    """The value with `mark` as the decimal mark; NaN if it is absent, None if it is no number."""
+    text = _plain(text)
+    if text in MISSING:
+        return math.nan
+    if not _NUMBER[mark].fullmatch(text):
+        return None
+    digits = re.sub("[, ']" if mark == "." else "[. ']", "", text)
+    return float(digits.replace(",", "."))
+
+
+def reads_either_way(text: str) -> bool:
+    """Whether it is like 1,234 or 1.234: a little over one, or over a thousand."""
+    return bool(_EITHER_WAY.fullmatch(_plain(text)))
+
+
+def decimal_mark(texts: Iterable[str]) -> Mark | None:
+    """The decimal mark of the first number that can be read only one way."""
+    for text in texts:
+        if "." in text or "," in text:
+            point, comma = parse_number(text, "."), parse_number(text, ",")
+            if (point is None) != (comma is None):
+                return "." if comma is None else ","
+    return None
+
+
+def _plain(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+    return text.strip().lower()

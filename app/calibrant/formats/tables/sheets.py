@@ -48,7 +48,7 @@ def _sheet_path(archive: ZipFile, title: str) -> str:
     [sheet] = (each for each in sheets.iterfind(".//{*}sheet") if each.get("name") == title)
     [key] = (value for name, value in sheet.items() if name.endswith("}id"))
     [target] = (
-        each.get("Target") for each in fromstring(archive.read(rels)) if each.get("Id") == key
+        each.get("Target", "") for each in fromstring(archive.read(rels)) if each.get("Id") == key
     )
     return str(target[1:] if target.startswith("/") else f"xl/{target}")
 

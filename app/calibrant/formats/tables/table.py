@@ -11,12 +11,17 @@ import numpy as np
 from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
-from calibrant.formats.documents import parse_json, read_json
 from calibrant.formats.names import heading, listed, quoted
-from calibrant.formats.source import TEXT, Source
+from calibrant.formats.source import TEXT, Source, parse_json, read_json
 from calibrant.formats.tables import delimited
-from calibrant.formats.tables.delimited import Row, Score
-from calibrant.formats.tables.numbers import Mark, decimal_mark, parse_number, reads_either_way
+from calibrant.formats.tables.delimited import (
+    Mark,
+    Row,
+    Score,
+    decimal_mark,
+    parse_number,
+    reads_either_way,
+)
 from calibrant.formats.tables.sheets import sheet_rows
 
 FORMATS = (*TEXT, "xlsx", "parquet", "arrow")
@@ -125,7 +130,7 @@ def read_table(source: Source, headings: Iterable[str]) -> Table:
         case "jsonl":
             return table_of(list(_json_lines(source)), source.name)
         case "parquet" | "arrow":
-            from calibrant.formats.datasets.columnar import read_records
+            from calibrant.formats.tables.columnar import read_records
 
             return table_of(read_records(source), source.name)
         case "xlsx":
