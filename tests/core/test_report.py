@@ -262,3 +262,25 @@ def test_out_of_scope_rows_are_mistakes_unless_abstained_on():
     assert raw.log_loss == pytest.approx(
         report(Adjuster(spec.classes), data.known(), spec).log_loss
     )
+
+
+def test_the_interval_of_a_change_allows_for_rare_rows_that_the_sample_missed():
+    rng, spec = np.random.default_rng(0), ModelSpec(("no", "yes"))
+    chance = np.where(rng.random(5000) < 0.6, 0.015, rng.uniform(0.1, 0.9, 5000))
+    votes, labels = chance.round(1), (rng.random(5000) < chance).astype(int)  # Many are 0.
+    data = LabelledData(Outputs(probabilities=np.column_stack([1 - votes, votes])), labels, 2)
+    raw, covered = Adjuster(spec.classes), []
+    for rows in np.arange(1000).reshape(20, 50):
+        outcome = fit(data.take(rows), spec, FitRequest("beta"))
+        truth = compare(outcome.adjuster, raw, data, spec).change
+        found = outcome.metrics.change
+        covered.append([found[k].low <= truth[k].estimate <= found[k].high for k in truth])
+    assert np.mean(covered) >= 0.92
+    assert np.mean(covered, axis=0).min() >= 0.85
+
+
+def test_decisions_that_cannot_change_have_no_interval_of_change():
+    spec, data = long_tailed(60, 3)
+    change = fit(data, spec, FitRequest("temperature")).metrics.change
+    assert (change["accuracy"].low, change["accuracy"].high) == (0, 0)
+    assert change["log_loss"].low < change["log_loss"].high

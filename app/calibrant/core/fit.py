@@ -18,7 +18,7 @@ from calibrant.core.metrics.curves import NEVER, operating_point
 from calibrant.core.metrics.intervals import group_totals
 from calibrant.core.metrics.multilabel import TagScores
 from calibrant.core.metrics.scores import Decisions, Scores, split_by_scope
-from calibrant.core.metrics.summary import Summary
+from calibrant.core.metrics.summary import Bounds, Summary
 from calibrant.core.multilabel import (
     calibrate_tags,
     distinct_rows,
@@ -311,7 +311,9 @@ def _fit_tags(
             after = TagScores.of(held_out.parts)
             warnings.append(_kept_decisions(live))
     summaries = after.summary(spec), before.summary(spec)
-    metrics = _held_out_metrics(*summaries, len(after.scores.labels), data)
+    metrics = _held_out_metrics(
+        *summaries, Bounds.of(held_out.parts, raw), len(after.scores.labels), data
+    )
     fitted = replace(fitted, warnings=tuple(warnings), details=details)
     return _Result(adjuster, fitted, refusal, metrics, held_out, after.scores)
 
@@ -355,14 +357,15 @@ def _metrics(evidence: Evidence, raw: Adjuster, raw_scores: Scores) -> HeldOutMe
 
     decisions, after = summarised(adjuster, evidence.scores)
     before = summarised(raw, raw_scores)[1]
-    metrics, rule = _held_out_metrics(after, before, len(decisions.labels), data), adjuster.rule
-    if not isinstance(rule, Threshold):
+    bounds = Bounds.of(evidence.held_out.parts, raw)
+    metrics = _held_out_metrics(after, before, bounds, len(decisions.labels), data)
+    if not isinstance(rule := adjuster.rule, Threshold):
         return metrics
     return replace(metrics, operating_point=operating_point(adjuster, decisions, rule.index))
 
 
 def _held_out_metrics(
-    after: Summary, raw: Summary, rows: int, data: LabelledData
+    after: Summary, raw: Summary, bounds: Bounds, rows: int, data: LabelledData
 ) -> HeldOutMetrics:
     weights, groups = data.columns.weights, data.columns.groups
     weights = np.ones(len(data)) if weights is None else weights
@@ -371,7 +374,7 @@ def _held_out_metrics(
         rows=rows,
         effective_rows=effective_size(weights if groups is None else group_totals(weights, groups)),
         raw=raw.metrics(),
-        change=after.change_from(raw),
+        change=after.change_from(raw, bounds, out_of_fold=True),
     )
 
 

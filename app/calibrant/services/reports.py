@@ -89,7 +89,8 @@ def of_two_versions(
     keep_shared: bool = False,
 ) -> DatasetComparison:
     """Rows that either version was fitted on are left out, unless kept."""
-    after, before = versions.load(store, model, number), versions.load(store, model, baseline)
+    after = versions.load(store, model, number)
+    before = after if baseline == after.number else versions.load(store, model, baseline)
     data, context = _rows_to_score(store, model, dataset, [after, before], keep_shared)
     found = compare(after.adjuster, before.adjuster, data, models.load_spec(store, model))
     return DatasetComparison(**_fields(found), **context, baseline=baseline)

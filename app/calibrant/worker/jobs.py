@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from calibrant.core.fit import fit
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.promotion import PromotionConditions
+from calibrant.local import fit_on
 from calibrant.services import datasets, fits, latent, models, scoring, versions
-from calibrant.training.run import on_device
-from calibrant.training.trainers import TRAINERS
 from calibrant.worker.runner import RunningJob
+
+_TORCH_CLASSES, _TORCH_LOGITS = 32, 1 << 23
+"""On a CPU, numpy is 2 to 10 times faster under these sizes. Past them, torch uses every core."""
 
 
 def run_fit(job: RunningJob) -> None:
@@ -24,14 +25,14 @@ def run_fit(job: RunningJob) -> None:
     request, train = FitRequest(**asked), None
     if "train" in request.params:
         train = datasets.open_dataset(store, model, request.params["train"], need_logits=False)
-    outcome = fit(
-        on_device(
-            replace(datasets.open_dataset(store, model, dataset.name), tick=job.tick), job.device
-        ),
+    data = replace(datasets.open_dataset(store, model, dataset.name), tick=job.tick)
+    outcome = fit_on(
+        job.device,
+        data,
         models.load_spec(store, model),
         request,
-        live=versions.load(store, model),
-        trainers=TRAINERS,
+        live=versions.load(store, model) if request.inherit else None,
+        use_torch=data.classes > _TORCH_CLASSES and len(data) * data.classes >= _TORCH_LOGITS,
         train=train,
         progress=job.progress,
     )

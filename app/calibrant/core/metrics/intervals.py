@@ -59,6 +59,26 @@ def mean_interval(
     return Interval(middle, middle - Z95 * error, middle + Z95 * error)
 
 
+def difference_interval(
+    differences: Vector,
+    weights: Vector,
+    groups: Vector | None,
+    bounds: tuple[float, float],
+    *,
+    z: float = Z95,
+) -> Interval:
+    """The paired interval of a mean difference, allowing for rare rows that the sample missed.
+
+    Most of a difference often lies in a few rows, and a small sample may hold none of them. So
+    each side gets the variance of one more row at that side's bound, much as Bonett and Price
+    (2012) adjust the interval of paired proportions. On many rows it is the normal interval.
+    """
+    middle, error = mean_and_error(differences, weights, groups)
+    size = effective_size(weights if groups is None else group_totals(weights, groups))
+    below, above = (z * float(np.hypot(error, bound / size)) for bound in bounds)
+    return Interval(middle, middle - below, middle + above)
+
+
 def wilson(hits: Vector, trials: Vector) -> tuple[Vector, Vector]:
     """The ends of Wilson's interval for each proportion."""
     middle = (hits + Z95**2 / 2) / (trials + Z95**2)

@@ -19,7 +19,7 @@ from calibrant.core.metrics.intervals import Interval, mean, proportion
 from calibrant.core.metrics.lca import LcaMetrics, lca_measures, lca_metrics
 from calibrant.core.metrics.multilabel import TagScores, tag_report_fields
 from calibrant.core.metrics.scores import Decisions, Measure, Scores, measure, split_by_scope
-from calibrant.core.metrics.summary import Metrics, Summary
+from calibrant.core.metrics.summary import Bounds, Metrics, Summary
 from calibrant.core.outputs import OUT_OF_SCOPE
 from calibrant.core.predict import require_columns
 from calibrant.errors import InputError
@@ -362,7 +362,7 @@ def compare(after: Adjuster, before: Adjuster, data: LabelledData, spec: ModelSp
         rows=len(new.labels),
         before=old_summary.metrics(),
         after=new_summary.metrics(),
-        change=new_summary.change_from(old_summary),
+        change=new_summary.change_from(old_summary, Bounds.of([(after, data)], before)),
         groups_before=classes.by_group(old_scores, spec),
         groups_after=classes.by_group(new_scores, spec),
         changed=int(np.count_nonzero(changed)),

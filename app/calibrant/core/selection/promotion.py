@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
-from calibrant.core.adjuster.steps import Affine
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.methods.base import Problem
 from calibrant.core.metrics.curves import operating_point
-from calibrant.core.metrics.intervals import mean, mean_and_error, ratio
+from calibrant.core.metrics.intervals import difference_interval, mean, mean_and_error, ratio
 from calibrant.core.metrics.scores import Decisions, Scores
+from calibrant.core.metrics.summary import Bounds, decide_alike
 from calibrant.core.predict import require_columns
 from calibrant.core.selection.folds import ENOUGH_ROWS, HeldOut
 from calibrant.core.version import HeldOutRows as HeldOutRows
@@ -90,13 +90,15 @@ def guard(
     by_f1 = new.metadata.objective == "f1" and problem.spec.task != "multilabel"
     name = "f1" if by_f1 else problem.objective
 
+    bounds = Bounds.of(held_out.parts, live.adjuster)
+
     def verdict(prior: Vector | None) -> Verdict:
         weights = ours.weights(prior)
         if name == "f1":
             losses = [_f1_losses(each, weights, new.adjuster) for each in (ours, theirs)]
         else:
             losses = [each.losses(problem.objective, problem.spec) for each in (ours, theirs)]
-        return rules.test(name, losses[0], losses[1], weights, ours.columns.groups)
+        return rules.test(name, losses[0], losses[1], weights, ours.columns.groups, bounds)
 
     if len(ours.labels) < FEWEST_ROWS and len(ours.labels) < len(scores.labels):
         if rules.is_routine:
@@ -153,7 +155,13 @@ class Standard:
         return cls(rows, live_rows, has_fewer, is_same and not has_fewer)
 
     def test(
-        self, metric: str, new: Vector, live: Vector, weights: Vector, groups: Vector | None = None
+        self,
+        metric: str,
+        new: Vector,
+        live: Vector,
+        weights: Vector,
+        groups: Vector | None,
+        bounds: Bounds,
     ) -> Verdict:
         """The verdict, from what each row loses under the challenger and the live version."""
         has_fewer = self.rows < _AS_MANY * min(self.live_rows, ENOUGH_ROWS)
@@ -166,7 +174,8 @@ class Standard:
         excess, error = mean_and_error(new - live, weights, groups)
         margin = _MARGIN * abs(theirs)
         if self.needs_gain:
-            passes = excess + _Z * error < 0
+            limits = bounds.for_metric(metric, new, live)
+            passes = difference_interval(new - live, weights, groups, limits, z=_Z).high < 0
         elif self.is_routine:
             passes = excess <= _Z * error + margin
         else:
@@ -274,7 +283,7 @@ def loses_rare_recall(
     """
     assert new.prior is not None
     rare = (new.prior < _RARE / data.classes) & (new.prior > 0)
-    if not rare.any() or (_keeps_order(new) and _keeps_order(live)):
+    if not rare.any() or decide_alike(new, live):
         return False
     stride = -(-len(data) // max(_RECALL_LOGITS // data.classes, _RECALL_ROWS))
     data = data if stride == 1 else data.take(np.arange(0, len(data), stride))
@@ -297,11 +306,3 @@ def loses_rare_recall(
         return True
     # The mean can hide one class that loses most of its recall, which enough hits show.
     return bool(((after < before / 2) & (before >= FEW_RARE_ROWS * (weights @ weights))).any())
-
-
-def _keeps_order(adjuster: Adjuster) -> bool:
-    """Whether its decisions are the raw model's by construction, as after a temperature."""
-    return not (adjuster.rule or adjuster.intake.retrained) and all(
-        isinstance(step, Affine) and step.scale.size == step.shift.size == 1 and step.scale[0] > 0
-        for step in adjuster.steps
-    )
