@@ -250,6 +250,7 @@ WINNERS = "target,Label,Score\n0,0,.9\n1,0,.6\n1,1,.85\n0,1,.55\n"
         (WINNERS, {"labels": "target", "outputs": ("Score",)}, "predicted_label_score", []),
         (WINNERS.replace("target", "Churn"), {}, "predicted_label_score", ["'Label'"]),
         ("y,predicted_label,probability\n0,0,.9\n1,1,.8", {}, "predicted_label_score", []),
+        ("Churn,Label,Score_no,Score_yes\nno,yes,.2,.8", {}, "ambiguous_column", ["'Churn'"]),
         ("y_true,y_pred\n0,0\n1,1\n0,1", {}, "missing_outputs", ["predicted labels"]),
         ("logit,label\n4,1\n-5,-1", {}, "ambiguous_labels", ["±1", "labels_are=signs"]),
         ("no,yes,label\n20,80,1\n65.5,34.5,0\n1,99,1", {}, "percentages_as_logits", ["100"]),

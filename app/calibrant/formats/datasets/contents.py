@@ -59,8 +59,8 @@ def find_contents(parts: Mapping[str, Source], layouts: Layouts, files: ExitStac
         raise InputError("unknown_part", cause, remedy)
     if "file" in parts:
         # A column that is named for a part is sought in that part.
-        own = {role: None for role in roles.values() if role in _COLUMNS}
-        layouts.options = replace(options, **own)  # type: ignore[arg-type]
+        in_parts = {role: None for role in roles.values() if role in _COLUMNS}
+        layouts.options = replace(options, **in_parts)  # type: ignore[arg-type]
         found = _in_file(parts["file"], layouts, files)
         layouts.options = options
         if not roles and parts["file"].format == "npy":

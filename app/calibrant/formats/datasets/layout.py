@@ -159,6 +159,10 @@ class Layouts:
         if predicted := [c for c, name in rest if role_of(name) in ("predicted", "labels")]:
             found["predicted"] = predicted[:1]
         layout = self._layout(header, found, "columns")
+        is_pycaret = "Label" in header and any(name.startswith("Score_") for name in header)
+        if is_pycaret and layout.warnings and not self.options.labels:
+            cause = f"In PyCaret's tables `Label` is the prediction; {_all_columns(header)}."
+            raise InputError("ambiguous_column", cause, "Name the true labels with labels=COLUMN.")
         kind, [column, *others] = next(iter(layout.outputs.items()))
         if self.is_binary and kind != "features" and not others and column not in lists:
             self._settle_class(layout, kind, column)
