@@ -77,7 +77,8 @@ def test_the_least_recently_used_version_makes_room(store):
 
 def test_a_damaged_version_never_answers(store):
     add(store)
-    (path,) = (p for p in (store.settings.data_dir / "blobs").rglob("*") if p.is_file())
+    files = (p for p in (store.settings.data_dir / "blobs").rglob("*") if p.is_file())
+    (path,) = (file for file in files if file.read_bytes() == parts.dump(PLAIN))
     content = np.frombuffer(path.read_bytes(), np.uint8).copy()
     content[-1] ^= 1
     path.chmod(0o600)

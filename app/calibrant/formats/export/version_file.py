@@ -33,7 +33,7 @@ def write(
 def read(data: bytes) -> tuple[Adjuster, dict[str, Any]]:
     """The version in a safetensors file and its metadata, after a trial prediction."""
     adjuster, metadata = parts.parse_with_metadata(data, Adjuster)
-    warm_up(Adjuster(("a", "b")))  # If even the raw model fails, the file is not to blame.
+    warm_up(Adjuster(("a", "b", "c")))  # If even the raw model fails, the file is not to blame.
     with parts.trial("predict"), np.errstate(all="ignore"):
         _try_out(adjuster)
     return adjuster, metadata

@@ -51,6 +51,8 @@ def is_one_decision(answers: PredictionArrays, shape: tuple[int, ...] | None) ->
 
 def named(names: Sequence[str], indices: Vector) -> list[Any]:
     """`names[index]` for each index, in lists nested as the array's axes are."""
+    if indices.size > len(names):
+        return list(np.array(names, object).take(indices).tolist())
     flat = [names[index] for index in indices.ravel().tolist()]
     return flat if indices.ndim == 1 else _nested(flat, indices.shape)
 
