@@ -46,7 +46,7 @@ def trials(model, count, draws):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--labels", type=int, default=100)
-    parser.add_argument("--draws", type=int, default=40)
+    parser.add_argument("--draws", type=int, default=20)
     options = parser.parse_args()
     tabular = (model for role in ROLES for model in models(role, zoo=False))
     results = pd.DataFrame(r for m in tabular for r in trials(m, options.labels, options.draws))

@@ -1,4 +1,4 @@
-"""The zoo. The estimate was designed on `DESIGN` alone, and is scored on `LEFT_OUT`."""
+"""The zoo. `LEFT_OUT` holds the validation models, which the first design never met."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

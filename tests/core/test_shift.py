@@ -9,17 +9,19 @@ from scipy.stats import chi2_contingency
 
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
+from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.arrays import softmax
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.fit import fit
-from calibrant.core.outputs import Outputs, RowColumns
+from calibrant.core.outputs import Categorical, Outputs, RowColumns
 from calibrant.core.request import FitRequest
+from calibrant.core.selection.promotion import PromotionConditions
 from calibrant.core.shift import label_shift
 from calibrant.core.shift.drift import homogeneity_p_value
 from calibrant.core.shift.estimate import adaptation, estimate, estimate_performance
 from calibrant.core.shift.published import transport
-from calibrant.core.shift.reference import Reference
+from calibrant.core.shift.reference import Reference, common_floor, floor_of
 from calibrant.core.shift.residuals import fingerprints, overlap
 from calibrant.core.shift.sample import Decisions, TopProbabilities
 from calibrant.errors import InputError
@@ -217,6 +219,7 @@ def test_a_weak_miscalibrated_model_with_no_shift_keeps_its_accuracy():
     ]
     assert np.std([each.class_prior_by_method.em[1] for each in found]) > 0.04
     assert np.abs(errors).mean() < 0.02
+    assert "so poorly" in found[0].warnings[0]
     assert sum(bool(each.moved_classes) for each in found) <= 1
 
 
@@ -234,10 +237,11 @@ def test_intervals_cover_the_natural_shifts_of_tabular_models():
             ]
         )
         spec = ModelSpec(tuple(map(str, range(before.classes))))
+        before = replace(before, intake=InputTransform(floor_of(before.outputs)))
+        raw = Adjuster(spec.classes, before.intake)
+        prepared = Reference.of(before, raw, common_floor(before.intake.floor)) if shifted else None
         for after in shifted:
-            found = estimate_performance(
-                Adjuster(spec.classes), spec, before, after.outputs
-            ).accuracy
+            found = estimate(prepared, after.outputs, spec).accuracy
             covered.append(
                 holds(found, np.mean(after.outputs.probabilities.argmax(axis=1) == after.labels))
             )
@@ -319,6 +323,19 @@ def test_adapting_is_refused_unless_label_shift_explains_the_drift(reference):
     assert 0.2 < least[0] < found.prior[0] < most[0]
 
 
+@pytest.mark.parametrize(("separation", "promoted"), [(2.5, True), (0.8, False)])
+def test_the_gain_from_adapting_must_survive_the_priors_uncertainty(separation, promoted):
+    """For a weak classifier, the same outputs could as well come from covariate shift."""
+    before, after = (binary(share, 3, 4000, separation) for share in (0.2, 0.55))
+    found = adaptation(Reference.of(before, RAW_BINARY), after.outputs)
+    old, new = (
+        fit(before, BINARY, FitRequest("vector", "log_loss", prior=p)) for p in (None, found.prior)
+    )
+    assert found.refusal is None and new.judge(old.version, PromotionConditions()).promoted
+    conditions = PromotionConditions(priors=found.plausible_priors)
+    assert new.judge(old.version, conditions).promoted == promoted
+
+
 @pytest.mark.parametrize("share", [0.05, 0.15])
 def test_precision_recall_and_cost_follow_a_threshold_and_each_rows_amount(share):
     def with_amounts(data, mean):
@@ -368,6 +385,26 @@ def test_weights_count_as_repeated_rows_but_widen_the_interval():
     assert weighted.accuracy.estimate == pytest.approx(repeated.accuracy.estimate, abs=0.015)
     assert asdict(weighted.by_method) == pytest.approx(asdict(repeated.by_method), abs=0.005)
     assert weighted.recall.low < repeated.recall.low
+
+
+def test_a_version_that_calibrates_by_segment_is_scored_with_the_rows_segments():
+    def by_country(seed):
+        data, abroad = (
+            binary(0.2, seed, 2000),
+            np.random.default_rng(seed + 9).integers(2, size=2000),
+        )
+        logits = data.outputs.logits + np.outer(abroad, [0, 3]).astype("f")
+        columns = RowColumns(segments={"country": Categorical(abroad, ("home", "abroad"))})
+        return replace(data, outputs=Outputs(logits, columns=columns))
+
+    before, after = by_country(1), by_country(2)
+    adjuster = fit(before, BINARY, FitRequest()).adjuster
+    assert "segments.country" in adjuster.needs
+    truth = np.mean(adjuster.score(after.outputs).decided == after.labels)
+    found = estimate_performance(adjuster, BINARY, before, after.outputs).accuracy
+    assert found.estimate == pytest.approx(truth, abs=0.025)
+    with pytest.raises(InputError, match="country"):
+        estimate_performance(adjuster, BINARY, before, Outputs(after.outputs.logits))
 
 
 def test_a_multi_label_model_is_refused_by_name():

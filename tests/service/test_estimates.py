@@ -255,7 +255,7 @@ def test_a_percentage_or_a_misnamed_column_is_named_by_row(api, change, words):
     models = figures()
     models[2] |= change
     reply = api.post(LINE, json={"models": models})
-    assert reply.status_code == 422
+    assert (reply.status_code, reply.json()["code"]) == (422, "bad_figure")
     assert "Row 3 of `models` ('m2')" in reply.text and words in reply.text
 
 

@@ -24,7 +24,7 @@ from calibrant.core.shift.base_estimates import (
     base_estimates,
 )
 from calibrant.core.shift.drift import Drift, LabelShiftModel
-from calibrant.core.shift.label_shift import PriorFit, bbse, total_variation
+from calibrant.core.shift.label_shift import PriorFit, arcsine, bbse, total_variation
 from calibrant.core.shift.metrics import RateEstimates
 from calibrant.core.shift.published import ByMethod
 from calibrant.core.shift.reference import Reference, common_floor, floor_of
@@ -43,6 +43,8 @@ from calibrant.core.version import MetadataSummary
 FEW_ROWS = 200
 _MIN_ROWS = 20
 """Fewer rows cannot show that a model is stuck."""
+_WEAK = 0.08
+"""Tjur's R² on the reference. Under this, the benchmark's label shifts often went undetected."""
 _FAR_PRIOR = 0.4
 """A total variation past which label shift is hard to tell from a collapsed model."""
 _MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
@@ -50,6 +52,9 @@ _MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
 _CLASS_ERROR = 1.4
 """How much larger the method's error is for one class's precision or recall than for accuracy.
 It was set on the design models."""
+_COVARIATE_SHARE = 0.6
+"""How much of a change's extrapolated part `adapt` doubts. At 1, no classifier with an R² under a
+half could ever adapt. At 0, natural shifts harmed five of the benchmark's models."""
 _PRIOR_ERROR = 0.5
 """The error of the prior for each probit that drift adds to the interval of accuracy. It
 was set on the design models."""
@@ -288,7 +293,9 @@ def _with_metrics(
         if found.target_class is None:
             return None
         rates = RateEstimates.of(rate(spec.classes.index(found.target_class)), *given, fit)
-        return rates and rates.interval(combination, correction, _CLASS_ERROR * max(factor, 1))
+        if rates is None:
+            return None
+        return rates.interval(combination, correction, _CLASS_ERROR * max(factor, 1))
 
     def mean_of(penalty: Penalty | None) -> Interval | None:
         if penalty is None or _lacks_amounts(analysis, penalty):
@@ -360,6 +367,11 @@ def _why_withheld(analysis: Analysis) -> str | None:
 def _warnings(analysis: Analysis, spec: ModelSpec, found: Drift, by_method: ByMethod) -> list[str]:
     reference = analysis.reference
     rows = effective_rows(reference.summary.weights)
+    variance = (
+        reference.sample.weights.astype(np.float32) @ reference.probabilities**2
+        - reference.prior**2
+    )
+    identification = variance.sum() / (reference.prior @ (1 - reference.prior))
     cautions = {
         f"With fewer than {FEW_ROWS} rows in the dataset or labelled rows in the reference, the "
         "estimate is rough and drift is hard to detect.": (
@@ -369,6 +381,8 @@ def _warnings(analysis: Analysis, spec: ModelSpec, found: Drift, by_method: ByMe
         "calibrated. Use a reference that it was not trained on.": (
             (1 - reference.accuracy) * rows < 4.5
         ),
+        "The model tells the classes apart so poorly that its outputs say little of a shift, and "
+        "the interval may be too narrow. Label some rows.": identification < _WEAK,
         f"The class mix seems to have moved by {found.class_mix_distance:.0%}. A model that has "
         "collapsed onto a few classes looks the same: if the mix has not really changed, "
         f"accuracy is nearer `cot`, {by_method.cot:.2f}.": (
@@ -404,10 +418,13 @@ def adaptation(reference: Reference, outputs: Outputs) -> Adaptation:
     elif not withheld and (analysis.is_other or weights[1] + weights[2] * (classes > 2) < 0.5):
         refusal = "A change of class mix does not explain the drift."
 
-    # Other drift just too small for the test to find moves a weak classifier's estimate a long way.
+    # Two things move a weak classifier's estimate a long way: other drift just too small for the
+    # test to find, and covariate shift, under which only the identified part of a change is real.
     noise = math.sqrt(1 / effective_rows(analysis.sample.weights) + 1 / reference.rows)
     fit = analysis.adapted.fit
-    low, high = fit.bounds(Z, 2.5 * noise * math.sqrt(2 / classes))
+    extrapolated = (1 - fit.identification) * (arcsine(fit.em) - arcsine(fit.source))
+    covariate = _COVARIATE_SHARE * extrapolated * np.sqrt(fit.identification) / Z
+    low, high = fit.bounds(Z, np.hypot(2.5 * noise * math.sqrt(2 / classes), covariate))
     least = np.clip(reference.prior, low, high)
     most = np.where(fit.em > reference.prior, high, low)
     # With many classes, not all of them are at the far end at once.

@@ -181,7 +181,7 @@ class PriorFit:
     def _squares(self) -> Vector:
         return np.asarray((arcsine(self.prior) - arcsine(self.source)) ** 2 * (1 - self.source))
 
-    def bounds(self, z: float, unexplained: float = 0.0) -> tuple[Vector, Vector]:
+    def bounds(self, z: float, unexplained: Vector | float = 0.0) -> tuple[Vector, Vector]:
         """`z` standard errors either side of `em`.
 
         Other drift that moves the probabilities by `unexplained` deviations adds to the error.

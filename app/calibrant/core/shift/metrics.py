@@ -80,7 +80,9 @@ class RateEstimates:
             probits.append(probit(after, edge) + correction)
             inverse.append(1 / rows + 1 / (old_rows + _PSEUDO_ROWS))
         weights = reference.weights(fit.prior)
-        influence = (hits - _ratio(hits, trials, weights)[0] * trials) / max(weights @ trials, 1e-3)
+        influence = (hits - _ratio(hits, trials, weights)[0] * trials) / max(
+            float(weights @ trials), 1e-3
+        )
         return cls(np.array(probits), np.array(inverse), _prior_error(reference, influence, fit))
 
     def sampling_half_width(self, combination: Combination, centre: float) -> float:
@@ -132,7 +134,8 @@ def _prior_error(reference: Reference, influence: Vector, fit: PriorFit) -> floa
     sizes = np.bincount(labels, weights, classes) + 1 / reference.rows
     slopes = np.bincount(labels, weights * influence, classes) / sizes
     low, high = fit.bounds(1)
-    errors = np.abs(slopes) * (high - low) / 2
+    # Hundreds of unidentified shares cannot all be large, because they sum to 1.
+    errors = np.abs(slopes) * np.minimum((high - low) / 2, np.maximum(fit.prior, 1 / classes))
     return float(errors.sum() if classes == 2 else np.sqrt(errors @ errors))
 
 

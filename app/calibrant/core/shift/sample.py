@@ -11,6 +11,7 @@ from calibrant.core.adjuster.base import lazy
 from calibrant.core.arrays import NUMPY, Vector, log_softmax, pick, row_slices, softmax
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.outputs import Outputs, RowColumns
+from calibrant.core.predict import require_columns
 
 TOP_CLASSES = 12
 """Probabilities kept for each row. Transport costs then differ from exact ones by under 0.001."""
@@ -55,6 +56,7 @@ def scored_chunks(
     outputs: Outputs, rows: Vector, adjuster: Adjuster
 ) -> Iterator[tuple[slice, Scored]]:
     """Score `rows`, which rise, a cache-sized chunk at a time. Neighbouring ones are not copied."""
+    require_columns(adjuster.needs, outputs.columns)
     for run in row_slices(len(rows), len(adjuster.classes)):
         some = rows[run]
         adjacent = some[-1] - some[0] + 1 == len(some)

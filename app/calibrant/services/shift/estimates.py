@@ -36,9 +36,9 @@ def of_dataset(
         warnings.append(
             "This dataset is its own reference, so the estimate is just its measured accuracy."
         )
+    found = replace(found, warnings=warnings + found.warnings)
     return DatasetEstimate(
-        **{field.name: getattr(found, field.name) for field in fields(found)}
-        | {"warnings": warnings + found.warnings},
+        **{field.name: getattr(found, field.name) for field in fields(found)},
         dataset=dataset,
         version=stored.version.version,
         reference=stored.dataset.name,
@@ -65,8 +65,8 @@ def adapt(
     request = FitRequest(method=method, prior=found.prior)
     # Naming the objective lets decisions follow the new prior, where a refit might keep them.
     objective = "accuracy" if old.objective == "balanced_accuracy" else old.objective
-    kept = inherited_fields(request, old) | {"objective": objective, "target": old.target}
-    request = replace(request, **kept, inherit=False)
+    request = replace(request, **inherited_fields(request, old))
+    request = replace(request, objective=objective, target=old.target, inherit=False)
     conditions = PromotionConditions(found.refusal, found.plausible_priors) if promote else None
     name = stored.dataset.name
     return fits.submit(store, model, name, request, promote, idempotency_key, conditions)

@@ -68,7 +68,8 @@ class LineRequest(_Strict):
     @model_validator(mode="before")
     @classmethod
     def _name_bad_rows(cls, body: Any) -> Any:
-        for key, kind in {"models": Entry, "agreements": Pair}.items():
+        kinds: dict[str, type[BaseModel]] = {"models": Entry, "agreements": Pair}
+        for key, kind in kinds.items():
             rows = body.get(key) if isinstance(body, dict) else None
             for number, row in enumerate(rows if isinstance(rows, list) else (), 1):
                 if isinstance(row, dict):
