@@ -313,6 +313,8 @@ def test_object_arrays_are_refused_unless_they_are_not_wanted(tmp_path):
         ("val.json", b'{"logits": [[1, 2, 3]], "logits": []}', "invalid_json", "twice"),
         ("val.json", b'{"logits": [[1, "2", 3]]}', "wrong_type", "'2' in column 1"),
         ("val.json", b'{"logits": [[1, [2, 3], 3]]}', "wrong_shape", "lists where"),
+        ("val.json", b'{"logits": [[1, 2, 3], "abc"]}', "wrong_type", "Row 1 "),
+        ("val.json", b'{"logits": [[1, 2], {"a": 1, "b": 2}]}', "wrong_type", "Row 1 "),
         ("val.jsonl", b'{"logits": [1, 2, 3]}\n{"logits": [1', "invalid_json", "line 2 of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -58,6 +58,7 @@ def node(name, *children):
             "car", "a, b"
         ),
         lines(*LEVELS),
+        lines(*(f"{n}\xa0– {' > '.join(path)}" for n, path in enumerate(LEVELS))),
         lines(*([str(n), *path] for n, path in enumerate(LEVELS))),
         lines(
             "class,group,realm", "beagle,dog,animal", "poodle,dog,animal", "cat,,animal", "bus,,car"
@@ -212,6 +213,7 @@ def test_a_reply_can_be_stored_again_for_another_order_of_the_classes(read, make
             "ambiguous_group",
             "'Dog' and 'dog'",
         ),
+        ([*EDGES, ["animal.", "fox"]], "ambiguous_group", "'animal.'"),
         ({"animal": [1.5]}, "bad_hierarchy", "1.5"),
         ({"rows": EDGES}, "bad_hierarchy", "'rows'"),
         (7, "bad_hierarchy", "single value"),

@@ -8,6 +8,7 @@ cut out of the text and parsed in slices.
 import re
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,9 @@ def _replaced(data: bytes) -> bytes:
 
 
 def _check_widths(rows: simdjson.Array, shape: list[int], name: str) -> None:
+    with suppress(TypeError):  # Text of the right length passes here, and is refused as a number.
+        if len(shape) == 1 and len(rows) < SLICE_BYTES and set(map(len, rows)) == {shape[0]}:
+            return
     for number, row in enumerate(rows):
         if not isinstance(row, simdjson.Array) or len(row) != shape[0]:
             found = f"has {len(row)} values" if isinstance(row, simdjson.Array) else "is not a list"
