@@ -17,7 +17,7 @@ from calibrant.formats.export import parts
 from tests.support.adjusters import ADJUSTERS, PLAIN, TREE, K, rows_for
 from tests.support.data import long_tailed
 
-FACTS, DATA = long_tailed(400, 6)
+SPEC, DATA = long_tailed(400, 6)
 LOGITS = DATA.outputs.logits
 
 NUMPY_ALONE = """
@@ -39,11 +39,11 @@ def send(api, model, content):
 @pytest.fixture(scope="module")
 def fitted(server, api):
     base = "/v1/models/exported"
-    api.put(base, json={"classes": FACTS.classes, "counts": FACTS.counts.tolist()})
+    api.put(base, json={"classes": SPEC.classes, "counts": SPEC.counts.tolist()})
     api.put(
         f"{base}/datasets/val", json={"logits": LOGITS.tolist(), "labels": DATA.labels.tolist()}
     )
-    fit = {"dataset": "val", "method": "1vs1", "coverage": 0.9}
+    fit = {"dataset": "val", "method": "1vs1", "coverage": 0.9, "tags": {"run": "7", "x": "y"}}
     assert server.wait(api.post(f"{base}/fits", json=fit))["status"] == "succeeded"
     return base
 
@@ -59,7 +59,7 @@ def test_the_loaded_file_gives_the_services_answers(api, fitted, tmp_path):
     )
     local, served = calibrant.load(path), predict(api, fitted)
     found = local.predict(LOGITS, top_k=2, include=["sets", "probabilities"])
-    assert (local.classes, local.metadata["method"]) == (FACTS.classes, "1vs1")
+    assert (local.classes, local.metadata["method"]) == (SPEC.classes, "1vs1")
     assert (found.labels, found.sets) == (served["labels"], served["sets"])
     assert found.top_k.labels == served["top_k"]["labels"]
     np.testing.assert_array_equal(found.probabilities, np.float32(served["probabilities"]))
@@ -81,6 +81,41 @@ def test_an_imported_version_is_the_same_version(api, fitted, model_name):
     assert imported | {"created_at": None} == original | {"created_at": None}
     assert predict(api, f"/v1/models/{model_name}") == predict(api, fitted)
     assert api.get(f"/v1/models/{model_name}").json()["live_version"] == 0
+
+
+def test_tags_and_a_description_can_be_edited_and_are_exported(api, fitted, model_name):
+    url = f"/v1/models/{model_name}/versions/1"
+    send(api, model_name, api.get(f"{fitted}/versions/1/export").content)
+    api.patch(url, json={"description": "<b>Week 42</b>"}).raise_for_status()
+    api.patch(url, json={"tags": {"x": None, "checkpoint": "s3://a"}}).raise_for_status()
+    for bad in ({"tags": {"k": "v" * 1001}}, {"description": "\0"}, {"method": "mla"}):
+        assert api.patch(url, json=bad).status_code == 422
+    copy = send(api, model_name, api.get(f"{url}/export").content).json()
+    assert copy["tags"] == {"run": "7", "checkpoint": "s3://a"}
+    assert copy["description"] == "<b>Week 42</b>"
+    assert api.patch(url, json={"tags": None}).json()["tags"] == {}
+
+
+def test_the_rows_of_an_imported_version_are_known_while_its_dataset_is_stored(
+    server, api, fitted, model_name
+):
+    base, more = f"/v1/models/{model_name}", long_tailed(400, 6, seed=1)[1]
+    send(api, model_name, api.get(f"{fitted}/versions/1/export").content)
+    logits, labels = LOGITS.tolist(), DATA.labels.tolist()
+    api.put(f"{base}/datasets/old", json={"logits": logits, "labels": labels})
+    grown = {
+        "logits": logits + more.outputs.logits.tolist(),
+        "labels": labels + more.labels.tolist(),
+    }
+    api.put(f"{base}/datasets/grown", json=grown)
+    assert api.get(f"{base}/datasets/grown/report?version=1").json()["shared_rows"] == 400
+
+    api.put(f"{base}/live", json={"version": 1})
+    fit = {"dataset": "old", "method": "temperature", "promote": True}
+    assert (
+        "no out-of-fold results"
+        in server.wait(api.post(f"{base}/fits", json=fit))["result"]["reason"]
+    )
 
 
 def test_classes_in_another_order_are_refused(api, model_name):

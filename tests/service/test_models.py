@@ -113,3 +113,18 @@ def test_a_json_body_is_taken_or_refused_but_never_a_500(api, pets, body, status
     reply = api.put(f"/v1/models/{pets}/live", content=iter([body]), headers=form)
     assert reply.status_code == status
     assert reply.is_success or reply.json()["remedy"]
+
+
+def test_a_task_is_kept_on_registering_again_and_fixed_once_it_is_used(api, model_name):
+    url, tags = f"/v1/models/{model_name}", {"classes": ["spam", "urgent"]}
+    assert api.put(url, json=tags).json()["task"] == "multiclass"
+    assert api.put(url, json={**tags, "task": "multilabel"}).json()["task"] == "multilabel"
+    assert api.put(url, json=tags).json()["task"] == "multilabel"
+    api.put(f"{url}/datasets/val", json={"logits": [[1, 2]], "labels": [[1, 1]]}).raise_for_status()
+    assert api.put(f"{url}?task=multiclass", json=tags).json()["code"] == "task_in_use"
+
+
+def test_a_dry_run_registers_nothing(api, model_name):
+    url = f"/v1/models/{model_name}"
+    assert "urgent" in api.put(f"{url}?dry_run=true", json={"classes": ["spam", "urgent"]}).text
+    assert api.get(url).status_code == 404

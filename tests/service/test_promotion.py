@@ -1,12 +1,20 @@
 """A promotion keeps what callers rely on: each case through a real server and worker."""
 
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+from calibrant.core.fit import fit
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.promotion import PromotionConditions
-from calibrant.services import fits
+from calibrant.services import datasets, fits, models, registry, versions
+from calibrant.services.paging import Paging
+from calibrant.settings import Settings
+from calibrant.storage.migrate import open_store
 from tests.support.data import long_tailed
 
 
@@ -251,3 +259,31 @@ def test_a_callers_conditions_are_enforced(network):
     favourite = np.eye(5)[long_tailed(1, 5)[0].counts.argmax()].tolist()
     assert "every plausible class prior" in result(priors=[[0.2] * 5, favourite])["reason"]
     assert result(priors=[[0.2] * 5])["promoted"]
+
+
+def test_a_version_of_0_1_0_is_described_inherited_from_and_compared(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "releases" / "0.1.0.tar.xz") as packed:
+        packed.extractall(tmp_path, filter="data")
+    with closing(open_store(Settings(data_dir=tmp_path / "data"))) as store:
+        name = registry.listing(store, Paging(), None).items[0].name
+        listed = {each.method: each for each in versions.listing(store, name, Paging()).items}
+        assert listed["min-cost"].decision["rule"] == "min_cost"
+        assert (listed["features"].input, listed["features"].needs) == ("features", ["features"])
+        assert (listed["mla"].input, listed["mla"].decision["rule"]) == ("logits", "argmax")
+
+        old = versions.load(store, name, listed["temperature"].version)
+        data = datasets.open_dataset(store, name, old.metadata.dataset)
+        outcome = fit(data, models.load_spec(store, name), FitRequest("temperature"), live=old)
+    assert outcome.metadata.coverage == old.metadata.coverage
+    reason = outcome.judge(old).reason
+    assert reason.startswith("Promoted")
+    assert f"against {old.metadata.metrics.log_loss:.4g}" in reason, "its out-of-fold results"
+
+
+def test_a_fit_without_labels_is_promoted_by_hand_and_replaced_by_one_with_labels(network):
+    network.upload("unlabelled", logits=images(300, 1)["logits"])
+    version = network.fit("unlabelled", method="match-prior", prior="balanced")
+    assert (version["promoted"], version["metrics"]) == (False, None)
+    network.api.put(f"{network.url}/live", json={"version": 1}).raise_for_status()
+    assert not network.get("datasets/val/report")["in_sample"]
+    assert network.fit("val", method="vector")["promoted"]

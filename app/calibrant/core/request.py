@@ -105,10 +105,13 @@ def read_target(request: FitRequest, spec: ModelSpec) -> Target | None:
     metric = next((name for name in _TARGET_METRICS if name in given), None)
     if metric is None or len(given) > 1:
         raise _bad_target(
-            f"`target` has {reprlib.repr(list(given)) if given else 'no figure'}.",
+            f"`target` has {reprlib.repr(list(given)) if given else 'no value'}.",
             "Give exactly one of `recall`, `precision`, `rate` and `threshold`, beside `class`.",
         )
-    if not _is_share(given[metric]):
+    is_end = (
+        metric == "threshold" and type(given[metric]) in (int, float) and given[metric] in (0, 1)
+    )
+    if not (is_end or _is_share(given[metric])):
         raise _bad_target(f"`target.{metric}` is {reprlib.repr(given[metric])}.", _GIVE_A_SHARE)
     if column is None and spec.task != "multilabel":
         raise _bad_target(
@@ -280,8 +283,8 @@ def validate_request(
 
     if objective == "balanced_accuracy":
         return Problem(spec, objective, balanced(len(spec.classes)), request.params)
-    mix = read_prior("validation" if request.prior is None else request.prior, spec.classes)
-    return Problem(spec, objective, mix, request.params)
+    prior = read_prior("validation" if request.prior is None else request.prior, spec.classes)
+    return Problem(spec, objective, prior, request.params)
 
 
 def _check_for_tags(request: FitRequest) -> None:

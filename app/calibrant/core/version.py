@@ -1,7 +1,8 @@
 """A version: an adjuster, and the metadata that says how it was fitted and how well it does."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from functools import cache
 from types import UnionType
 from typing import (
     Any,
@@ -141,12 +142,17 @@ def from_json(kind: type[T], document: Mapping[str, Any]) -> T:
 
     Fields that the class does not know are ignored, and those that are left out take its defaults.
     """
-    hints = get_type_hints(kind)
+    hints = _hints(kind)
     known = (each.name for each in fields(kind) if each.name in document)  # type: ignore[arg-type]
     return kind(**{name: _typed(hints[name], document[name]) for name in known})
 
 
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
 def _typed(hint: Any, value: Any) -> Any:
+    if not isinstance(value, Mapping | list | tuple):
+        return value
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         return _typed(arguments[0], value)

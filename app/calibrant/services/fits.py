@@ -88,17 +88,17 @@ def keep(
         store.blobs.adding(parts.dump(results)) if results else nullcontext() as held_out,
     ):
         while True:
-            rival = versions.load(store, model.name) if promote else None
+            incumbent = versions.load(store, model.name) if promote else None
             verdict = Verdict.refused("the request did not ask for it.")
-            if rival is not None:
-                verdict = outcome.judge(rival, conditions)
+            if incumbent is not None:
+                verdict = outcome.judge(incumbent, conditions)
             with models.editing(store, model) as (db, current):
-                if rival is not None and live.was_chosen_since(db, current, job_id):
+                if incumbent is not None and live.was_chosen_since(db, current, job_id):
                     verdict = Verdict.refused(
                         "someone changed the live version after this fit was submitted, and their "
                         "choice stands. Promote it yourself if you want it."
                     )
-                elif rival is not None and current.live_version != rival.number:
+                elif incumbent is not None and current.live_version != incumbent.number:
                     continue  # Another job's version went live meanwhile, and is the one to beat.
                 number = versions.add_version(
                     db, current, outcome.adjuster, blob, record, job_id=job_id, held_out=held_out

@@ -18,6 +18,7 @@ from calibrant.core.adjuster.inputs import InputTransform
 from calibrant.core.data.duplicates import row_hashes
 from calibrant.core.request import check_annotations
 from calibrant.core.selection.folds import held_out_rows
+from calibrant.core.uncertainty.sets import Sets
 from calibrant.core.version import HeldOutRows, MetadataSummary, Version, VersionMetadata, from_json
 from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts
@@ -150,14 +151,15 @@ def _completed(store: Store, name: str, version: Version) -> Version:
     except (NotFoundError, ConflictError):  # It has just been deleted.
         return version
     held_out = version.held_out or HeldOutRows(np.empty(0, np.int32), np.empty(0, np.float32), ())
-    rows = np.concatenate(held_out_rows(data.labels))[: len(held_out.decided)]
+    if entries := len(held_out.decided):
+        held_out = replace(held_out, rows=np.concatenate(held_out_rows(data.labels))[:entries])
     intake = version.adjuster.intake
     return replace(
         version,
         adjuster=replace(
             version.adjuster, intake=replace(intake, kind=intake.kind or data.outputs.kind)
         ),
-        held_out=replace(held_out, hashes=row_hashes(data), rows=rows),
+        held_out=replace(held_out, hashes=row_hashes(data)),
     )
 
 
@@ -209,13 +211,21 @@ def no_version(name: str, number: int, live: int) -> NotFoundError:
     )
 
 
+def _with_later_fields(store: Store, row: tables.Version) -> dict[str, Any]:
+    """A record of 0.1.0, which did not say what the version takes, nor how it decides or covers."""
+    record, adjuster = row.record, Adjuster(())
+    if record.get("objective") in ("cost", "lca") or record.get("coverage"):  # Else it has neither.
+        adjuster = parts.parse(store.blobs.read(row.blob), Adjuster)
+    sets, needs = adjuster.extras.get("sets"), ["features"] * record["needs_features"]
+    return record | {
+        "input": "features" if needs else "logits",
+        "needs": needs,
+        "decision": adjuster.decision,
+        "coverage_by": "class" if isinstance(sets, Sets) and len(sets.thresholds) > 1 else None,
+    }
+
+
 def _fields(store: Store, model: Model, row: tables.Version) -> dict[str, Any]:
-    record = row.record
-    if "decision" not in record:  # 0.1.0 did not record how a version decides, nor what it takes.
-        adjuster, needs = Adjuster(()), ["features"] * record["needs_features"]
-        if record.get("objective") in ("cost", "lca"):  # Only these can have a decision rule.
-            adjuster = parts.parse(store.blobs.read(row.blob), Adjuster)
-        taken = {"input": "features" if needs else "logits", "needs": needs}
-        record = record | taken | {"decision": adjuster.decision}
+    record = row.record if "decision" in row.record else _with_later_fields(store, row)
     live = row.number == model.live_version
     return {**record, "version": row.number, "live": live, "created_at": row.created_at}

@@ -72,9 +72,9 @@ def reliability(scores: Scores) -> list[ReliabilityBin]:
     """The bins of a reliability diagram that hold any rows."""
     bins = _Binned(even_bins(scores.confidence), scores.weights(), BINS)
     confidence, accuracy = bins.mean(scores.confidence), bins.mean(scores.correct)
-    figures = np.column_stack([confidence, accuracy, *wilson(accuracy * bins.sizes, bins.sizes)])
+    table = np.column_stack([confidence, accuracy, *wilson(accuracy * bins.sizes, bins.sizes)])
     return [
-        ReliabilityBin(at / BINS, (at + 1) / BINS, int(bins.rows[at]), *figures[at].tolist())
+        ReliabilityBin(at / BINS, (at + 1) / BINS, int(bins.rows[at]), *table[at].tolist())
         for at in np.flatnonzero(bins.rows).tolist()
     ]
 

@@ -115,8 +115,9 @@ def by_group(scores: Scores, spec: ModelSpec) -> dict[str, GroupMetrics | None]:
     found: dict[str, GroupMetrics | None] = dict.fromkeys(GROUPS)
     if (groups := groups_of(spec.counts)) is None or spec.task == "multilabel":
         return found
-    for group in np.unique(groups[scores.labels]):
-        rows = groups[scores.labels] == group
+    members = groups[scores.labels]
+    for group in np.flatnonzero(np.bincount(members)):
+        rows = np.flatnonzero(members == group)
         labels, correct = scores.labels[rows], scores.correct[rows]
         given = scores.columns[rows].weights
         weights = row_weights(labels, None, given)

@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import Adjuster, Scored, Threshold
 from calibrant.core.arrays import Array, Vector
 from calibrant.core.data.priors import effective_size
-from calibrant.core.metrics.intervals import Interval, proportion, ratio, wilson
+from calibrant.core.metrics.intervals import Interval, are_equal, proportion, ratio, wilson
 from calibrant.core.metrics.scores import Decisions, Measure
 
 NEVER = 2.0
@@ -41,7 +41,8 @@ class Curve:
 
     @classmethod
     def of(cls, scores: Vector, positive: Vector, weights: Vector | None = None) -> "Curve":
-        weights = np.ones(len(scores)) if weights is None else weights
+        if weights is None or (are_equal(weights) and weights[0] > 0):
+            return cls._unweighted(scores, positive, 1.0 if weights is None else weights[0])
         order = np.flatnonzero(weights > 0)
         order = order[np.argsort(-scores[order])]
         scores, weights = scores[order].astype(np.float64), weights[order]
@@ -59,6 +60,17 @@ class Curve:
             ratio(flagged**2, summed(weights**2)),
             effective_size(hits),
         )
+
+    @classmethod
+    def _unweighted(cls, scores: Vector, positive: Vector, weight: float) -> "Curve":
+        """Sorting the scores alone is several times faster than carrying weights along."""
+        ordered = np.sort(-scores)
+        rows = np.flatnonzero(np.diff(ordered, prepend=-np.inf, append=np.inf))
+        distinct = ordered[rows[:-1]]
+        places = distinct.searchsorted(np.sort(-scores[positive.astype(bool)]))
+        hits = np.cumsum(np.bincount(places + 1, minlength=len(rows)))
+        thresholds = np.append(NEVER, -distinct.astype(np.float64))
+        return cls(thresholds, weight * rows, weight * hits, 1.0 * rows, float(hits[-1]))
 
     @property
     def recall(self) -> Vector:

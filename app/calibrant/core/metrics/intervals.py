@@ -23,9 +23,13 @@ class Interval:
         return Interval(self.estimate, max(self.low, least), min(self.high, most))
 
 
+def are_equal(weights: Vector | None) -> bool:
+    return weights is None or bool((weights == weights[0]).all())
+
+
 def mean(values: Vector, weights: Vector | None = None) -> float:
     """The weighted mean. Equal weights give exactly the plain mean, whatever their scale."""
-    return float(np.average(values, weights=None if weights is None else weights / weights.max()))
+    return float(np.average(values, weights=None if are_equal(weights) else weights))
 
 
 def ratio(top: Vector | float, bottom: Vector | float) -> Vector:
@@ -98,7 +102,7 @@ def proportion(
     weights = np.ones(len(flags)) if weights is None else weights
     share, size = mean(flags, weights), np.array(effective_size(weights))
     low, high = map(float, wilson(share * size, size))
-    if groups is not None or np.ptp(weights) > 0:
+    if groups is not None or not are_equal(weights):
         normal = mean_interval(flags, weights, groups)
         low, high = min(low, normal.low), max(high, normal.high)
     return Interval(share, low, high).within(0, 1)

@@ -115,7 +115,7 @@ _OUT_OF_FOLD_VARIANCE = 1.25
 """Five folds share their training rows, so the rows' losses understate the variance. With this,
 the intervals in docs/benchmarks/promotion.md keep their 95% at 1,000 rows."""
 
-_BOUNDED_ROWS, _BOUNDED_LOGITS = 2000, 1 << 18
+_BOUNDED_ROWS, _BOUNDED_LOGITS = 2000, 1 << 16
 """`Bounds` reads about this much. They only matter where there are few rows."""
 
 

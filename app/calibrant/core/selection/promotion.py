@@ -20,7 +20,6 @@ from calibrant.core.metrics.scores import Decisions, Scores
 from calibrant.core.metrics.summary import Bounds, decide_alike
 from calibrant.core.predict import require_columns
 from calibrant.core.selection.folds import ENOUGH_ROWS, HeldOut
-from calibrant.core.version import HeldOutRows as HeldOutRows
 from calibrant.core.version import Version, VersionMetadata, matching_rows
 from calibrant.errors import InputError
 
