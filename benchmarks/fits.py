@@ -1,7 +1,8 @@
 """Fits at 50,000 × 1,000 beside the usual ways of doing the same.
 
-    python -m benchmarks.fits [--device cuda:0] [--no-peers]
+    python -m benchmarks.fits [--device cuda:0] [--no-peers] [--shapes]
 
+`--shapes` times whole fits of 2 to 20,000 classes instead, as `calibrant.fit` runs them.
 With `--no-peers` it needs only torch, numpy and array-api-compat (and PYTHONPATH=app).
 """
 
@@ -12,6 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 
+import calibrant
 from benchmarks.support.data import long_tailed
 from benchmarks.support.timing import best_time, print_table, seconds, verdict
 from calibrant.core.data.priors import balanced, row_weights
@@ -28,6 +30,10 @@ ALL_PAIRS_ROWS = 1_000
 REPEATS = {"temperature": 3} | dict.fromkeys(
     ("ala", "mla", "1vs1", "vector", "count-aware", "matrix", "auto"), 1
 )
+
+
+SHAPES = ((2000, 2), (2000, 3), (2000, 10), (5000, 2000), (5000, 20_000))
+SHAPE_METHODS = ("temperature", "mla", "count-aware", "auto")
 
 
 def grid(data, adjust):
@@ -70,7 +76,7 @@ def searches(spec, data):
         yield line(name, ours, "41-point torch grid", theirs, 20)
 
 
-def duels(spec, data):
+def one_vs_one(spec, data):
     outcome = fit_on_device(data, spec, FitRequest("1vs1", params={"center": False}))
     predict = Predictor(replace(outcome.adjuster, extras={}))
     ours, answers = best_time(lambda: predict(data.outputs))
@@ -98,19 +104,50 @@ def against_peers(spec, data, moved):
     return lines, jobs, peak
 
 
+def binary_beta(rows=1_000_000):
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.linear_model import LogisticRegression
+
+    data = long_tailed(rows, 2)[1]
+    logits, labels = data.outputs.logits, data.labels
+    rival = CalibratedClassifierCV(
+        FrozenEstimator(LogisticRegression().fit(logits[:999], labels[:999]))
+    )
+    ours, _ = best_time(lambda: calibrant.fit(logits=logits, labels=labels, method="beta"))
+    theirs, _ = best_time(lambda: rival.fit(logits, labels))
+    return line(f"`beta` on {rows:,} binary rows", ours, "CalibratedClassifierCV", theirs, 2)
+
+
+def shapes():
+    for rows, classes in SHAPES:
+        spec, data = long_tailed(rows, classes)
+        fit = partial(
+            calibrant.fit, logits=data.outputs.logits, labels=data.labels, counts=spec.counts
+        )
+        repeats = 3 if rows * classes < 1e6 else 1
+        times = (best_time(partial(fit, method=name), repeats)[0] for name in SHAPE_METHODS)
+        yield f"{rows:,}", f"{classes:,}", *map(seconds, times)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--rows", type=int, default=50_000)
+    parser.add_argument("--shapes", action="store_true")
     options = parser.parse_args()
+    header = ("work", "Calibrant", "against", "its time", "ratio", "target", "")
+    if options.shapes:
+        print_table(header, [binary_beta()])
+        print_table(("rows", "classes", *(f"`{name}`" for name in SHAPE_METHODS)), shapes())
+        return
     spec, data = long_tailed(options.rows, 1_000)
     moved = on_device(data, options.device)
     threads = torch.get_num_threads()
     print(f"{options.rows:,} × 1,000 on {moved.backend.device}, {threads} threads\n")
 
-    header = ("work", "Calibrant", "against", "its time", "ratio", "target", "")
-    lines = [*searches(spec, moved), duels(spec, data)]
+    lines = [*searches(spec, moved), one_vs_one(spec, data)]
     if options.no_peers:
         print_table(header, lines)
         fits = {name: partial(fit_on_device, data, spec, FitRequest(name)) for name in REPEATS}

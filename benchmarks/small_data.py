@@ -6,6 +6,7 @@ The peers' figures come with the data, for these very draws.
 """
 
 import json
+import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -70,6 +71,7 @@ def against_peers(models):
 
 
 def main():
+    warnings.simplefilter("ignore", UserWarning)  # Of few rows, and of rows of one class.
     quality, safety = [], []
     for size, models in all_fits().items():
         held = [model for name, model in models.items() if name.startswith(HELD_OUT)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from calibrant.core.arrays import Array, Vector, best_columns, host, like, namespace, pick, row_mean
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import effective_size
 from calibrant.core.outputs import Kind
 
 _HASHED_COLUMNS = 16
@@ -58,7 +59,7 @@ def deduplicated(data: LabelledData) -> LabelledData:
     if most_copies == 1 and are_counts and given is not None and _is_tally(hashes, data.labels):
         return _untallied(data, given)
     if most_copies == repeats == 1:
-        unit = 1.0 if are_counts else float(weights @ weights / weights.sum())
+        unit = 1.0 if are_counts else weights.sum() / effective_size(weights)
         return replace(data, weight_unit=unit)
 
     # Equal rows are one observation if they are few enough, and else one for every `repeats`.
@@ -69,7 +70,7 @@ def deduplicated(data: LabelledData) -> LabelledData:
     merged = _EqualRows.of(_combined(sets.members.astype(np.uint64), runs), weights)
     sizes = np.where(are_copies, totals, repeats) if are_counts else merged.totals[merged.members]
 
-    data = _with_weights(data, merged.totals[merged.members], weights @ sizes / weights.sum())
+    data = _with_weights(data, merged.totals[merged.members], weights / weights.sum() @ sizes)
     return data if len(merged.first) == len(data) else data.take(np.sort(merged.first))
 
 
@@ -81,7 +82,7 @@ def _with_weights(data: LabelledData, weights: Vector, unit: float) -> LabelledD
 
 
 def _is_tally(hashes: Vector, labels: Vector) -> bool:
-    """Whether the rows are a table of counts: one for each output and label, as `GROUP BY` gives."""
+    """Whether the rows are a table of counts, with one row for each output and label."""
     outputs = len(np.unique(hashes))
     return outputs <= 0.75 * len(hashes) and len(np.unique(_combined(hashes, labels))) == len(
         hashes

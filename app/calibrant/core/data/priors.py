@@ -33,7 +33,10 @@ def row_weights(
 
 def effective_size(weights: Vector) -> float:
     """Kish's effective sample size; 0 without any weight."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if np.any(weights) else 0.0
+    if not np.any(weights):
+        return 0.0
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))
 
 
 def read_prior(named: NamedPrior, classes: Sequence[str]) -> Vector | None:

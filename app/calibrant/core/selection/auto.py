@@ -35,7 +35,6 @@ _CHEAP_HEAD = 1 << 22
 _CLEARLY = 2.0
 """Standard errors by which one candidate must beat another to settle the matter."""
 _TIED_NATS, _TIED_SHARE = 2.0, 1e-3
-_FLATTERED_FREEDOM = 6
 """With these, calibrated synthetic outputs were left alone and no image or text set lost."""
 
 
@@ -116,10 +115,7 @@ class _Round:
         validation = self.validation
         best = min(candidates, key=lambda each: validation.mean(each.log_losses))
         negligible = _TIED_SHARE * validation.mean(best.log_losses)
-        # Stratified folds share the luck of the class sizes, which flatters a shift for each class
-        # by about the probability that true classes miss, for each degree of freedom.
-        missed = validation.mean(1 - np.exp(-best.log_losses))
-        optimism = _FLATTERED_FREEDOM * missed * by_class(best.chain)
+        optimism = validation.shift_optimism(best) * by_class(best.chain)
 
         def tied(each: _Chained) -> bool:
             gap, error = validation.gap(each.log_losses, best.log_losses)

@@ -1,6 +1,6 @@
 """A weighted average of calibrators, for when the rows are too few to choose one.
 
-The weights are pseudo-BMA (Geisser and Eddy, 1979; Yao et al., 2018): a candidate's prior weight
+The weights are pseudo-BMA (Yao et al., 2018): a candidate's prior weight
 times a power of its held-out likelihood. The constants were chosen on 28 tabular, text and
 scikit-learn models at 50, 200 and 1,000 rows. The log loss is flat around them; they were set so
 that few fits do worse than the raw model.
@@ -22,7 +22,7 @@ _POWER = 0.4
 _RAW_ROWS = 100.0
 """The prior odds of the raw model against all the others are this over the number of rows."""
 _SHIFT_NATS = 2.0
-"""Stratified folds share the luck of the class sizes, which flatters a shift by about this."""
+"""Stratified folds share the luck of the class sizes, which flatters one shift by about this."""
 _UNSEEN_ROWS = 0.1
 """Rows' worth of probability that is spread over the classes, so that none is ever 0 or 1."""
 _LEAST_WEIGHT, _MOST_MEMBERS = 0.02, 5
@@ -45,7 +45,8 @@ class Averaging:
         """Each candidate's share, by the held-out rows of every fold but `without`."""
         rows, shares = self.validation.effective_rows(), self.validation.other_weights(without)
         nats = rows * (np.log(self._smoothed) @ shares)
-        logs = _POWER * (nats - _SHIFT_NATS * np.array(self.shifts))
+        optimism = _SHIFT_NATS + self.validation.shift_optimism(self.candidates[nats.argmax()])
+        logs = _POWER * (nats - optimism * np.array(self.shifts))
         logs[0] += np.log(max(len(logs) - 1, 1) * _RAW_ROWS / rows)
         weights = np.bincount(self._simplest_equal, np.exp(logs - logs.max()), len(logs))
         weights[np.argsort(-weights, kind="stable")[_MOST_MEMBERS:]] = 0

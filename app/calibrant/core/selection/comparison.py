@@ -20,6 +20,8 @@ _BEATEN = 2.5
 """Standard errors behind the leader, row by row, at which a candidate is dropped."""
 _BEATEN_NATS = 10.0
 """And the log loss that it must trail by, over all rows. With less, an average could want it."""
+_MOST_FLATTERED = 6
+"""More classes than this are shrunk too hard to gain more, going by calibrated synthetic data."""
 
 
 @dataclass(eq=False)
@@ -99,6 +101,15 @@ class CrossValidation:
         """The mean excess of `losses` on the rows that both have, and its standard error."""
         rows = min(len(losses), len(others))
         return mean_and_error(losses[:rows] - others[:rows], self.weights(rows), self._groups(rows))
+
+    def shift_optimism(self, best: Candidate) -> float:
+        """The nats by which the folds flatter a shift for each class, beyond the first shift's.
+
+        Stratified folds share the luck of the class sizes. Each degree of freedom gains about the
+        probability that the true classes miss.
+        """
+        missed = self.mean(1 - np.exp(-best.log_losses))
+        return min(self.data.classes - 2, _MOST_FLATTERED) * missed
 
     def other_weights(self, fold: int | None) -> Vector:
         """The weights of the held-out rows, 0 for those of `fold` unless it is the only one."""

@@ -65,15 +65,11 @@ def cross_validate(
 ) -> tuple[Fold, ...]:
     """`fit` once for each fold of `data`, on the other rows."""
     held_out, folds = held_out_rows(data.labels, data.columns.groups), []
+    silent = replace(problem, progress=lambda done: None)
     for done, rows in enumerate(held_out):
         progress(done / len(held_out))
-        folds.append(fit_fold(fit, data, problem, rows))
+        folds.append(Fold(rows, fit(other_rows(data, rows), silent)))
     return tuple(folds)
-
-
-def fit_fold(fit: Fit, data: LabelledData, problem: Problem, rows: Vector) -> Fold:
-    """Fit on all but `rows`."""
-    return Fold(rows, fit(other_rows(data, rows), replace(problem, progress=lambda done: None)))
 
 
 @dataclass(frozen=True, slots=True)
