@@ -15,8 +15,8 @@ from hypothesis.extra.numpy import arrays
 
 from calibrant.core.data.spec import ModelSpec
 from calibrant.errors import InputError
-from calibrant.formats.arrays import lazy
-from calibrant.formats.arrays.npy import decode_npy
+from calibrant.formats.arrays import binary
+from calibrant.formats.arrays.binary import decode_npy
 from calibrant.formats.datasets import contents
 from calibrant.formats.datasets.dataset import Conversion, opened, read_dataset
 from calibrant.formats.datasets.layout import NO_OPTIONS, Layouts, ReadOptions
@@ -37,7 +37,7 @@ def assert_same(found, logits=Z, labels=Y):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_is_read_in_many_small_batches(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(lazy, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(binary, "BLOCK_BYTES", 50)
     monkeypatch.setattr(columnar, "BATCH_ROWS", 7)
     monkeypatch.setattr(columnar, "_OPEN_COLUMNS", 3)
     monkeypatch.setattr("calibrant.formats.source.PIECE_CHARACTERS", 200)

@@ -18,7 +18,7 @@ from calibrant.core.methods.base import lacking
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS
-from calibrant.formats.arrays import lazy
+from calibrant.formats.arrays import binary
 from calibrant.formats.datasets.dataset import dataset_of
 from calibrant.formats.export import parts
 from calibrant.formats.names import filled_rows
@@ -94,7 +94,7 @@ def test_one_row_in_the_unit_range_is_still_logits(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_probabilities_sent_as_logits_are_refused(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(lazy, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(binary, "BLOCK_BYTES", 200)
     with refused("probabilities_as_logits", "val.npz", "`probabilities`"):
         dataset(tmp_path, SPEC.classes, logits=softmax(Z, 1).round(3).astype(dtype))
     with refused("probabilities_as_logits", "`probabilities`"):
@@ -220,7 +220,7 @@ def test_huge_logits_do_not_overflow(tmp_path, method):
     ],
 )
 def test_a_bad_row_is_refused_by_number(tmp_path, monkeypatch, dtype, kind, row, code, words):
-    monkeypatch.setattr(lazy, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(binary, "BLOCK_BYTES", 200)
     values = (P if kind == "probabilities" else Z).astype(dtype)
     values[137] = row
     with refused(code, "val.npz", "Row 137 ", words):
@@ -299,7 +299,7 @@ def test_arrays_in_memory_are_checked_without_a_copy():
 
 
 def test_tokens_are_rows_without_their_padding_and_each_sentence_is_a_group(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(binary, "BLOCK_BYTES", 200)
     z, y = Z.reshape(40, 6, 4).copy(), Y.reshape(40, 6).copy()
     y[:, 0], y[::3, 4:], y[1, 1], z[::3, 5] = -100, -100, -1, np.nan
     kept, sentences = y != -100, np.arange(40).repeat(6).reshape(40, 6)

@@ -8,10 +8,8 @@ from typing import TypeAlias
 
 from calibrant import limits
 from calibrant.errors import InputError
+from calibrant.formats.arrays.binary import LazyArray, read_npy, read_npz, read_safetensors
 from calibrant.formats.arrays.json_arrays import JsonRequest
-from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.arrays.npy import read_npy, read_npz
-from calibrant.formats.arrays.tensors import read_safetensors
 from calibrant.formats.names import listed
 from calibrant.formats.source import Source
 

@@ -16,10 +16,8 @@ from calibrant.core.data.checks import row_name
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.errors import InputError
 from calibrant.formats.arrays import archives
+from calibrant.formats.arrays.binary import LazyArray, read_npy, read_npz, read_safetensors
 from calibrant.formats.arrays.json_arrays import list_entries, parse_document
-from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.arrays.npy import read_npy, read_npz
-from calibrant.formats.arrays.tensors import read_safetensors
 from calibrant.formats.datasets.csv_frames import csv_frame, table_column
 from calibrant.formats.datasets.frames import (
     Batch,

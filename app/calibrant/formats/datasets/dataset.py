@@ -29,8 +29,7 @@ from calibrant.core.outputs import (
     RowColumns,
 )
 from calibrant.errors import InputError
-from calibrant.formats.arrays.lazy import LazyArray
-from calibrant.formats.arrays.tensors import map_tensors, write_tensors
+from calibrant.formats.arrays.binary import LazyArray, map_tensors, write_tensors
 from calibrant.formats.datasets.frames import Contents, listed_outputs
 from calibrant.formats.datasets.labels import PADDING, read_labels
 from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions

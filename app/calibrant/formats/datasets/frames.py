@@ -16,7 +16,7 @@ from calibrant.core.data.columns import categorical
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import Categorical, Kind
 from calibrant.errors import InputError
-from calibrant.formats.arrays.lazy import BLOCK_BYTES, LazyArray, read_blocks
+from calibrant.formats.arrays.binary import BLOCK_BYTES, LazyArray, read_blocks
 from calibrant.formats.datasets.labels import Codes, RawLabels, in_batches, read_labels
 from calibrant.formats.datasets.layout import SEGMENT, Layout, Layouts
 from calibrant.formats.names import filled_rows, listed, quoted, role_of

@@ -14,7 +14,7 @@ from calibrant.core.data.checks import row_name
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.outputs import OUT_OF_SCOPE, UNLABELLED
 from calibrant.errors import InputError
-from calibrant.formats.arrays.lazy import LazyArray
+from calibrant.formats.arrays.binary import LazyArray
 from calibrant.formats.names import Names, listed, quoted, split_list
 from calibrant.formats.tables.delimited import parse_number
 

@@ -23,7 +23,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data import spec
 from calibrant.core.uncertainty import abstention, ood, sets
 from calibrant.errors import InputError
-from calibrant.formats.arrays.tensors import parse_tensors, tensor_header, write_tensors
+from calibrant.formats.arrays.binary import parse_tensors, tensor_header, write_tensors
 
 T = TypeVar("T")
 

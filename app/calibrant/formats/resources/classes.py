@@ -12,7 +12,7 @@ from calibrant import limits
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Task
 from calibrant.errors import InputError
-from calibrant.formats.arrays.npy import read_npy
+from calibrant.formats.arrays.binary import read_npy
 from calibrant.formats.names import KEY, Column, Names, heading, listed, quoted, tidy
 from calibrant.formats.source import Source
 from calibrant.formats.tables.table import Table, filled, read_document

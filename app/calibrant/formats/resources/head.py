@@ -12,7 +12,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data.checks import LARGEST, as_float32
 from calibrant.errors import InputError
 from calibrant.formats.arrays.archives import ARCHIVES, Arrays, read_archive, read_array
-from calibrant.formats.arrays.lazy import LazyArray
+from calibrant.formats.arrays.binary import LazyArray
 from calibrant.formats.names import heading, listed
 from calibrant.formats.source import Source
 

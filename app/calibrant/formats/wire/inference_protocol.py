@@ -16,8 +16,8 @@ from calibrant.core.arrays import Vector
 from calibrant.core.outputs import KINDS
 from calibrant.core.predict import PredictionArrays, Predictor, warm_up
 from calibrant.errors import InputError
+from calibrant.formats.arrays.binary import from_bfloat16
 from calibrant.formats.arrays.json_arrays import JsonRequest
-from calibrant.formats.arrays.tensors import from_bfloat16
 from calibrant.formats.names import listed, role_of
 from calibrant.formats.wire.answers import as_arrays, is_one_decision
 from calibrant.formats.wire.native import (

@@ -20,8 +20,8 @@ from calibrant.core.data.priors import NamedPrior
 from calibrant.core.outputs import KINDS, Kind
 from calibrant.core.predict import BY_CLASS, PredictionArrays
 from calibrant.errors import InputError
+from calibrant.formats.arrays.binary import decode_npy
 from calibrant.formats.arrays.json_arrays import JsonRequest, to_array
-from calibrant.formats.arrays.npy import decode_npy
 from calibrant.formats.names import Names, filled_rows
 from calibrant.formats.source import open_zip
 from calibrant.formats.wire.answers import (
