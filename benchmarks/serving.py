@@ -30,9 +30,9 @@ CLASSES = 1_000
 GAMMA = 0.1
 MODEL = "/v1/models/bench"
 PLAIN_UVICORN = """
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from calibrant.processes import connections
-connections.GatheringProtocol = HttpToolsProtocol
+import uvicorn
+configure = uvicorn.Config.__init__
+uvicorn.Config.__init__ = lambda *given, **named: configure(*given, **named | {"http": "httptools"})
 from calibrant.cli import main
 main()
 """
@@ -163,7 +163,9 @@ def against_peers(server, spec, options, only=None):
                     verdict(ratio >= target),
                 )
 
-    print_table(("classes", "rows", "encoding", "fastest peer", "ratio", "target", ""), comparisons())
+    print_table(
+        ("classes", "rows", "encoding", "fastest peer", "ratio", "target", ""), comparisons()
+    )
 
 
 def few_classes(_, __, options):
@@ -174,10 +176,12 @@ def few_classes(_, __, options):
 
 
 def joined_writes(server, _, options):
-    """What `processes/connections.py` gains over uvicorn's own protocol class."""
+    """What `GatheringProtocol` gains over uvicorn's own protocol class."""
     with serving(CLASSES, program=(sys.executable, "-c", PLAIN_UVICORN)) as (plain, _):
         servers = {"joined": server, "uvicorn's own": plain}
-        found = best_of({n: (ours(s, as_json, ONE), s.process) for n, s in servers.items()}, options)
+        found = best_of(
+            {n: (ours(s, as_json, ONE), s.process) for n, s in servers.items()}, options
+        )
     print_table(
         ("writes, 1 row of JSON", "requests a second", "server CPU a request"),
         ((name, f"{run.rate:,.0f}", seconds(run.cpu)) for name, run in found.items()),
@@ -257,7 +261,13 @@ def latency(server, spec, options):
 
 
 def main():
-    sections = {"peers": against_peers, "few-classes": few_classes, "writes": joined_writes, "rules": other_rules, "latency": latency}
+    sections = {
+        "peers": against_peers,
+        "few-classes": few_classes,
+        "writes": joined_writes,
+        "rules": other_rules,
+        "latency": latency,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=2)
