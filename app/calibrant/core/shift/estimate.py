@@ -53,7 +53,7 @@ _CLASS_ERROR = 1.4
 """How much larger the method's error is for one class's precision or recall than for accuracy.
 It was set on the design models."""
 _COVARIATE_SHARE = 0.6
-"""How much of a change's extrapolated part `adapt` doubts. At 1, no classifier with an R² under a
+"""How much of a change's extrapolated part `adapt` discounts. At 1, no model with an R² under a
 half could ever adapt. At 0, natural shifts harmed five of the benchmark's models."""
 _PRIOR_ERROR = 0.5
 """The error of the prior for each probit that drift adds to the interval of accuracy. It
