@@ -47,7 +47,7 @@ def test_a_temperature_is_preferred_where_it_is_enough():
     assert params == {"chosen": "temperature", "temperature": pytest.approx(3, rel=0.1)}
 
 
-def test_one_ruinous_row_does_not_hide_behind_its_own_standard_error():
+def test_one_row_of_huge_loss_does_not_hide_behind_its_own_standard_error():
     logits, labels = truth(50, 4, spread=6)
     labels = np.where(np.arange(50) < 2, np.argsort(logits)[:, -2], logits.argmax(axis=1))
     assert fit_method("auto", rows_of(30 * logits, labels)).params["chosen"] != "raw"
@@ -167,7 +167,7 @@ def test_balanced_accuracy_is_won_from_long_tailed_rows():
     assert scores_of(fitted, test).correct.mean() > bayes.mean() - 0.02
 
 
-def test_rows_of_one_class_do_not_bury_the_others():
+def test_rows_of_one_class_do_not_rule_out_the_others():
     data = rows_of(*truth(1000, 5))
     spec = plain_spec(5, counts=np.arange(1, 6))
     fitted = fit_method("auto", data.take(np.flatnonzero(data.labels == 0)), spec)

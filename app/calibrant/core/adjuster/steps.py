@@ -168,7 +168,7 @@ class OddsCurve:
     @lazy
     def _half_heights(self) -> Vector:
         heights = np.append(0, np.cumsum(self.slopes * np.diff(self.knots)))
-        return np.asarray(heights - np.interp(0, self.knots, heights) + self.intercept) / 2
+        return np.asarray((heights - np.interp(0, self.knots, heights) + self.intercept) / 2)
 
     def apply(self, logits: Array) -> Array:
         odds = logits[:, 1] - logits[:, 0]

@@ -29,7 +29,7 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     temper = tempered(data)
     rank = problem.params.get("rank", affordable_rank(data.classes))
     sample = subsample(data)
-    directions = Directions.of(sample.whole().features, rank, sample.shares())
+    directions = Directions.of(host(sample.whole().features), rank, sample.shares())
     linear = fit_linear(
         data.through(temper),
         problem,

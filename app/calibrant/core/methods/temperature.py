@@ -93,7 +93,7 @@ def _depths(data: LabelledData, weights: Vector, temperature: float) -> _Depths:
         true=weights @ true * temperature,
         expected=weights @ expected * temperature,
         variance=weights @ variance * temperature**2,
-        mistakes=np.count_nonzero(mistaken) if counts is None else counts @ mistaken,
+        mistakes=float(mistaken.sum() if counts is None else counts @ mistaken),
     )
 
 

@@ -109,8 +109,8 @@ class _Round:
         """The first candidate whose log loss is as good as the least.
 
         That is within a part in a thousand, or within both two standard errors and a few nats over
-        all the rows. One ruinous row makes a standard error as large as the gap that it causes,
-        hence the nats.
+        all the rows. One row of huge loss makes a standard error as large as the gap that it
+        causes, hence the nats.
         """
         validation = self.validation
         best = min(candidates, key=lambda each: validation.mean(each.log_losses))

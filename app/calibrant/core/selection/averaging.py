@@ -22,7 +22,7 @@ _POWER = 0.4
 _RAW_ROWS = 100.0
 """The prior odds of the raw model against all the others are this over the number of rows."""
 _SHIFT_NATS = 2.0
-"""Stratified folds share the luck of the class sizes, which flatters one shift by about this."""
+"""Stratified folds all have the same class shares, so they overrate one shift by about this."""
 _UNSEEN_ROWS = 0.1
 """Rows' worth of probability that is spread over the classes, so that none is ever 0 or 1."""
 _LEAST_WEIGHT, _MOST_MEMBERS = 0.02, 5
@@ -71,7 +71,7 @@ class Averaging:
 
     def fitted(self, weights: Vector, fits: Sequence[Fitted]) -> Fitted:
         """The average of `fits`, one for each of the `weights` that is not 0."""
-        problem, kept = self.validation.problem, np.flatnonzero(weights)
+        problem, kept = self.validation.problem, np.flatnonzero(weights).tolist()
         spread = 1 / len(problem.spec.classes) if problem.prior is None else problem.prior
         step = Average(
             tuple(folded(fit.steps) for fit in fits),
@@ -86,7 +86,9 @@ class Averaging:
         average = Candidate("average")
         for fold in range(len(self.validation.held_out)):
             weights = self.weights(without=fold)
-            fits = [self.candidates[at].folds[fold].fitted for at in np.flatnonzero(weights)]
+            fits = [
+                self.candidates[at].folds[fold].fitted for at in np.flatnonzero(weights).tolist()
+            ]
             self.validation.record(average, self.fitted(weights, fits))
         return average
 
@@ -98,7 +100,8 @@ class Averaging:
     def _simplest_equal(self) -> Vector:
         """For each candidate, the first that came to the same map: a spline may not bend at all."""
         losses = [each.log_losses for each in self.candidates]
-        return np.array([[abs(a - b).max() < 1e-3 for b in losses] for a in losses]).argmax(axis=1)
+        equal = np.array([[abs(a - b).max() < 1e-3 for b in losses] for a in losses])
+        return np.asarray(equal.argmax(axis=1))
 
     @lazy
     def _smoothed(self) -> Vector:

@@ -20,7 +20,7 @@ _BEATEN = 2.5
 """Standard errors behind the leader, row by row, at which a candidate is dropped."""
 _BEATEN_NATS = 10.0
 """And the log loss that it must trail by, over all rows. With less, an average could want it."""
-_MOST_FLATTERED = 6
+_MOST_OVERRATED = 6
 """More classes than this are shrunk too hard to gain more, going by calibrated synthetic data."""
 
 
@@ -103,13 +103,13 @@ class CrossValidation:
         return mean_and_error(losses[:rows] - others[:rows], self.weights(rows), self._groups(rows))
 
     def shift_optimism(self, best: Candidate) -> float:
-        """The nats by which the folds flatter a shift for each class, beyond the first shift's.
+        """The nats by which the folds overrate a shift for each class, beyond the first shift's.
 
-        Stratified folds share the luck of the class sizes. Each degree of freedom gains about the
-        probability that the true classes miss.
+        Stratified folds share the sampling error of the class sizes. Each degree of freedom gains
+        about the probability that the true classes miss.
         """
         missed = self.mean(1 - np.exp(-best.log_losses))
-        return min(self.data.classes - 2, _MOST_FLATTERED) * missed
+        return min(self.data.classes - 2, _MOST_OVERRATED) * missed
 
     def other_weights(self, fold: int | None) -> Vector:
         """The weights of the held-out rows, 0 for those of `fold` unless it is the only one."""
@@ -124,7 +124,7 @@ class CrossValidation:
     def nested(self, candidates: Sequence[C]) -> tuple[list[C], Vector]:
         """For each fold the candidate that the other folds prefer, and each row's loss under it.
 
-        Unlike the best candidate's own losses, these are not flattered by the choosing.
+        Unlike the best candidate's own losses, these have no selection bias.
         """
         picks = [self.best(candidates, fold) for fold in range(len(self.held_out))]
         losses = [pick.losses[self.fold_of == fold] for fold, pick in enumerate(picks)]

@@ -18,6 +18,8 @@ _WIDEST_LOG_SCALE = 20.0
 
 
 class Family(Protocol):
+    """One method under one choice of settings: a step for each value of γ."""
+
     @property
     def log_counts(self) -> Vector: ...
 
@@ -43,7 +45,7 @@ class Family(Protocol):
     def step(self, gamma: float) -> Step: ...
 
     def crossing(self, leader: "Entries", rarer: "Entries") -> Vector:
-        """The γ·(log n_leader − log n_rarer) at which the rarer draws level, or inf."""
+        """The γ·(log n_leader − log n_rarer) at which the rarer class ties the leader, or inf."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +92,9 @@ class Shortlist:
             rows, places = _running_maxima(xp.reshape(ranked, (len(ranked), -1, width)))
             classes = columns[places]
             found.append((rows + batch.rows.start, classes, batch.logits[rows, classes], means))
-        rows, classes, logits, means = (host(xp.concatenate(part)) for part in zip(*found, strict=True))
+        rows, classes, logits, means = (
+            host(xp.concatenate(part)) for part in zip(*found, strict=True)
+        )
         return cls(Entries(rows, classes, logits.astype(np.float64)), means)
 
 
@@ -126,9 +130,7 @@ class Path:
     def of(cls, shortlist: Shortlist, log_counts: Vector, family: Family) -> "Path":
         found = shortlist.entries
         if family.center:
-            found = Entries(
-                found.rows, found.classes, found.logits - shortlist.means[found.rows]
-            )
+            found = Entries(found.rows, found.classes, found.logits - shortlist.means[found.rows])
         left = np.arange(len(found.rows))
         gammas = np.append(_crossings(found[:-1], found[1:], log_counts, family), np.nan)
         # A class that is overtaken before it would take over never wins.
@@ -143,9 +145,7 @@ class Path:
         return cls(first, gammas[at], found.rows[left[at]], classes[at + 1], classes[at])
 
 
-def _crossings(
-    rarer: Entries, commoner: Entries, log_counts: Vector, family: Family
-) -> Vector:
+def _crossings(rarer: Entries, commoner: Entries, log_counts: Vector, family: Family) -> Vector:
     """The γ at which each rarer class overtakes the commoner; NaN where their rows differ."""
     apart = np.abs(log_counts[commoner.classes] - log_counts[rarer.classes])
     with np.errstate(divide="ignore", invalid="ignore"):

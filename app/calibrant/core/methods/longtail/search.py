@@ -61,7 +61,7 @@ class DecisionSearch:
     def __call__(self, family: Family) -> Search:
         """The mean of the γs that the rows cannot tell from the best, weighted by how nearly.
 
-        The best point of a step function is mostly luck; this mean varies far less.
+        The best point of a step function is mostly noise; this mean varies far less.
         """
         curve = self._curve(family, 1)
         gammas, losses = curve.gammas, curve.losses
@@ -97,9 +97,9 @@ class DecisionSearch:
             span = 2 * float(path.gammas[moves[max(lowest, quartile)]])
             # A class with a row or two seldom shows what γ does to it, so allow for one more move.
             changed, unit_weights = path.rows[moves], self._weights / self._counts
-            stake = np.sum(abs(after - before)[moves] / unit_weights[changed])
-            stake /= self._counts[changed].sum()
-            unseen = float(stake * (unit_weights.max() - 1 / self._counts.sum()))
+            changes = abs(after - before)[moves] / unit_weights[changed]
+            change = changes.sum() / self._counts[changed].sum()
+            unseen = float(change * (unit_weights.max() - 1 / self._counts.sum()))
         gammas = np.linspace(0, span, _POINTS)
         passed = np.searchsorted(path.gammas, gammas, side="right")
         losses = first.sum() + np.append(0, np.cumsum(after - before))[passed]
@@ -128,7 +128,7 @@ class DecisionSearch:
         else:
             amounts = None if self._amounts is None else self._amounts[rows]
             losses = self._penalty.at(amounts).between(labels, decided)
-        return np.multiply(losses, self._weights[rows])
+        return np.asarray(losses * self._weights[rows])
 
 
 _SAMPLE_SIZE = 1 << 21
@@ -225,7 +225,7 @@ def best_of(families: Sequence[Family], data: LabelledData, problem: Problem) ->
 
 
 def fit_families(families: Sequence[Family], data: LabelledData, problem: Problem) -> Fitted:
-    # Rows that lack a class would reward burying it, but still show where the others belong.
+    # Rows that lack a class would reward never predicting it. They still inform the others.
     sizes = data.class_totals
     data = data.without_features().without(
         left_out(sizes, problem.spec.counts) if problem.prior is None else sizes == 0
