@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from calibrant.errors import UnavailableError
-from calibrant.services import keys, live, models
+from calibrant.services import keys, models, versions
 from calibrant.settings import Settings
 from calibrant.storage import database
 from calibrant.storage.migrate import open_store
@@ -149,9 +149,9 @@ def test_a_frozen_writer_loses_its_lock(postgres, tmp_path, monkeypatch):
         patch.setattr(database, "LOCK_MS", 300)
         with models.editing(store, "pets") as (_, frozen):
             patch.undo()
-            assert live.promote(store, "pets", 2).version == 2
+            assert versions.promote(store, "pets", 2).version == 2
             frozen.live_version = 3
-    assert live.get(store, "pets").version == 2
+    assert versions.get_live(store, "pets").version == 2
 
 
 def test_a_frozen_postgresql_is_unavailable_rather_than_slow(postgres, tmp_path):
@@ -164,8 +164,8 @@ def test_a_frozen_postgresql_is_unavailable_rather_than_slow(postgres, tmp_path)
         for child in children:
             child.suspend()
         with pytest.raises(UnavailableError):
-            live.promote(store, "pets", 1)
+            versions.promote(store, "pets", 1)
     finally:
         for process in (*children, parent):
             process.resume()
-    assert live.promote(store, "pets", 2).previous == 0
+    assert versions.promote(store, "pets", 2).previous == 0

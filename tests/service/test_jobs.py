@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from calibrant.errors import ConflictError, InputError, OverloadedError
-from calibrant.services import jobs, registry, versions
+from calibrant.services import jobs, models, versions
 from calibrant.settings import Settings
 from calibrant.storage.store import Store
 from tests.support.pets import stock
@@ -85,12 +85,12 @@ def test_a_version_that_a_job_scores_with_cannot_be_deleted(store):
 
 
 def test_a_queued_job_says_when_no_worker_is_alive(store):
-    job = jobs.submit(store, registry.register(store, "pets", ["cat", "dog"]), "fit", {})
+    job = jobs.submit(store, models.register(store, "pets", ["cat", "dog"]), "fit", {})
     assert (job.status, job.warnings) == ("queued", [jobs.NO_WORKER])
 
 
 def test_an_idempotency_key_gives_the_first_job_again(store):
-    model = registry.register(store, "pets", ["cat", "dog"])
+    model = models.register(store, "pets", ["cat", "dog"])
     first = jobs.submit(store, model, "fit", {"prior": (1, 2)}, idempotency_key="once")
     assert jobs.submit(store, model, "fit", {"prior": (1, 2)}, idempotency_key="once") == first
     with pytest.raises(InputError, match=first.id):
@@ -119,7 +119,7 @@ def test_a_retry_finds_its_job_after_the_model_has_changed(server, api, model_na
 
 def test_a_full_queue_refuses_until_there_is_room(store):
     small = Store(Settings(**dict(store.settings) | {"max_queued_jobs": 1}))
-    model = registry.register(small, "pets", ["cat", "dog"])
+    model = models.register(small, "pets", ["cat", "dog"])
     first = jobs.submit(small, model, "fit", {})
     with pytest.raises(OverloadedError):
         jobs.submit(small, model, "fit", {})

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from calibrant.core.fit import fit
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.promotion import PromotionConditions
-from calibrant.services import datasets, fits, models, registry, versions
+from calibrant.services import datasets, fits, models, versions
 from calibrant.services.paging import Paging
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
@@ -265,7 +265,7 @@ def test_a_version_of_0_1_0_is_described_inherited_from_and_compared(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "releases" / "0.1.0.tar.xz") as packed:
         packed.extractall(tmp_path, filter="data")
     with closing(open_store(Settings(data_dir=tmp_path / "data"))) as store:
-        name = registry.listing(store, Paging(), None).items[0].name
+        name = models.listing(store, Paging(), None).items[0].name
         listed = {each.method: each for each in versions.listing(store, name, Paging()).items}
         assert listed["min-cost"].decision["rule"] == "min_cost"
         assert (listed["features"].input, listed["features"].needs) == ("features", ["features"])

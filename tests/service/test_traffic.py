@@ -11,7 +11,7 @@ from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import Outputs
 from calibrant.errors import ConflictError, UnavailableError
-from calibrant.services import datasets, models, registry
+from calibrant.services import datasets, models
 from calibrant.services.traffic import labels, ledger, timeline
 from calibrant.services.traffic.monitor import Monitor, monitor_for, monitoring
 from calibrant.services.traffic.timeline import Span
@@ -210,7 +210,7 @@ def test_new_classes_do_not_discard_labelled_traffic(store, model):
     serve(monitor_for(store), model, [1])
     labels.post(store, "m", [1], ["odd"])
     with pytest.raises(ConflictError, match="labelled traffic"):
-        registry.register(store, "m", ["odd", "even"])
+        models.register(store, "m", ["odd", "even"])
 
 
 def test_a_slow_estimate_does_not_put_off_the_next_for_longer_than_a_window(
@@ -241,7 +241,7 @@ def test_rows_that_are_given_up_on_are_logged(store, model, monkeypatch, caplog)
 
 
 def test_features_of_an_old_head_cost_only_their_own_window_its_estimate(store, monkeypatch):
-    model, data = registry.register(store, "m", CLASSES), rows(100, features=True)
+    model, data = models.register(store, "m", CLASSES), rows(100, features=True)
     datasets.add(store, "m", "val", Outputs(data.outputs.logits), data.labels)
     models.put_resource(store, model, "head", Head(np.eye(5, 6, dtype="f4"), np.zeros(5, "f4")))
     now = time.time()

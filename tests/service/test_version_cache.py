@@ -6,7 +6,7 @@ import pytest
 
 from calibrant.errors import DamagedError, NotFoundError, UnavailableError
 from calibrant.formats.export import parts
-from calibrant.services import exports, live, models, registry, version_cache
+from calibrant.services import exports, models, version_cache, versions
 from calibrant.services.version_cache import VersionCache
 from calibrant.storage.store import Store
 from tests.support.adjusters import ADJUSTERS, HEAD, PLAIN
@@ -32,13 +32,13 @@ def test_it_follows_other_processes(store, cache):
     add(store)
     assert cache.get("m", None).number == 0
     assert cache.get("m", add(store)).number == 2
-    live.promote(store, "m", 1)
+    versions.promote(store, "m", 1)
     eventually(lambda: cache.get("m", None).number == 1)
 
     models.put_resource(store, models.get(store, "m"), "head", HEAD)
     eventually(lambda: cache.get("m", 0).adjuster.intake.head)
 
-    registry.delete(store, "m")
+    models.delete(store, "m")
     add(store, ADJUSTERS["binary"])
     eventually(lambda: cache.get("m", 1).adjuster.classes == ("no", "yes"))
     with pytest.raises(NotFoundError):
@@ -90,7 +90,7 @@ def test_a_damaged_version_never_answers(store):
 def test_an_idle_version_is_dropped_unless_it_is_live(store, monkeypatch):
     monkeypatch.setattr(version_cache, "IDLE_SECONDS", -1)
     stock(store)
-    live.promote(store, "pets", 2)
+    versions.promote(store, "pets", 2)
     cache = VersionCache(store, 2**30)
     assert [cache.get("pets", number).number for number in (2, 1)] == [2, 1]
     with cache.following():
@@ -100,11 +100,11 @@ def test_an_idle_version_is_dropped_unless_it_is_live(store, monkeypatch):
 
 def test_a_version_that_was_only_ever_the_live_one_leaves_with_the_next_promotion(store):
     stock(store)
-    live.promote(store, "pets", 2)
+    versions.promote(store, "pets", 2)
     cache = VersionCache(store, 2**30)
     superseded = weakref.ref(cache.get("pets", None).adjuster.steps[0].scale)
     named = cache.get("pets", 1)
     with cache.following():
-        live.promote(store, "pets", 0)
+        versions.promote(store, "pets", 0)
         eventually(lambda: superseded() is None, 30, pause=0.1)
     assert cache.peek("pets", 1) is named

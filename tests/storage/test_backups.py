@@ -3,7 +3,7 @@
 import pytest
 
 from calibrant.errors import ConflictError, NotFoundError
-from calibrant.services import audit, jobs, keys, live, maintenance, registry, versions
+from calibrant.services import audit, jobs, keys, maintenance, models, versions
 from calibrant.services.paging import Paging
 from calibrant.settings import Settings
 from calibrant.storage.migrate import open_store
@@ -21,7 +21,7 @@ def files(folder):
 
 def test_a_restored_store_has_everything_and_carries_on(store, empty, tmp_path):
     stock(store)
-    live.promote(store, "pets", 2)
+    versions.promote(store, "pets", 2)
     keys.create(store, "shop", ["predict"])
     waiting, cancelled = (jobs.submit(store, "pets", "fit", {}).id for _ in range(2))
     jobs.cancel(store, cancelled)
@@ -30,7 +30,7 @@ def test_a_restored_store_has_everything_and_carries_on(store, empty, tmp_path):
     assert maintenance.restore(tmp_path / "backup", empty) == []
 
     assert files(tmp_path / "backup") == as_made
-    assert registry.describe(empty, "pets") == registry.describe(store, "pets")
+    assert models.describe(empty, "pets") == models.describe(store, "pets")
     assert keys.callers(empty) == keys.callers(store)
     assert [jobs.get(empty, job).status for job in (waiting, cancelled)] == ["queued", "cancelled"]
     restoring, *trail = audit.trail(empty, Paging()).items
@@ -55,7 +55,7 @@ def test_a_deletion_during_a_backup_leaves_it_whole(store, empty, tmp_path, monk
 
     def delete_first(key):
         monkeypatch.undo()
-        registry.delete(store, "doomed")
+        models.delete(store, "doomed")
         return path(key)
 
     monkeypatch.setattr(store.blobs, "path", delete_first)
@@ -63,7 +63,7 @@ def test_a_deletion_during_a_backup_leaves_it_whole(store, empty, tmp_path, monk
     assert maintenance.restore(tmp_path / "backup", empty) == []
     assert len(empty.blobs.backend.listing()) == 4
     with pytest.raises(NotFoundError):
-        registry.describe(empty, "doomed")
+        models.describe(empty, "doomed")
 
 
 def test_one_damaged_blob_is_reported_and_the_rest_saved(store, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from calibrant.core.data.spec import Counts
 from calibrant.errors import ConflictError, InputError, UnavailableError
-from calibrant.services import jobs, maintenance, models, registry, versions
+from calibrant.services import jobs, maintenance, models, versions
 from calibrant.storage import queue
 from calibrant.storage.store import used_blobs
 from tests.support.pets import CLASSES, stock
@@ -28,7 +28,7 @@ def test_a_blob_goes_with_its_row(store):
     versions.delete(store, "pets", 1)
     assert stored(store) == used(store)
     assert len(used(store)) == 3
-    registry.delete(store, "pets")
+    models.delete(store, "pets")
     assert stored(store) == set()
 
 
@@ -62,8 +62,8 @@ def test_a_blob_stays_if_something_fails_after_its_commit(store):
 
 
 def test_input_checked_against_other_classes_is_not_stored(store):
-    stale = registry.register(store, "pets", CLASSES)
-    registry.register(store, "pets", CLASSES[::-1])
+    stale = models.register(store, "pets", CLASSES)
+    models.register(store, "pets", CLASSES[::-1])
     with pytest.raises(ConflictError):
         models.put_resource(store, stale, "counts", Counts(np.arange(1, 4)))
     assert stored(store) == set()
@@ -84,7 +84,7 @@ def test_the_sweeper_takes_only_its_own_old_orphans(store):
 
 
 def test_the_sweeper_drops_the_queues_record_of_a_deleted_job(store):
-    model = registry.register(store, "pets", CLASSES)
+    model = models.register(store, "pets", CLASSES)
     gone, waiting = (jobs.submit(store, model, "fit", {}).id for _ in range(2))
     jobs.cancel(store, gone)
     jobs.delete(store, gone)

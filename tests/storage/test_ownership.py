@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from calibrant.errors import ConflictError, UnavailableError
-from calibrant.services import maintenance, registry
+from calibrant.services import maintenance, models
 from calibrant.settings import Settings
 from calibrant.storage.migrate import OWNER, open_existing, open_store
 from tests.support.pets import stock
@@ -31,7 +31,7 @@ def test_a_drill_cannot_use_the_services_blob_store(store, tmp_path, made_by_0_1
 
     maintenance.backup(store, tmp_path / "backup")
     maintenance.restore(tmp_path / "backup", drill := opened(tmp_path / "drill"))
-    registry.delete(drill, "pets")
+    models.delete(drill, "pets")
     assert maintenance.damaged(store) == []
 
 
@@ -64,7 +64,7 @@ def test_a_data_folder_can_be_moved(tmp_path):
     with closing(opened(tmp_path / "here")) as store:
         stock(store)
     (tmp_path / "here").rename(tmp_path / "there")
-    assert registry.describe(opened(tmp_path / "there"), "pets").version_count == 3
+    assert models.describe(opened(tmp_path / "there"), "pets").version_count == 3
 
 
 def test_a_role_that_cannot_create_tables_is_told_so(postgres, tmp_path):

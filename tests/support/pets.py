@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import Adjuster
 from calibrant.core.adjuster.steps import Affine
 from calibrant.formats.export import parts
-from calibrant.services import models, registry, versions
+from calibrant.services import models, versions
 
 CLASSES = ("cat", "dog", "bird")
 LOGITS = {"logits": [[0.0, 0.0, 0.0]] * 8}
@@ -15,7 +15,7 @@ LOGITS = {"logits": [[0.0, 0.0, 0.0]] * 8}
 
 def stock(store, name="pets"):
     """Versions 1 to 3, made with no worker. For `LOGITS`, version n answers class n - 1."""
-    model = registry.register(store, name, CLASSES, np.array([900, 90, 10]))
+    model = models.register(store, name, CLASSES, np.array([900, 90, 10]))
     for shift in np.eye(3):
         adjuster = Adjuster(CLASSES, steps=(Affine.of(shift=shift),))
         with store.blobs.adding(parts.dump(adjuster)) as blob, models.editing(store, model) as edit:

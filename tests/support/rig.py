@@ -1,12 +1,12 @@
 """Drive the job of `rigged.py`."""
 
-from calibrant.services import audit, jobs, registry
+from calibrant.services import audit, jobs, models
 from calibrant.services.paging import Paging
 from tests.support.server import eventually
 
 
 def submit(server, model="pets", **request):
-    row = registry.register(server.store, model, ["cat", "dog"])
+    row = models.register(server.store, model, ["cat", "dog"])
     return jobs.submit(server.store, row, "rigged", request).id
 
 

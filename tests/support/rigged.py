@@ -20,7 +20,7 @@ def run(job):
     job.progress(0.5)
     while "gate" in job.request and not Path(job.request["gate"]).exists():
         if not job.request.get("deaf"):
-            job.tick()
+            job.check_cancelled()
         time.sleep(0.02)
     match job.request.get("then"):
         case "die":

@@ -22,7 +22,7 @@ from calibrant.formats.datasets.dataset import Conversion, contents_of, map_data
 from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions
 from calibrant.formats.source import Source
 from calibrant.services import audit, models
-from calibrant.services.names import NAME, check_name
+from calibrant.services.models import NAME, check_name
 from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage.blobs import BlobWriter
 from calibrant.storage.disk import disk_errors
@@ -93,7 +93,7 @@ def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = Tru
         data = map_dataset(file, row.record["floor"]).labelled(spec)
     if need_logits and data.outputs.kind == "features":
         _check_head(spec, model, name, row.record["features"])
-    return replace(data, tick=lambda: interrupt.get()())
+    return replace(data, check_cancelled=lambda: interrupt.get()())
 
 
 def get(store: Store, model: str, name: str) -> DatasetRecord:

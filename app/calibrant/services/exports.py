@@ -12,8 +12,8 @@ from calibrant.core.version import VersionMetadata
 from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.formats.export import parts, version_file
 from calibrant.formats.resources.classes import checked_classes
-from calibrant.services import models, registry, versions
-from calibrant.services.names import check_name
+from calibrant.services import models, versions
+from calibrant.services.models import check_name
 from calibrant.services.versions import VersionRecord
 from calibrant.storage.store import Store
 from calibrant.storage.tables import Model
@@ -75,12 +75,12 @@ def _model_for(store: Store, name: str, classes: tuple[str, ...], task: Task) ->
     try:
         model = models.get(store, name)
     except NotFoundError:
-        return registry.register(store, name, checked_classes(list(classes)), task=task)
+        return models.register(store, name, checked_classes(list(classes)), task=task)
     if model.classes != list(classes):
         raise ConflictError(
             code="other_classes",
             cause=f"The model {name!r} does not have the file's classes: "
-            f"{registry.difference(model.classes, classes)}.",
+            f"{models.difference(model.classes, classes)}.",
             remedy="Import it under another name. Class order is column order, so it must agree.",
         )
     if model.task != task:

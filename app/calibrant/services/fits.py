@@ -18,7 +18,7 @@ from calibrant.core.request import (
 )
 from calibrant.core.selection.promotion import PromotionConditions, Verdict
 from calibrant.formats.export import parts
-from calibrant.services import datasets, jobs, live, models, versions
+from calibrant.services import datasets, jobs, models, versions
 from calibrant.services.datasets import DatasetRecord
 from calibrant.services.jobs import JobRecord
 from calibrant.storage.store import Store
@@ -93,7 +93,7 @@ def keep(
             if incumbent is not None:
                 verdict = outcome.judge(incumbent, conditions)
             with models.editing(store, model) as (db, current):
-                if incumbent is not None and live.was_chosen_since(db, current, job_id):
+                if incumbent is not None and versions.was_live_chosen_since(db, current, job_id):
                     verdict = Verdict.refused(
                         "someone changed the live version after this fit was submitted, and their "
                         "choice stands. Promote it yourself if you want it."
@@ -104,7 +104,7 @@ def keep(
                     db, current, outcome.adjuster, blob, record, job_id=job_id, held_out=held_out
                 )
                 if verdict.promoted:
-                    live.make_live(db, current, number, job_id)
+                    versions.make_live(db, current, number, job_id)
                 result = {"version": number, "live": current.live_version, **asdict(verdict)}
                 succeed(db, result | {"warnings": list(outcome.warnings)})
                 return

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from calibrant.errors import ConflictError, ForbiddenError, InputError, NotFoundError
 from calibrant.services import audit
-from calibrant.services.names import check_name
+from calibrant.services.models import check_name
 from calibrant.storage.store import Store
 from calibrant.storage.tables import Key, now
 

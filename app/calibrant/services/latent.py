@@ -51,13 +51,16 @@ def build(
     store: Store,
     model: Model,
     request: LatentRequest,
-    tick: Callable[[], None],
+    check_cancelled: Callable[[], None],
     finish: Callable[[Session, dict[str, Any]], None],
 ) -> None:
     """Build and store it. `finish` is given the result, inside the transaction that stores it."""
     data, vectors = _open(store, model.name, request)
     hierarchy, warnings = latent_hierarchy(
-        replace(data, tick=tick), model.classes, vectors == "features", request.by
+        replace(data, check_cancelled=check_cancelled),
+        model.classes,
+        vectors == "features",
+        request.by,
     )
     with (
         store.blobs.adding(parts.dump(hierarchy)) as blob,

@@ -1,7 +1,8 @@
-"""Reports and comparisons of versions on a stored dataset, and the boundary angles."""
+"""Reports and comparisons on a stored dataset, the boundary angles, and the HTML report's data."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,6 +21,8 @@ from calibrant.core.version import Version, VersionMetadata, matching_rows
 from calibrant.errors import InputError, NotFoundError
 from calibrant.services import datasets, models, versions
 from calibrant.services.datasets import DatasetRecord
+from calibrant.services.paging import Paging
+from calibrant.services.versions import VersionRecord
 from calibrant.storage import tables
 from calibrant.storage.store import Store
 
@@ -194,3 +197,47 @@ def compare_angles(store: Store, model: str, given: Mapping[str, float | None]) 
     chosen = _THEORETICAL | {"mla": shared, "1vs1": shared} | chosen
     norm = chosen.pop("logit_norm")
     return boundary_angles(spec.classes, spec.counts, chosen, norm)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Results:
+    """`after` is the report of `version`, and `before` that of `baseline`.
+
+    `tuned` is the version whose γ curve is shown: `version`, or else the newest with one.
+    """
+
+    model: str
+    made_at: datetime
+    dataset: DatasetRecord
+    version: VersionRecord
+    baseline: VersionRecord
+    comparison: DatasetComparison
+    after: DatasetReport
+    before: DatasetReport
+    angles: Angles | None
+    tuned: VersionRecord | None
+
+
+def gather_results(
+    store: Store, model: str, dataset: str, number: int | None, baseline: int
+) -> Results:
+    version, record = versions.get(store, model, number), models.describe(store, model)
+    has_angles = record.counts is not None and record.class_count > 2
+    return Results(
+        model=model,
+        made_at=datetime.now(UTC),
+        dataset=datasets.get(store, model, dataset),
+        version=version,
+        baseline=versions.get(store, model, baseline),
+        comparison=of_two_versions(store, model, dataset, version.version, baseline),
+        after=of_version(store, model, dataset, version.version, unseen_by=[baseline]),
+        before=of_version(store, model, dataset, baseline, unseen_by=[version.version]),
+        angles=compare_angles(store, model, {}) if has_angles else None,
+        tuned=version if version.curve else _newest_tuned(store, model),
+    )
+
+
+def _newest_tuned(store: Store, model: str) -> VersionRecord | None:
+    listed = versions.listing(store, model, Paging(limit=1000)).items
+    number = next((each.version for each in listed if "gamma" in each.params), None)
+    return None if number is None else versions.get(store, model, number)

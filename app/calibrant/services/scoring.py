@@ -10,7 +10,7 @@ from calibrant.core.outputs import Outputs
 from calibrant.core.predict import INCLUDES, PredictionArrays, Predictor, require_columns
 from calibrant.errors import ConflictError, NotFoundError
 from calibrant.formats.wire.scores import ScoresFormat, write_scores
-from calibrant.services import datasets, jobs, live, models, versions
+from calibrant.services import datasets, jobs, models, versions
 from calibrant.services.jobs import JobRecord
 from calibrant.storage.disk import disk_errors
 from calibrant.storage.store import Store
@@ -49,7 +49,7 @@ def submit(
 ) -> JobRecord:
     model = models.get(store, name)
     if (version := request.version) is None:
-        version = live.when_first_asked(store, name, idempotency_key)
+        version = versions.live_when_first_asked(store, name, idempotency_key)
     scoring = Scoring(**request.model_dump() | {"dataset": dataset, "version": version})
     if job := jobs.retried(store, model, KIND, scoring.model_dump(), idempotency_key):
         return job

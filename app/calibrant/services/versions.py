@@ -1,8 +1,8 @@
-"""Store, describe, load, annotate and delete a model's versions. Version 0 is the raw model."""
+"""A model's versions, and which of them is live. Version 0 is the raw model."""
 
 import ast
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from datetime import datetime
 from itertools import pairwise
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from pydantic import ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.orm import Session
 
 from calibrant.core.adjuster.adjuster import Adjuster
@@ -27,7 +27,7 @@ from calibrant.services.paging import Page, Paging, paged
 from calibrant.storage import tables
 from calibrant.storage.queue import refuse_if_needed
 from calibrant.storage.store import Store
-from calibrant.storage.tables import Dataset, Model, now
+from calibrant.storage.tables import AuditEntry, Dataset, Job, Model, now
 
 
 def describe_fields(schema: dict[str, Any], kind: type) -> None:
@@ -229,3 +229,67 @@ def _fields(store: Store, model: Model, row: tables.Version) -> dict[str, Any]:
     record = row.record if "decision" in row.record else _with_later_fields(store, row)
     live = row.number == model.live_version
     return {**record, "version": row.number, "live": live, "created_at": row.created_at}
+
+
+class Live(BaseModel):
+    version: int
+    previous: int | None = Field(description="The version that was live before, to roll back to.")
+
+
+def get_live(store: Store, name: str) -> Live:
+    return _describe_live(models.get(store, name))
+
+
+def live_when_first_asked(store: Store, name: str, idempotency_key: str | None) -> int:
+    """The live version; for a retry, the one that was live when its job was submitted."""
+    with store.reading() as db:
+        model = models.find(db, name)
+        keyed = sa.select(Job.id).filter_by(model_id=model.id, idempotency_key=idempotency_key)
+        if idempotency_key is None or (job_id := db.scalar(keyed)) is None:
+            return model.live_version
+        first = next(iter(_promotions_since(db, model, job_id)), None)
+        return int(first["previous"]) if first else model.live_version
+
+
+def was_live_chosen_since(db: Session, model: Model, job_id: str) -> bool:
+    """Whether a person, and not a job, has changed the live version since a job was submitted."""
+    return any("job" not in detail for detail in _promotions_since(db, model, job_id))
+
+
+def _promotions_since(db: Session, model: Model, job_id: str) -> Sequence[dict[str, Any]]:
+    submitted = sa.select(AuditEntry.id).filter_by(model=model.name, action="job.submit")
+    since = submitted.where(AuditEntry.detail["job"].as_string() == job_id).scalar_subquery()
+    promotions = sa.select(AuditEntry.detail).filter_by(model=model.name, action="version.promote")
+    return db.scalars(
+        promotions.where(AuditEntry.id > since.correlate(None)).order_by(AuditEntry.id)
+    ).all()
+
+
+def promote(store: Store, name: str, number: int, expected: int | None = None) -> Live:
+    """Make a version live. If `expected` is given, refuse unless that one is live now."""
+    with models.editing(store, name) as (db, model):
+        if number != 0:
+            find(db, model, number)
+        is_retry = (number, expected) == (model.live_version, model.previous_version)
+        if expected not in (None, model.live_version) and not is_retry:
+            raise ConflictError(
+                code="live_changed",
+                cause=f"Version {model.live_version} of {name!r} is live now, not {expected}.",
+                remedy="Look at the versions again, then repeat the change if you still want it.",
+            )
+        make_live(db, model, number)
+        return _describe_live(model)
+
+
+def make_live(db: Session, model: Model, number: int, job_id: str | None = None) -> None:
+    """Call it in `models.editing`. Doing it twice is the same as doing it once."""
+    if number != model.live_version:
+        detail = {"version": number, "previous": model.live_version, "job": job_id}
+        audit.record(
+            db, "version.promote", model.name, **{k: v for k, v in detail.items() if v is not None}
+        )
+        model.previous_version, model.live_version = model.live_version, number
+
+
+def _describe_live(model: Model) -> Live:
+    return Live(version=model.live_version, previous=model.previous_version)

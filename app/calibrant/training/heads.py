@@ -115,7 +115,7 @@ class TrainableHead(nn.Module):
         chances = row_weights(data.labels, mix)
         batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=chances)
         for step, rows in enumerate(batches, 1):
-            data.tick()
+            data.check_cancelled()
             inputs = (_features(data, rows) - self.centre) / self.spread
             labels = torch.as_tensor(data.labels[rows], dtype=torch.int64, device=inputs.device)
             with torch.enable_grad():

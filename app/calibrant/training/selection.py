@@ -16,7 +16,7 @@ from calibrant.core.data.priors import observed_prior, row_weights
 from calibrant.core.methods.base import Fitted, Fold, Problem
 from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.metrics.intervals import mean_interval
-from calibrant.core.metrics.scores import Scores, as_figure
+from calibrant.core.metrics.scores import Scores, as_metric
 from calibrant.core.selection.folds import held_out_rows
 
 Params = Mapping[str, Any]
@@ -87,9 +87,9 @@ def retrain(recipe: Recipe, data: LabelledData, problem: Problem) -> Fitted:
     return replace(
         _fitted(_head(final, winner), winner, logs.mean()),
         details={
-            "held_out": {n: as_figure(problem.objective, weights @ x) for n, x in figures.items()},
+            "held_out": {n: as_metric(problem.objective, weights @ x) for n, x in figures.items()},
             "candidates": [
-                {"params": candidate.params, "held_out": as_figure(problem.objective, loss)}
+                {"params": candidate.params, "held_out": as_metric(problem.objective, loss)}
                 for candidate, loss in zip(candidates, (losses @ weights).tolist(), strict=True)
             ],
         },
@@ -147,7 +147,7 @@ def _verdict(
     name: str, own: Vector, raw: Vector, plain: Vector, weights: Vector, problem: Problem
 ) -> tuple[bool, tuple[str, ...]]:
     def figure(losses: Vector) -> str:
-        return f"{as_figure(problem.objective, weights @ losses):.4g}"
+        return f"{as_metric(problem.objective, weights @ losses):.4g}"
 
     found = f"on held-out rows its {problem.objective} is {figure(own)}"
     if not mean_interval(own - raw, weights).high < 0:

@@ -25,7 +25,9 @@ def run_fit(job: RunningJob) -> None:
     request, train = FitRequest(**asked), None
     if "train" in request.params:
         train = datasets.open_dataset(store, model, request.params["train"], need_logits=False)
-    data = replace(datasets.open_dataset(store, model, dataset.name), tick=job.tick)
+    data = replace(
+        datasets.open_dataset(store, model, dataset.name), check_cancelled=job.check_cancelled
+    )
     outcome = fit_on(
         job.device,
         data,
@@ -49,7 +51,9 @@ def run_fit(job: RunningJob) -> None:
 
 
 def run_latent_hierarchy(job: RunningJob) -> None:
-    latent.build(job.store, job.model, latent.LatentRequest(**job.request), job.tick, job.succeed)
+    latent.build(
+        job.store, job.model, latent.LatentRequest(**job.request), job.check_cancelled, job.succeed
+    )
 
 
 def run_scores(job: RunningJob) -> None:

@@ -40,15 +40,15 @@ class RunningJob:
     done: float = 0.0
     stopped: bool = False
 
-    def tick(self) -> None:
+    def check_cancelled(self) -> None:
         """Raise if the work should stop. It only reads a flag, so call it freely."""
         if self.stopped:
             raise Stopped
 
     def progress(self, done: float) -> None:
-        """Note the share of the work that is done, and `tick`."""
+        """Note the share of the work that is done, and `check_cancelled`."""
         self.done = max(self.done, min(float(done), 1.0))
-        self.tick()
+        self.check_cancelled()
 
     def succeed(self, db: Session, result: Mapping[str, Any], blob: str | None = None) -> None:
         """End the job in the transaction that stores what it made, so that happens exactly once.

@@ -14,7 +14,7 @@ from calibrant.api.routes.datasets import DatasetName
 from calibrant.api.routes.versions import VersionQuery
 from calibrant.dashboard import STATIC
 from calibrant.dashboard.report import render
-from calibrant.services import results
+from calibrant.services import reports
 
 router = APIRouter(tags=["reports"])
 
@@ -57,7 +57,7 @@ def get_html_report(
     baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
 ) -> HTMLResponse:
     """It holds the dashboard's verdict and pictures, and opens with no server and no network."""
-    found = results.gather(store, model, dataset, version, baseline)
+    found = reports.gather_results(store, model, dataset, version, baseline)
     name = f"{model}-v{found.version.version}-{dataset}"
     return HTMLResponse(
         render(name, jsonable_encoder(found)),

@@ -15,7 +15,7 @@ from calibrant.formats.datasets.layout import ReadOptions
 from calibrant.formats.reading import Reading, dataset_reading, inspect_files
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord
-from calibrant.services.names import check_name
+from calibrant.services.models import check_name
 from calibrant.services.paging import Page
 
 router = APIRouter(prefix="/v1", tags=["datasets"])

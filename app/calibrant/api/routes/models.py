@@ -12,9 +12,9 @@ from calibrant.core.data.spec import Counts
 from calibrant.core.outputs import Task
 from calibrant.formats.reading import reading_of
 from calibrant.formats.resources.classes import read_counts, read_model
-from calibrant.services import models, registry
+from calibrant.services import models
+from calibrant.services.models import ModelRecord, ModelSummary
 from calibrant.services.paging import Page
-from calibrant.services.registry import ModelRecord, ModelSummary
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
@@ -38,7 +38,7 @@ class CountsRecord(BaseModel):
 
 @router.get("", summary="List models", openapi_extra=needs("read", any_model=True))
 def list_models(store: StoreDep, caller: CallerDep, paging: PagingDep) -> Page[ModelSummary]:
-    return registry.listing(store, paging, caller.models)
+    return models.listing(store, paging, caller.models)
 
 
 @router.put(
@@ -62,19 +62,19 @@ def put_model(
     found = read_model(source, task, labels)
     if dry_run:
         return dry_run_reply(reading_of(found))
-    registry.register(store, model, found.classes, found.counts, found.task)
-    return registry.describe(store, model).model_copy(update={"warnings": list(found.warnings)})
+    models.register(store, model, found.classes, found.counts, found.task)
+    return models.describe(store, model).model_copy(update={"warnings": list(found.warnings)})
 
 
 @router.get("/{model}", summary="Get a model")
 def get_model(store: StoreDep, model: ModelName) -> ModelRecord:
-    return registry.describe(store, model)
+    return models.describe(store, model)
 
 
 @router.delete("/{model}", summary="Delete a model and everything under it", status_code=204)
 def delete_model(store: StoreDep, model: ModelName) -> None:
     """Refused while one of its jobs is queued or running."""
-    registry.delete(store, model)
+    models.delete(store, model)
 
 
 @router.put(

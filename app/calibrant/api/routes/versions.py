@@ -1,15 +1,23 @@
-"""A model's versions, and which of them is live."""
+"""A model's versions: list, annotate, promote, export and import them."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path, Query
+from anyio import Semaphore
+from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
+from calibrant import limits
+from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.dependencies import ModelName, PagingDep, StoreDep
-from calibrant.services import live, versions
-from calibrant.services.live import Live
+from calibrant.api.routes.predict import BINARY
+from calibrant.api.uploads import received
+from calibrant.core.outputs import Kind
+from calibrant.errors import InputError
+from calibrant.services import exports, versions
+from calibrant.services.exports import ExportFormat
 from calibrant.services.paging import Page
-from calibrant.services.versions import VersionRecord, VersionSummary
+from calibrant.services.versions import Live, VersionRecord, VersionSummary
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["versions"])
 
@@ -66,7 +74,7 @@ def delete_version(store: StoreDep, model: ModelName, version: VersionNumber) ->
 
 @router.get("/live", summary="See which version is live")
 def get_live(store: StoreDep, model: ModelName) -> Live:
-    return live.get(store, model)
+    return versions.get_live(store, model)
 
 
 @router.put("/live", summary="Promote a version, or roll back to one")
@@ -74,7 +82,7 @@ def put_live(
     store: StoreDep, model: ModelName, body: Annotated[LiveBody, Body(examples=[{"version": 1}])]
 ) -> Live:
     """Unlike a fit's `promote`, this is obeyed whatever the version's metrics."""
-    return live.promote(store, model, body.version, body.expected)
+    return versions.promote(store, model, body.version, body.expected)
 
 
 @router.delete("/live", summary="Go back to the raw model", status_code=204)
@@ -83,4 +91,61 @@ def delete_live(
     model: ModelName,
     expected: Annotated[int | None, Query(ge=0, description=_EXPECTED)] = None,
 ) -> None:
-    live.promote(store, model, 0, expected)
+    versions.promote(store, model, 0, expected)
+
+
+_IMPORTING = Semaphore(2)
+"""A file waits on disk for its turn to be read, which bounds the memory that imports take."""
+
+_FILE = "application/octet-stream"
+_FORM = {"type": "object", "properties": {"file": BINARY["schema"]}, "required": ["file"]}
+
+
+@router.get(
+    "/versions/{version}/export",
+    summary="Export a version",
+    dependencies=COMPUTE_LIMIT,
+    response_class=Response,
+    responses={200: {"content": {_FILE: BINARY}}},
+)
+def export_version(
+    store: StoreDep,
+    model: ModelName,
+    version: VersionNumber,
+    format: ExportFormat = "safetensors",
+    input: Annotated[
+        Kind | None,
+        Query(description="What the ONNX model takes; by default the version's `input`."),
+    ] = None,
+    rows: Annotated[
+        bool,
+        Query(
+            description="Keep the `ood_scores` of a version from 0.1.0, which hold feature rows."
+        ),
+    ] = False,
+) -> Response:
+    """The safetensors file is for `calibrant.load`, and for importing into another server."""
+    content = exports.export(store, model, version, format, input, rows=rows)
+    disposition = f'attachment; filename="{model}-v{version}.{format}"'
+    return Response(content, media_type=_FILE, headers={"Content-Disposition": disposition})
+
+
+@router.post(
+    "/versions/import",
+    summary="Import a version",
+    status_code=201,
+    openapi_extra={
+        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
+    },
+)
+async def import_version(store: StoreDep, model: ModelName, request: Request) -> VersionRecord:
+    """Send an exported safetensors file: `curl -F file=@pets-v1.safetensors`.
+
+    It becomes the model's next version, and is not made live. A missing model is created.
+    """
+    async with received(request, limits.VERSION_BYTES) as sources:
+        if len(sources) > 1:
+            raise InputError("bad_form", f"The form has {len(sources)} parts.", "Send one file.")
+        async with _IMPORTING:
+            data = await run_in_threadpool(next(iter(sources.values())).path.read_bytes)
+            return await run_in_threadpool(exports.import_version, store, model, data)

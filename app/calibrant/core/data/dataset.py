@@ -44,7 +44,7 @@ class LabelledData:
     """Flags for classes without rows that batches mask."""
     weight_unit: float = 1.0
     """The weight that is worth one independent row. `deduplicated` sets it."""
-    tick: Callable[[], None] = lambda: None
+    check_cancelled: Callable[[], None] = lambda: None
     """Called for each chunk. It raises to cancel the work, so long loops call it too."""
 
     def __len__(self) -> int:
@@ -133,7 +133,7 @@ class LabelledData:
         return self._batch(rows, self._outputs(rows))
 
     def _outputs(self, rows: slice) -> Outputs:
-        self.tick()
+        self.check_cancelled()
         chosen = rows if self.index is None else self.index[rows]
         outputs = self.outputs.map(lambda array: self.backend.floats(take_rows(array, chosen)))
         return replace(outputs, columns=outputs.columns[chosen])

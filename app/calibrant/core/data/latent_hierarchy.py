@@ -49,10 +49,10 @@ def latent_hierarchy(
     members = np.zeros(len(points), np.int64)
     for level, row in enumerate(clusters, 1):
         if nested:
-            members = _split_each(points, members, rng, data.tick)
+            members = _split_each(points, members, rng, data.check_cancelled)
         else:
             restarts = _RESTARTS if len(points) * 2**level <= 1 << 16 else 1
-            members = k_means(points, 2**level, rng, restarts, data.tick)
+            members = k_means(points, 2**level, rng, restarts, data.check_cancelled)
         row[present] = np.flatnonzero(present)[members]  # Absent classes keep their own numbers.
 
     warnings = []
@@ -81,14 +81,14 @@ def k_means(
     clusters: int,
     rng: np.random.Generator,
     restarts: int = 1,
-    tick: Callable[[], None] = lambda: None,
+    check_cancelled: Callable[[], None] = lambda: None,
 ) -> Vector:
     """Each point's cluster, numbered below the count of points: the best of `restarts` runs."""
     from scipy.cluster.vq import kmeans, vq
 
     runs = []
     for _ in range(restarts):
-        tick()
+        check_cancelled()
         centres = kmeans(points, _seeds(points, clusters, rng), check_finite=False)[0]
         runs.append(vq(points, centres, check_finite=False))
     return np.asarray(min(runs, key=lambda run: run[1] @ run[1])[0], np.int64)
@@ -108,12 +108,12 @@ def _seeds(points: Vector, count: int, rng: np.random.Generator) -> Vector:
 
 
 def _split_each(
-    points: Vector, members: Vector, rng: np.random.Generator, tick: Callable[[], None]
+    points: Vector, members: Vector, rng: np.random.Generator, check_cancelled: Callable[[], None]
 ) -> Vector:
     order, halves = np.argsort(members, kind="stable"), np.zeros_like(members)
     for group in np.split(order, np.cumsum(np.bincount(members))[:-1]):
         if len(group) > 1:
-            halves[group] = k_means(points[group], 2, rng, tick=tick)
+            halves[group] = k_means(points[group], 2, rng, check_cancelled=check_cancelled)
     return np.unique(2 * members + halves, return_inverse=True)[1]
 
 

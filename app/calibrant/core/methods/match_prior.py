@@ -32,7 +32,7 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
 
     shift = np.zeros(data.classes, np.float32)
     for _ in range(_MOST_ITERATIONS):
-        data.tick()
+        data.check_cancelled()
         gaps = np.log(wanted / (weights @ softmax(logits + shift))) * reachable
         shift += gaps
         if np.abs(gaps).max() < _TOLERANCE:

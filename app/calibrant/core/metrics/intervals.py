@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.data.priors import effective_size as effective_size
+from calibrant.core.data.priors import effective_size
 
 Z95 = 1.959964
 

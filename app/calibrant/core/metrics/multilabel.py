@@ -14,10 +14,11 @@ import numpy as np
 from calibrant.core.adjuster.adjuster import Adjuster, Scored, TagThresholds
 from calibrant.core.arrays import Array, Vector
 from calibrant.core.data.dataset import LabelledData
+from calibrant.core.data.priors import effective_size
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics import classes, curves
 from calibrant.core.metrics.calibration import BINS, ReliabilityBin, even_bins
-from calibrant.core.metrics.intervals import effective_size, mean, ratio, wilson
+from calibrant.core.metrics.intervals import mean, ratio, wilson
 from calibrant.core.metrics.scores import Decisions, Scores, measure, tag_log_losses
 from calibrant.core.metrics.summary import RowValues, Summary
 

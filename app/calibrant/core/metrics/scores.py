@@ -222,6 +222,6 @@ def decision_losses(
     return losses.astype(np.float64)
 
 
-def as_figure(objective: Objective, loss: Vector | float) -> Vector | float:
+def as_metric(objective: Objective, loss: Vector | float) -> Vector | float:
     """A mean loss as the metric that people quote: accuracies count up, the others down."""
     return 1 - loss if objective in ("accuracy", "balanced_accuracy") else loss

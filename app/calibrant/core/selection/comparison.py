@@ -13,7 +13,7 @@ from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import effective_size, left_out_shift
 from calibrant.core.methods.base import Fitted, Fold, Problem
 from calibrant.core.metrics.intervals import mean_and_error, mean_interval
-from calibrant.core.metrics.scores import Scores, as_figure
+from calibrant.core.metrics.scores import Scores, as_metric
 from calibrant.core.selection.folds import held_out_rows, other_rows
 
 _BEATEN = 2.5
@@ -175,8 +175,8 @@ class CrossValidation:
     def summary(self, candidate: Candidate, raw: Candidate) -> dict[str, Any]:
         """A candidate's leaderboard figures, as JSON. `metric` names what `figure` shows."""
         objective, rows = self.problem.objective, len(candidate.losses)
-        figures, weights = np.asarray(as_figure(objective, candidate.losses)), self.weights(rows)
-        change = figures - as_figure(objective, raw.losses[:rows])
+        figures, weights = np.asarray(as_metric(objective, candidate.losses)), self.weights(rows)
+        change = figures - as_metric(objective, raw.losses[:rows])
         return {
             "name": candidate.name,
             "metric": objective,

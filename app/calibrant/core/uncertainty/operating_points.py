@@ -15,9 +15,9 @@ from calibrant.core.adjuster.adjuster import Adjuster, MacroF1, Scored, Threshol
 from calibrant.core.adjuster.pooled import sigmoid
 from calibrant.core.arrays import Array, Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import row_weights
+from calibrant.core.data.priors import effective_size, row_weights
 from calibrant.core.metrics.curves import Curve
-from calibrant.core.metrics.intervals import effective_size, group_totals, ratio
+from calibrant.core.metrics.intervals import group_totals, ratio
 from calibrant.core.metrics.scores import Scores, measure
 from calibrant.core.request import Target, TargetMetric
 from calibrant.core.selection.folds import HeldOut

@@ -9,8 +9,9 @@ from calibrant.core.adjuster.base import lazy, stored
 from calibrant.core.adjuster.hierarchy import Hierarchy
 from calibrant.core.adjuster.inputs import masked
 from calibrant.core.arrays import Array, Vector, beside, like, namespace, pick
+from calibrant.core.data.priors import effective_size
 from calibrant.core.metrics.curves import ROUNDING
-from calibrant.core.metrics.intervals import effective_size, ratio
+from calibrant.core.metrics.intervals import ratio
 from calibrant.core.metrics.scores import measure
 from calibrant.core.outputs import Categorical, RowColumns
 from calibrant.core.uncertainty.base import Evidence, both_fits

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from calibrant.core.request import FitRequest, inherited_fields
 from calibrant.core.selection.promotion import PromotionConditions
 from calibrant.core.shift.estimate import Estimate, adaptation
-from calibrant.services import datasets, fits, live
+from calibrant.services import datasets, fits, versions
 from calibrant.services.jobs import JobRecord
 from calibrant.services.shift.references import StoredReference
 from calibrant.storage.store import Store
@@ -58,7 +58,7 @@ def adapt(
 ) -> JobRecord:
     """Queue a fit for the dataset's class prior, with the version's objective and guarantees."""
     if number is None:
-        number = live.when_first_asked(store, model, idempotency_key)
+        number = versions.live_when_first_asked(store, model, idempotency_key)
     stored = StoredReference.find(store, model, number, reference)
     outputs, old = datasets.open_dataset(store, model, dataset).outputs, stored.version
     found = adaptation(stored.for_target(outputs).prepared(), outputs)

@@ -13,7 +13,7 @@ from calibrant.formats.datasets.labels import LabelsAre, RawLabels, resolve_labe
 from calibrant.limits import MIB
 from calibrant.services import datasets, models
 from calibrant.services.datasets import DatasetRecord
-from calibrant.services.names import check_name
+from calibrant.services.models import check_name
 from calibrant.services.traffic import ledger, monitor
 from calibrant.services.traffic.samples import as_outputs
 from calibrant.services.traffic.timeline import Span

@@ -13,7 +13,7 @@ from calibrant.core.data.priors import left_out
 from calibrant.core.methods.base import Fitted, Problem
 from calibrant.core.methods.longtail.path import Family, Path, Shortlist
 from calibrant.core.methods.temperature import fit_temperature, temperature_for
-from calibrant.core.metrics.scores import WORST_LOG_LOSS, as_figure
+from calibrant.core.metrics.scores import WORST_LOG_LOSS, as_metric
 
 _POINTS = 201
 _CLEAR_GAIN = 2.0
@@ -214,7 +214,7 @@ def best_of(families: Sequence[Family], data: LabelledData, problem: Problem) ->
     curve = {
         "objective": problem.objective,
         "gamma": best.gammas.tolist(),
-        "value": np.asarray(as_figure(problem.objective, best.losses)).tolist(),
+        "value": np.asarray(as_metric(problem.objective, best.losses)).tolist(),
     }
     return Fitted(
         steps=(family.step(gamma),),

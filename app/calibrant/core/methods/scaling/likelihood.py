@@ -76,7 +76,7 @@ class _Passes:
 
     def _batches(self) -> Iterator[tuple[Batch, Array]]:
         for pair in self.kept:
-            self._data.tick()
+            self._data.check_cancelled()
             yield pair
         for number, batch in enumerate(map(_learnable, self._rest.batches())):
             design = self._designs[number] if number in self._designs else self._prepare(batch)
