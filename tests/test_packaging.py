@@ -3,6 +3,7 @@
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import grimp
@@ -23,6 +24,25 @@ def test_every_library_that_the_source_imports_is_a_dependency():
     providers, declared = packages_distributions(), names(PROJECT["dependencies"])
     libraries = imported - {"calibrant", *sys.stdlib_module_names}
     assert {name for name in libraries if not names(providers[name]) & declared} == set()
+
+
+def test_calibrant_lite_holds_and_declares_all_that_its_modules_import():
+    lite = tomllib.loads((ROOT / "packaging/lite/pyproject.toml").read_text())
+    held = tuple(
+        path.removesuffix(".py").replace("/", ".")
+        for path in lite["tool"]["hatch"]["build"]["only-include"]
+    )
+    graph = grimp.build_graph("calibrant", include_external_packages=True, cache_dir=None)
+    modules = [module for module in graph.modules if module.startswith(held)]
+    imported = {name for each in modules for name in graph.find_modules_directly_imported_by(each)}
+    outside = {name for name in imported if not name.startswith(held)}
+    extras = chain(*lite["project"]["optional-dependencies"].values())
+    declared = names([*lite["project"]["dependencies"], *extras])
+    providers = packages_distributions()
+    libraries = outside - {"calibrant", *sys.stdlib_module_names}
+    assert {name for name in libraries if not names(providers.get(name, ())) & declared} == {
+        "torch"
+    }
 
 
 def test_every_dependency_is_pinned():

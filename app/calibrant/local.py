@@ -24,7 +24,7 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.duplicates import row_hashes
 from calibrant.core.data.spec import ModelSpec
-from calibrant.core.outputs import Kind, Task
+from calibrant.core.outputs import Kind, Outputs, Task
 from calibrant.core.predict import Predictor
 from calibrant.core.version import (
     HeldOutMetrics,
@@ -41,16 +41,16 @@ from calibrant.formats.python_values import (
     DatasetArguments,
     DatasetOptions,
     FitOptions,
-    export_format,
+    as_column,
     is_path,
     keyed,
     plain,
     refuse_unknown,
-    replacing,
 )
 from calibrant.formats.wire.answers import reply_fields
 from calibrant.results import records
 from calibrant.results.display import OnProgress, Shown, Table
+from calibrant.results.files import export_format, replacing
 from calibrant.results.predictions import Predictions
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from calibrant.core.fit import Outcome
     from calibrant.core.methods.base import Fitted, Problem
     from calibrant.core.request import FitRequest
+    from calibrant.core.shift.label_requests import LabelRequest
 
 _LABEL_TYPES: dict[str, Any] = {"int": int, "float": float, "bool": "True".__eq__}
 """How a class's name becomes the caller's own value again, by the name of that value's type."""
@@ -213,9 +214,7 @@ class LocalVersion(Shown):
         Example:
             >>> version.estimate(logits=z_today).accuracy
         """
-        from calibrant.core.shift import LEVEL
-        from calibrant.core.shift.estimate import estimate
-        from calibrant.core.shift.reference import Reference
+        from calibrant.core.shift.estimate import estimate_performance
 
         known = self.fitted_on if reference is None else self._labelled(reference, None, {})[0]
         if known is None:
@@ -224,11 +223,46 @@ class LocalVersion(Shown):
                 cause="A saved version holds none of the rows that it was fitted on.",
                 remedy='Pass labelled rows, as in reference={"logits": z, "labels": y}.',
             )
-        outputs = in_memory.dataset(
-            self._arguments(data, None, rows), self._spec, labels=False
-        ).outputs
-        found = estimate(Reference.of(known, self.adjuster), outputs, self._spec)
-        return records.Estimate({**asdict(found), "rows": len(outputs), "level": LEVEL})
+        fitted = VersionMetadata.of(self.adjuster, self.metadata) if reference is None else None
+        outputs = self._unlabelled(data, rows)
+        return records.Estimate(
+            asdict(estimate_performance(self.adjuster, self._spec, known, outputs, fitted))
+        )
+
+    def request_labels(
+        self,
+        data: Data = None,
+        *,
+        rows: int = 100,
+        seed: int | None = None,
+        **outputs: Unpack[DatasetOptions],
+    ) -> "LabelRequest":
+        """Pick the rows whose labels say the most about accuracy. `answer_labels` takes those.
+
+        Args:
+            data: Unlabelled outputs, given as to `calibrant.fit`.
+            rows: How many to pick.
+            seed: Makes the choice repeatable.
+
+        Example:
+            >>> request = version.request_labels(z_today, rows=100)
+            >>> version.answer_labels(request, [look_at(row) for row in request.rows]).accuracy
+        """
+        from calibrant.core.shift.label_requests import request_labels
+
+        return request_labels(
+            self.adjuster, self._spec, self._unlabelled(data, outputs), rows, seed
+        )
+
+    def answer_labels(self, request: "LabelRequest", labels: Data) -> records.LabelledMetrics:
+        """Unbiased metrics of all the rows, from the `labels` of a request's rows, in its order."""
+        from calibrant.core.shift.label_requests import labelled_metrics
+        from calibrant.formats.datasets.labels import read_labels
+
+        query = {"out_of_scope": self.metadata.get("out_of_scope")}
+        query = _with_named_labels(DatasetArguments({"labels": labels}, query), self.classes).query
+        indices = read_labels(as_column(labels, "labels"), self._spec, **query)
+        return records.LabelledMetrics(asdict(labelled_metrics(request, indices, self._spec)))
 
     def save(
         self, path: str | os.PathLike[str], format: str | None = None, *, input: Kind | None = None
@@ -315,6 +349,10 @@ class LocalVersion(Shown):
         given = DatasetArguments.of(data, {**defaults, **options, "labels": labels})
         return _with_named_labels(in_memory.with_columns(given, self.adjuster.needs), self.classes)
 
+    def _unlabelled(self, data: Data, options: DatasetOptions) -> Outputs:
+        given = self._arguments(data, None, {**options, "out_of_scope": None})
+        return in_memory.dataset(given, self._spec, labels=False).outputs
+
     def _labelled(
         self, data: Data, labels: Data, options: DatasetOptions
     ) -> tuple[LabelledData, dict[str, Any]]:
@@ -323,7 +361,7 @@ class LocalVersion(Shown):
         if not len(known := (labelled := dataset.labelled(self._spec)).known()):
             remedy = "Pass `labels`, or use `estimate`, which needs none."
             raise InputError("missing_labels", "These rows have no labels.", remedy)
-        fitted, shared = self.held_out and self.held_out.hashes, 0
+        fitted, shared = None if self.held_out is None else self.held_out.hashes, 0
         if fitted is not None:
             shared = int(np.count_nonzero(matching_rows(fitted, row_hashes(known)) >= 0))
         flattered = f"The version was fitted on {shared:,} of these rows, which flatter it."

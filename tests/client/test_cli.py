@@ -6,6 +6,7 @@ import typing
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from typer.main import get_command
@@ -212,3 +213,46 @@ def test_every_command_has_help_and_is_in_the_manual(run):
         assert re.search(rf"^  {name} +\w", run("--help").out, re.MULTILINE)
         assert re.search(rf"`(calibrant )?{name}[ `]", table), name
     assert "|".join(typing.get_args(VersionObjective)) in run("fit --help").out
+
+
+def test_a_table_goes_from_its_columns_to_a_threshold(run, model_name, tmp_path):
+    m, arrays = model_name, np.load("fraud-val.npz")
+    columns = {"risk": "probabilities", "truth": "labels", "via": "segment_channel"}
+    pd.DataFrame({k: arrays[v] for k, v in columns.items()}).to_csv("val.csv", index=False)
+    (tmp_path / "two.csv").write_text("name\nok\nfraud\n")
+    run(f"register {m} two.csv")
+    assert "read as classes" in run("inspect two.csv").out
+    named = "--labels truth --outputs risk --input probabilities"
+    assert re.search(r"via +not read", run(f"upload {m} val.csv {named} --dry-run").out)
+    assert run(f"datasets {m} --json") == []
+    run(f"upload {m} val.csv {named}")
+
+    asked = "--method beta --target recall=0.8 --target-class fraud --confidence 0.95 --tag run=007"
+    there = run(f"fit {m} val {asked} --promote --json")
+    here = run(f"fit val.csv --classes two.csv {named} {asked} --json")
+    assert there["target"] == {"class": "fraud", "recall": 0.8} and there["confidence"] == 0.95
+    assert here["decision"]["threshold"] == pytest.approx(there["decision"]["threshold"], rel=1e-3)
+    annotated = run(f"annotate {m} 1 --tag by=me --untag run --description 'week 1' --json")
+    assert (there["tags"], annotated["tags"]) == ({"run": "007"}, {"by": "me"})
+    assert "Flagging fraud from" in run(f"versions {m} 1").out
+
+    np.save("bare.npy", arrays["probabilities"][:500])
+    flagged = np.mean(run(f"predict {m} bare.npy --json")["indices"])
+    assert flagged == pytest.approx(
+        there["metrics"]["operating_point"]["rate"]["estimate"], abs=0.05
+    )
+    run(f"export {m} --format triton --out repository/fraud")
+    assert 'name: "fraud"' in (tmp_path / "repository/fraud/config.pbtxt").read_text()
+    assert (tmp_path / "repository/fraud/1/model.onnx").stat().st_size
+
+
+def test_requested_labels_may_come_back_in_any_order(run, fashion):
+    run(f"request-labels {fashion.name} shifted --rows 200 --out todo.csv")
+    todo, classes = pd.read_csv("todo.csv"), np.array(fashion.info().classes)
+    todo["label"] = classes[np.load("shifted.npz")["labels"][todo.row]]
+    todo.sort_values("row").to_csv("done.csv", index=False)
+    measured = run(f"answer-labels {fashion.name} done.csv --json")["accuracy"]
+    assert measured["estimate"] == pytest.approx(fashion.report("shifted").accuracy, abs=0.1)
+    run(f"request-labels {fashion.name} shifted --out done.csv", status=2)
+    todo[1:].to_csv("short.csv", index=False)
+    assert "every row" in run(f"answer-labels {fashion.name} short.csv", status=2).err

@@ -6,6 +6,7 @@ variables. An HTTP error fails `curl`.
 """
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from calibrant.demo.files import write_files
 from calibrant.demo.tour import fit_first_version, store_fashion
 from calibrant.errors import CalibrantError
 from tests.docs.pages import PAGES, ROOT, RUN, blocks, name_of
+from tests.support.needs import need
 from tests.support.server import Server
 
 DOCUMENTED_ADDRESSES = ("127.0.0.1:8000", "localhost:8000")
@@ -69,10 +71,21 @@ def shell_folder(page_server, tmp_path, monkeypatch):
     return own
 
 
+def downloaded(model):
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.model"])
+    except OSError:
+        return None
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(b.language in RUN for b in blocks(page))], ids=name_of
 )
 def test_snippets_run(page, page_server, shell_folder):
+    for model in set(re.findall(r'from_pretrained\("(.+?)"', page.read_text())):
+        need(downloaded(model), f"{model} from Hugging Face")
     names = {"__name__": "__main__"}
     variables = shlex.quote(str(shell_folder / "variables"))
     for block in blocks(page):

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy.special import log_softmax, softmax
 from sklearn import metrics
 
 import calibrant
+from calibrant.core.selection import METHODS
 from calibrant.errors import InputError
 
 PETS = ["cat", "dog", "bird"]
@@ -96,6 +98,7 @@ def test_a_class_order_that_cannot_be_told_is_asked_for(payments):
 
 
 def test_every_form_of_a_dataset_gives_the_same_version(outputs, tmp_path):
+    pytest.importorskip("pyarrow")
     z, y = outputs(200)
     names, frame = np.array(PETS)[y], pd.DataFrame(z, columns=PETS)
     np.savez(tmp_path / "val.npz", logits=z, labels=y)
@@ -214,7 +217,7 @@ def test_tokens_fit_as_rows_in_groups_and_come_back_in_their_shape(outputs, tmp_
     assert (found.probabilities.shape, found.top_k.indices.shape) == ((100, 6, 3), (100, 6, 2))
     assert (found.labels[1], found.sets[1]) == (flat.labels[6:12], flat.sets[6:12])
     assert "590 more rows" in str(found)
-    assert len(pd.read_csv(found.save(tmp_path / "tokens.csv"))) == 600
+    assert np.load(found.save(tmp_path / "tokens.npz"))["labels"].shape == (100, 6)
 
 
 def test_a_multilabel_version_gives_each_row_its_tags(tmp_path):
@@ -254,6 +257,21 @@ def test_rows_of_no_class_count_against_the_target(outputs):
     assert version.report(z, labels).abstention.accuracy.estimate >= 0.9
 
 
+def test_requested_labels_reveal_a_failure_that_the_outputs_hide(outputs):
+    (z, y), (new, truth) = outputs(), outputs(2000, seed=1)
+    version, truth = quick(z, 10 * y + 5), np.where(np.arange(2000) % 2, truth, 0) * 10 + 5
+    request = version.request_labels(new, rows=150, seed=0)
+    measured = version.answer_labels(request, truth[request.rows])
+    accuracy = np.mean(version.predict(new).labels == truth)
+    assert measured.accuracy.low < accuracy < measured.accuracy.high < version.metrics.accuracy
+    assert "From 150 labels" in str(measured)
+
+
+def test_a_withheld_estimate_says_why(outputs):
+    estimate = quick(*outputs()).estimate(np.tile([9.0, 0, -9], (500, 1)))
+    assert estimate.accuracy is None and estimate.withheld[:30] in str(estimate)
+
+
 def test_a_mistyped_argument_is_named(outputs):
     with pytest.raises(TypeError, match="Did you mean 'coverage'"):
         calibrant.fit(*outputs(), coverge=0.9)
@@ -278,3 +296,19 @@ def test_tensors_go_in_and_a_head_trains_where_torch_is_installed(outputs):
     options = {"costs": 1 - np.eye(3), "head": head, "params": {"steps": 4, "lambda": 1, "tau": 1}}
     version = quick(features=features, labels=torch.tensor(y), method="csada", **options)
     assert np.mean(version.predict(features).labels == y) > 0.6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("method", [n for n, each in METHODS.items() if not each.trains])
+def test_every_method_runs_on_the_oldest_numpy_too(outputs, method):
+    needs = METHODS[method].needs
+    z, y = outputs(150, classes := 2 if "binary" in needs else 4)
+    tree = {"a": ["0"], "b": list(map(str, range(1, classes)))}
+    model = {"counts": 4 ** np.arange(classes), "costs": 1 - np.eye(classes), "hierarchy": tree}
+    model |= {"head": np.eye(classes), "prior": "balanced" if "prior" in needs else None}
+    promises = {} if "prior" in needs else {"coverage": 0.9, "target_accuracy": 0.8}
+    version = calibrant.fit(logits=z, features=z, labels=y, method=method, **model, **promises)
+    found = version.predict(logits=z, features=z, top_k=2, include=version.metadata["includes"])
+    assert np.mean(found.labels == y) > 0.5
+    assert version.report(logits=z, features=z, labels=y).rows == 150
+    assert not find_spec("onnx") or version.to_onnx().graph.node

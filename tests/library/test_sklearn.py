@@ -58,6 +58,7 @@ def test_it_works_in_a_pipeline_under_a_grid_search():
     assert recall_score(names[TEST], decided, pos_label="fraud") > 0.88
 
 
+@pytest.mark.filterwarnings("ignore:The labels agree")
 def test_groups_keep_an_estimator_from_scoring_its_own_rows():
     noise = np.random.default_rng(0).random(150) < 0.5
     rows = np.tile(np.arange(150), 3)

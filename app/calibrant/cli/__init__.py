@@ -23,7 +23,7 @@ class _InPanels(TyperGroup):
         panels: dict[str, list[tuple[str, str]]] = {panel: [] for panel in _PANELS}
         for name, command in self.commands.items():
             panel = getattr(command, "rich_help_panel", "Operate")
-            panels[panel].append((f"{name:8}", command.get_short_help_str(80)))
+            panels[panel].append((f"{name:14}", command.get_short_help_str(80)))
         for panel, rows in panels.items():
             with formatter.section(panel):
                 formatter.write_dl(rows)

@@ -169,6 +169,11 @@ class Client:
         path = "/v1/ood-estimates/line"
         return records.Line(self._transport.send_json("POST", path, fields, repeatable=True))
 
+    def comparable_models(self) -> Records[Record]:
+        """The groups of stored models that `line` can compare: those with the same classes."""
+        groups = self._transport.json("GET", "/v1/ood-estimates/groups")["groups"]
+        return Records(map(Record, groups))
+
     def audit(
         self, model: str | None = None, limit: int | None = 100
     ) -> Records[records.AuditEntry]:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
@@ -16,13 +17,12 @@ from calibrant.formats.python_values import (
     DatasetArguments,
     DatasetOptions,
     FitOptions,
-    export_format,
-    format_of,
     keyed,
     staged_arrays,
 )
 from calibrant.results import records
 from calibrant.results.display import Records, progress_bar
+from calibrant.results.files import export_format, format_of
 
 if TYPE_CHECKING:
     from calibrant.core.outputs import Kind
@@ -414,6 +414,59 @@ class Model:
         path = f"{_dataset(dataset)}/ood-estimate"
         return records.Estimate(self._get(path, version=version, reference=reference, learn=learn))
 
+    def request_labels(
+        self,
+        dataset: str | None = None,
+        rows: int = 100,
+        *,
+        version: int | None = None,
+        seed: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> records.LabelRequest:
+        """Pick the rows whose labels say the most about accuracy. `answer_labels` takes those.
+
+        Args:
+            dataset: The dataset to pick `rows` from. Without one, `ids` are picked from traffic.
+            rows: How many to pick.
+            seed: Makes the choice repeatable.
+            since, until: The stretch of traffic to pick from.
+
+        Example:
+            >>> request = model.request_labels("today", 100)
+            >>> model.answer_labels(request, [look_at(row) for row in request.rows]).accuracy
+        """
+        path = f"{self.path}{'/traffic' if dataset is None else _dataset(dataset)}/label-requests"
+        fields = {"rows": rows, "version": version, "seed": seed, **resources.span(since, until)}
+        return records.LabelRequest(self._transport.send_json("POST", path, fields))
+
+    def answer_labels(
+        self,
+        request: records.LabelRequest | str,
+        labels: Data,
+        *,
+        labels_are: str | None = None,
+        out_of_scope: str | int | None = None,
+    ) -> records.LabelledMetrics:
+        """Unbiased metrics of all the rows, from the `labels` of a request's rows, in its order.
+
+        `request` is what `request_labels` gave, or its id. A label of None skips its row.
+        """
+        path = self.path + _label_request(request)
+        query = {"labels_are": labels_are, "out_of_scope": out_of_scope}
+        found = self._transport.send_json(
+            "PUT", path, {"labels": labels}, query=query, repeatable=True
+        )
+        return records.LabelledMetrics(found)
+
+    def label_request(self, request: records.LabelRequest | str) -> records.LabelRequest:
+        """A label request by its id, with its `metrics` once it has been answered."""
+        return records.LabelRequest(self._get(_label_request(request)))
+
+    def delete_label_request(self, request: records.LabelRequest | str) -> None:
+        """Delete a label request, given as itself or by its id."""
+        self._transport.send("DELETE", self.path + _label_request(request))
+
     def boundary_angles(self, gammas: Mapping[str, float | None] | None = None) -> records.Angles:
         """Compare ALA, MLA and 1vs1, at each one's newest γ unless `gammas` gives another.
 
@@ -438,6 +491,10 @@ def _logged(fit: records.Fit) -> records.Fit:
 
 def _dataset(name: str) -> str:
     return f"/datasets/{segment(name)}"
+
+
+def _label_request(request: records.LabelRequest | str) -> str:
+    return f"/label-requests/{segment(request if isinstance(request, str) else request.id)}"
 
 
 def _names(include: str | Iterable[str]) -> list[str]:

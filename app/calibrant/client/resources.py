@@ -1,6 +1,5 @@
 """What a model has one of: counts, costs, a hierarchy, a head, and its live traffic."""
 
-from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Generic
@@ -107,27 +106,38 @@ class Traffic:
             reference: The labelled dataset to compare with; by default the version's own.
             since, until, limit: Which windows, and the most of them.
         """
-        query = {"version": version, "reference": reference, "limit": limit, **_span(since, until)}
+        query = {"version": version, "reference": reference, "limit": limit, **span(since, until)}
         return records.Timeline(self._transport.json("GET", self._path, query=query))
 
-    def label(self, ids: Data, labels: Data, *, labels_are: str | None = None) -> Record:
+    def label(
+        self,
+        ids: Data,
+        labels: Data,
+        *,
+        labels_are: str | None = None,
+        out_of_scope: str | int | None = None,
+    ) -> Record:
         """Give the true `labels` of rows that were sent with `ids`.
 
         `labels_are` says whether numbers are "names" or "indices", where they could be either.
+        `out_of_scope` is the label of rows that belong to no class.
         """
         ids, labels = plain(ids), plain(labels)
         if len(ids) != len(labels):
             cause = f"There are {len(ids):,} ids but {len(labels):,} labels."
             raise InputError("length_mismatch", cause, "Give one label for each id.")
-        options: dict[str, Any] = {"query": {"labels_are": labels_are}, "repeatable": True}
-        totals: Counter[str] = Counter(received=0, matched=0)
+        path, query = (
+            f"{self._path}/labels",
+            {"labels_are": labels_are, "out_of_scope": out_of_scope},
+        )
+        totals: dict[str, Any] = {"received": 0, "matched": 0}
         for start in range(0, len(ids), _LABELS_A_REQUEST):
             rows = slice(start, start + _LABELS_A_REQUEST)
             fields = {"ids": ids[rows], "labels": labels[rows]}
-            totals.update(
-                self._transport.send_json("POST", f"{self._path}/labels", fields, **options)
-            )
-        return Record(dict(totals))
+            reply = self._transport.send_json("POST", path, fields, query=query, repeatable=True)
+            for name, value in reply.items():  # Counts add up, and so do lists of warnings.
+                totals[name] = totals[name] + value if name in totals else value
+        return Record(totals)
 
     def save(
         self,
@@ -144,7 +154,7 @@ class Traffic:
             >>> model.fit(model.traffic.save("this-week").name, promote=True)
         """
         fields = {"name": name, "version": version, "labelled_only": labelled_only}
-        fields |= _span(since, until)
+        fields |= span(since, until)
         return records.Dataset(self._transport.send_json("POST", f"{self._path}/datasets", fields))
 
     def delete(self) -> None:
@@ -152,7 +162,7 @@ class Traffic:
         self._transport.send("DELETE", self._path)
 
 
-def _span(since: datetime | None, until: datetime | None) -> Mapping[str, str]:
+def span(since: datetime | None, until: datetime | None) -> Mapping[str, str]:
     """A time without a zone is local, as everywhere in Python."""
     ends = {"since": since, "until": until}
     return {name: end.astimezone().isoformat() for name, end in ends.items() if end}

@@ -14,8 +14,9 @@ import httpx
 import orjson
 
 from calibrant import __version__, errors
-from calibrant.formats.python_values import as_json, replacing
+from calibrant.formats.python_values import as_json
 from calibrant.results.display import OnProgress
+from calibrant.results.files import replacing
 
 _ERRORS: dict[int, type[errors.CalibrantError]] = {
     400: errors.InputError,

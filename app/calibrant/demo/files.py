@@ -7,7 +7,7 @@ from calibrant.errors import ConflictError, InputError
 DATA = Path(__file__).with_name("data")
 FILES = (
     *("classes.csv", "hierarchy.csv", "costs.csv", "head.npz"),
-    *("val.npz", "test.npz", "shifted.npz", "fraud-val.npz", "fraud-test.npz"),
+    *("val.npz", "test.npz", "shifted.npz", "fraud-val.npz", "fraud-test.npz", "messages.csv"),
 )
 
 

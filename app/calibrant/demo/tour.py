@@ -50,12 +50,12 @@ def take(client: Client, *, invite: bool) -> None:
     reports = {name: model.report("test", number) for name, number in versions.items()}
     console.print()
     console.print(_before_and_after(reports), soft_wrap=False)
-    estimate, truth = model.estimate("shifted").accuracy, model.report("shifted").accuracy
-    console.print(
-        f"\nOn blurred, noisy images the accuracy estimated without labels is "
-        f"{estimate.estimate:.1%}\n({estimate.low:.1%} to {estimate.high:.1%}). "
-        f"With their labels it turns out to be {truth:.1%}."
-    )
+    if estimate := model.estimate("shifted").accuracy:
+        console.print(
+            f"\nOn blurred, noisy images the accuracy estimated without labels is "
+            f"{estimate.estimate:.1%}\n({estimate.low:.1%} to {estimate.high:.1%}). "
+            f"With their labels it turns out to be {model.report('shifted').accuracy:.1%}."
+        )
     _show_fraud(client)
     if invite:
         _invite(client.url, model)

@@ -1,4 +1,4 @@
-"""What Python callers pass (arrays, tensors, data frames and paths), and the files they ask for.
+"""What Python callers pass (arrays, tensors, data frames and paths), as readers take it.
 
 Nothing is interpreted here: the readers match columns and labels to classes. The client imports
 this module, so numpy and the other libraries are imported only by the functions that need them.
@@ -82,7 +82,8 @@ class DatasetArguments:
         """`options` are `labels` and `DatasetOptions`. A bare array is of the kind `unnamed`."""
         refuse_unknown(options, {"labels", *DatasetOptions.__annotations__})
         parts = {name: value for name, value in options.items() if value is not None}
-        query = {n: parts.pop(n) for n in ("input", "labels_are", "out_of_scope") if n in parts}
+        read_as: tuple[str, ...] = ("input", "labels_are", "out_of_scope")
+        query = {name: parts.pop(name) for name in read_as if name in parts}
         if data is None and "outputs" in parts and not _are_names(parts["outputs"]):
             data = parts.pop("outputs")
         if is_whole(data):
@@ -340,7 +341,7 @@ def as_arrow(frame: Data) -> Any:
 
 def named_arrays(given: Mapping[str, Data]) -> dict[str, Any]:
     """A mapping as an npz holds it: without single values, such as a `loss` or an `epoch`."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, value in given.items():
         if name == "segments":
             arrays |= {f"segment_{k}": as_array(v, k) for k, v in segment_columns(value).items()}
@@ -391,40 +392,3 @@ def _table_file(value: Data, stem: Path) -> Path:
         return _array_file(value, "file", stem)
     (path := stem.with_suffix(".json")).write_bytes(as_json(keyed(value)))
     return path
-
-
-def writable(target: str | os.PathLike[str]) -> Path:
-    """Check it before the work that it would hold is done."""
-    path = Path(target)
-    if not os.access(path.parent, os.W_OK) or (path.exists() and not path.is_file()):
-        cause = f"Cannot write a file at {path}."
-        raise InputError("bad_path", cause, "Name a file in a folder that exists and is writable.")
-    return path
-
-
-def format_of(target: str | os.PathLike[str], *formats: str) -> str:
-    """The one of `formats` that the extension of a `writable` file names."""
-    path = writable(target)
-    if (extension := path.suffix.lower().removeprefix(".")) not in formats:
-        cause = f"The extension of {path.name} does not name a format that is written here."
-        raise InputError("unsupported_format", cause, f"Use .{', .'.join(formats)}.")
-    return extension
-
-
-def export_format(target: str | os.PathLike[str], asked: str | None) -> str:
-    """The format that was `asked` for, or else the one that the extension names."""
-    if asked is None:
-        return format_of(target, "safetensors", "onnx")
-    if asked not in ("safetensors", "onnx", "triton"):
-        cause = f"There is no export format {asked!r}."
-        raise InputError("unsupported_format", cause, "Use safetensors, onnx or triton.")
-    return asked
-
-
-@contextmanager
-def replacing(target: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write, which takes the place of `target` only if the block ends well."""
-    path = writable(target)
-    with tempfile.TemporaryDirectory(prefix=".calibrant-", dir=path.parent) as folder:
-        yield (partial := Path(folder, path.name))
-        partial.replace(path)

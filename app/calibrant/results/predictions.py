@@ -9,9 +9,9 @@ from typing import Annotated, Any, get_args, get_type_hints
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.formats.python_values import format_of, replacing
 from calibrant.formats.wire.answers import by_row, members
 from calibrant.results.display import Shown, Table, percent
+from calibrant.results.files import format_of, replacing
 
 _ROWS_SHOWN = 10
 

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from calibrant.core.metrics.report import Comparison as _Comparison
     from calibrant.core.metrics.report import Report as _Report
     from calibrant.core.shift.estimate import Estimate as _Estimate
+    from calibrant.core.shift.label_requests import LabelledMetrics as _LabelledMetrics
     from calibrant.core.version import VersionMetadata as _Version
     from calibrant.formats.reading import Reading as _Reading
 else:
-    _Angles = _Comparison = _Estimate = _Reading = _Report = _Version = object
+    _Angles = _Comparison = _Estimate = _LabelledMetrics = _Reading = _Report = _Version = object
 
 TITLES = {
     "accuracy": "accuracy",
@@ -261,7 +262,7 @@ class Report(Record, _Report):
                 percent(each.recall),
                 percent(each.precision),
             )
-            for each in sorted(seen, key=lambda each: each["recall"])[:_CLASSES_SHOWN]
+            for each in sorted(seen, key=lambda each: each.recall or 0)[:_CLASSES_SHOWN]
         ]
         yield Table(("", "trained on", "rows", "recall", "precision"), weakest, "Weakest classes")
 
@@ -303,7 +304,7 @@ class Comparison(Record, _Comparison):
             header = version_name(self.baseline), version_name(self.version)
         title = _title(self, f"{self.rows:,} rows, {self.fixed:,} fixed, {self.broken:,} broken")
         notes = self.notes()
-        yield before_and_after(self.before, self.after, self["change"], header, title, notes)
+        yield before_and_after(self["before"], self["after"], self["change"], header, title, notes)
         if groups := [
             (name, old["classes"], percent(old["accuracy"]), percent(new["accuracy"]))
             for name, old in self["groups_before"].items()
@@ -318,7 +319,7 @@ class Angles(Record, _Angles):
     def tables(self) -> Iterator[Table]:
         fields = ("count_ratio", "ala", "mla", "one_vs_one")
         rows = [
-            (pair.common, pair.rare, *(figure(pair[name], ",.1f") for name in fields))
+            (pair.common, pair.rare, *(figure(getattr(pair, name), ",.1f") for name in fields))
             for pair in self.pairs[:: -(-len(self.pairs) // _CLASSES_SHOWN) or 1]
         ]
         gaps = f"MLA {self.mla_gap:.1f}°, ALA {figure(self.ala_gap, '.1f') or '–'}°"
@@ -333,29 +334,47 @@ class Estimate(Record, _Estimate):
     """Accuracy, label shift and drift on rows that have no labels."""
 
     def tables(self) -> Iterator[Table]:
-        rows = [
-            ("estimated accuracy", _share(self["accuracy"]) or f"withheld: {self['withheld']}"),
-            (
-                f"accuracy on {self.get('reference', 'the reference')}",
-                percent(self.reference_accuracy),
-            ),
-            *(
-                (f"estimated {name} of {self['target_class']}", _share(self[name]))
-                for name in ("precision", "recall")
-                if self.get(name)
-            ),
-            ("drift", _drift(self["drift"])),
-        ]
-        if cost := self.get("cost_interval"):
-            rows.insert(-1, ("estimated cost", f"{cost['estimate']:.3f} ({span('cost', cost)})"))
+        reference = self.get("reference", "the reference")
+        rows = [(f"estimated {name}", value) for name, value in _estimates(self, "cost_interval")]
+        rows.append((f"accuracy on {reference}", percent(self.reference_accuracy)))
+        rows.append(("drift", _drift(self["drift"])))
         subject = f"{self.rows:,} rows without their labels, with {self.level:.0%} intervals"
         yield Table(rows=rows, title=_title(self, subject), notes=self.notes())
-        if moved := self.get("moved_classes", [])[:_CLASSES_SHOWN]:
+        if moved := self["moved_classes"][:_CLASSES_SHOWN]:
             shares = [(each["name"], percent(each["reference"]), _share(each)) for each in moved]
             yield Table(("", "in the reference", "now"), shares, "Classes that surely moved")
         if self["accuracy"]:
             methods = [(label(name), percent(value)) for name, value in self["by_method"].items()]
             yield Table(("published method", "estimate"), methods)
+
+
+class LabelRequest(Record):
+    """The `rows` that are worth labelling: their numbers in a dataset, or their ids in traffic."""
+
+    id: str
+    version: int
+    dataset: str | None
+    rows: list[Any]
+    metrics: Record | None
+    warnings: list[str]
+
+
+class LabelledMetrics(Record, _LabelledMetrics):
+    """Unbiased metrics of all the rows, from the labels of those that were requested."""
+
+    def tables(self) -> Iterator[Table]:
+        title = f"From {self.labelled_rows:,} labels, with {self.level:.0%} intervals"
+        yield Table(rows=list(_estimates(self, "cost")), title=title, notes=self.notes())
+
+
+def _estimates(record: Mapping[str, Any], cost: str) -> Iterator[tuple[str, str | None]]:
+    """Accuracy, the target class's precision and recall, and the field `cost`, where given."""
+    yield "accuracy", _share(record["accuracy"]) or f"withheld: {record.get('withheld')}"
+    for name in ("precision", "recall"):
+        if record[name]:
+            yield f"{name} of {record['target_class']}", _share(record[name])
+    if interval := record[cost]:
+        yield "mean cost", f"{interval['estimate']:.3f} ({span('cost', interval)})"
 
 
 class Line(Record):
@@ -405,11 +424,16 @@ class Timeline(Record):
             (
                 *(when(each.start), each.version, each.rows),
                 *(_estimate(each.accuracy), _estimate(each.realised_accuracy), _drift(each.drift)),
+                [label(state) for state in each.get("states", ())] or "",
             )
             for each in self.windows
         ]
         notes = self.notes() or ["No predictions have been recorded yet."] * (not rows)
-        yield Table(("from", "version", "rows", "estimated", "realised", "drift"), rows, "", notes)
+        header = ("from", "version", "rows", "estimated", "realised", "drift", "")
+        yield Table(header, rows, "", notes)
+        for each in self.get("realised", ()):
+            title = f"From {each['labelled_rows']:,} late labels, {version_name(each['version'])}"
+            yield Table(rows=list(_estimates(each, "cost")), title=title)
 
 
 def _estimate(interval: Mapping[str, float] | None) -> str | None:

@@ -1,5 +1,6 @@
 """Evaluate versions, with labels and without them."""
 
+import csv
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,7 @@ from calibrant.cli.options import (
     LabelsAre,
     Limit,
     ModelName,
+    OutOfScope,
     Reference,
     Version,
     read_rows,
@@ -144,8 +146,64 @@ def label(
     model: ModelName,
     file: Annotated[Path, typer.Argument(help="A table of id,label, with class names.")],
     labels_are: LabelsAre = None,
+    out_of_scope: OutOfScope = None,
 ) -> object:
     """Post late labels for rows that were served with ids."""
     rows = read_rows(file, ("id", "label"))
     ids, labels = ([row[column] for row in rows] for column in ("id", "label"))
-    return client.model(model).traffic.label(ids, labels, labels_are=labels_are)
+    served = client.model(model).traffic
+    return served.label(ids, labels, labels_are=labels_are, out_of_scope=out_of_scope)
+
+
+@app.command(rich_help_panel="Evaluate")
+@remote
+def request_labels(
+    client: "Client",
+    model: ModelName,
+    dataset: Annotated[str | None, typer.Argument(help="By default, live traffic.")] = None,
+    rows: Annotated[int, typer.Option(min=1, help="How many rows to pick.")] = 100,
+    version: Version = None,
+    out: Annotated[Path | None, typer.Option(help="A .csv file to write the labels in.")] = None,
+) -> object:
+    """Pick the rows that are most worth labelling."""
+    from calibrant.formats.wire.scores import as_text
+    from calibrant.results.files import format_of, replacing
+
+    if out is not None:
+        format_of(out, "csv")
+        if out.exists():
+            raise typer.BadParameter(f"{out} exists, and may hold labels.", param_hint="--out")
+    request = client.model(model).request_labels(dataset, rows, version=version)
+    if out is None:
+        return request
+    with replacing(out) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["id" if dataset is None else "row", "label", "position", "request"])
+        name = f"request/{request.id}"  # A spreadsheet could take the id alone for a number.
+        table.writerows([as_text(str(row)), "", at, name] for at, row in enumerate(request.rows))
+    return f"Wrote {len(request.rows):,} rows to {out}. Fill in `label`, then run `answer-labels`."
+
+
+@app.command(rich_help_panel="Evaluate")
+@remote
+def answer_labels(
+    client: "Client",
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="The table from request-labels, filled in.")],
+    labels_are: LabelsAre = None,
+    out_of_scope: OutOfScope = None,
+) -> object:
+    """Measure a version from the labels that were requested."""
+    rows = read_rows(file, ("label", "request"), ("position",))
+    labels = {row.get("position"): row["label"] for row in rows}
+    requests = {row["request"].removeprefix("request/") for row in rows}
+    if labels.keys() != set(range(len(rows))) or len(requests) > 1:
+        raise typer.BadParameter(
+            "Keep every row of one request, with its position.", param_hint="FILE"
+        )
+    return client.model(model).answer_labels(
+        requests.pop(),
+        [labels[position] for position in range(len(rows))],
+        labels_are=labels_are,
+        out_of_scope=out_of_scope,
+    )

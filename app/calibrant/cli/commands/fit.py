@@ -122,7 +122,7 @@ def fit(
     On a server: calibrant fit MODEL DATASET --promote
     Without one: calibrant fit FILE --classes classes.csv --out adjuster.safetensors
     """
-    from calibrant.formats.python_values import format_of
+    from calibrant.results.files import format_of
 
     aim = {name: _parsed(value) for name, value in _pairs("--target", [target] if target else [])}
     request: dict[str, Any] = {

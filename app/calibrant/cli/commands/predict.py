@@ -51,7 +51,7 @@ def predict(
     Outputs without a name are of the kind that the version was fitted on. The segments that the
     version needs are read from the file's columns of the same names.
     """
-    from calibrant.formats.python_values import format_of
+    from calibrant.results.files import format_of
 
     if out is not None:
         format_of(out, "csv", "parquet", "npz")

@@ -103,7 +103,7 @@ def prediction_arrays(
 def with_columns(given: DatasetArguments, needs: Iterable[str]) -> DatasetArguments:
     """`given`, set to read what a version `needs` from a table. Archives name their own arrays."""
     parts, query = given.parts, dict[str, Any]()
-    if is_frame(table := parts.get("file")) or (
+    if is_frame(table := parts.get("file", ())) or (
         is_path(table) and Source.of(table).format in _TABLES
     ):
         for need in needs:
@@ -134,8 +134,8 @@ def _unpacked(given: DatasetArguments, spec: ModelSpec) -> dict[str, Data]:
         return parts
     arrays = named_arrays(parts.pop("file"))
     layout = Layouts(spec.classes, _options(given.query), spec.task).find_arrays(list(arrays))
-    values, roles = list(arrays.values()), {**layout.outputs, **layout.others}
-    return {role: values[at] for role, [at, *_] in roles.items() if role != "predicted"} | parts
+    values, roles = list(arrays.values()), [*layout.outputs.items(), *layout.others.items()]
+    return {role: values[at] for role, [at, *_] in roles if role != "predicted"} | parts
 
 
 def _outputs(value: Data, kind: Any, spec: ModelSpec) -> Vector:
