@@ -33,8 +33,9 @@ _Z = 1.645
 _MARGIN = 0.01
 """The share of the live version's loss that a challenger may exceed it by. Out-of-fold results
 come from fits on four fifths of the rows, so they understate the version by about this much."""
-_AS_MANY = 0.9
-"""A dataset of this share of the live version's rows counts as being as large."""
+_AS_MANY = 0.75
+"""A dataset of this share of the live version's rows counts as being as large. Equal datasets
+differed by up to a fifth in effective size on the tabular models, once copies were merged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +83,8 @@ def guard(
     except InputError as error:
         return Verdict.refused(f"the live version cannot be scored on this dataset. {error.cause}")
 
-    rules = Standard.of(new.metadata, live.metadata, problem)
-    if _misses_target(new, theirs, problem):  # The live decisions are wrong, so waiting harms.
-        rules = replace(rules, needs_gain=False, is_routine=True)
+    test = PairedTest.of(new.metadata, live.metadata, problem)
+    test = replace(test, live_misses_target=_misses_target(new, theirs, problem))
     # A multi-label version's thresholds follow from its probabilities, so those are what is judged.
     by_f1 = new.metadata.objective == "f1" and problem.spec.task != "multilabel"
     name = "f1" if by_f1 else problem.objective
@@ -97,10 +97,10 @@ def guard(
             losses = [_f1_losses(each, weights, new.adjuster) for each in (ours, theirs)]
         else:
             losses = [each.losses(problem.objective, problem.spec) for each in (ours, theirs)]
-        return rules.test(name, losses[0], losses[1], weights, ours.columns.groups, bounds)
+        return test.verdict(name, losses[0], losses[1], weights, ours.columns.groups, bounds)
 
     if len(ours.labels) < FEWEST_ROWS and len(ours.labels) < len(scores.labels):
-        if rules.is_routine:
+        if test.is_equal_refit:
             return Verdict(True, "Promoted: it repeats the live version's fit, on its rows.")
         return Verdict.refused(
             "the live version was fitted on nearly all these rows, and has no out-of-fold results "
@@ -128,32 +128,39 @@ _BY_HAND = "Promote it yourself once your callers are ready."
 
 
 @dataclass(frozen=True, slots=True)
-class Standard:
-    """How much evidence a challenger needs."""
+class PairedTest:
+    """The test of a challenger's loss against the live version's, and how strict it is."""
 
     rows: float
     """The challenger's effective number of rows."""
     live_rows: float
-    needs_gain: bool
-    """It saw fewer rows than the live version, so it must be significantly better."""
-    is_routine: bool
-    """It repeats the live version's fit on as many rows, so it passes unless clearly worse."""
+    is_same_fit: bool
+    """Whether it has the live version's objective and prior, and its method or `auto`."""
+    live_misses_target: bool = False
+    """Keeping the live version then does harm too, so it gets no benefit of the doubt."""
+
+    @property
+    def has_fewer_rows(self) -> bool:
+        return self.rows < _AS_MANY * min(self.live_rows, ENOUGH_ROWS)
+
+    @property
+    def is_equal_refit(self) -> bool:
+        return self.is_same_fit and not self.has_fewer_rows
 
     @classmethod
-    def of(cls, new: VersionMetadata, live: VersionMetadata, problem: Problem) -> "Standard":
+    def of(cls, new: VersionMetadata, live: VersionMetadata, problem: Problem) -> "PairedTest":
         rows, live_rows = (
             each.metrics.effective_rows or each.metrics.rows if each.metrics else 0
             for each in (new, live)
         )
-        has_fewer = rows < _AS_MANY * min(live_rows, ENOUGH_ROWS)
         is_same = (new.objective, new.prior) == (live.objective, live.prior)
         is_same &= new.method in (live.method, "auto")
         is_same &= all(live.params.get(name) == pin for name, pin in problem.params.items())
         if is_same and new.prior == "explicit":
             is_same = np.allclose(new.prior_shares or 0, live.prior_shares or 0)
-        return cls(rows, live_rows, has_fewer, is_same and not has_fewer)
+        return cls(rows, live_rows, is_same)
 
-    def test(
+    def verdict(
         self,
         metric: str,
         new: Vector,
@@ -163,8 +170,7 @@ class Standard:
         bounds: Bounds,
     ) -> Verdict:
         """The verdict, from what each row loses under the challenger and the live version."""
-        has_fewer = self.rows < _AS_MANY * min(self.live_rows, ENOUGH_ROWS)
-        if self.rows < (fewest := FEWEST_ROWS_AGAINST_MORE if has_fewer else FEWEST_ROWS):
+        if self.rows < (fewest := FEWEST_ROWS_AGAINST_MORE if self.has_fewer_rows else FEWEST_ROWS):
             return Verdict.refused(
                 f"{self.rows:.0f} independent rows are too few to compare it with the live "
                 f"version. Fit on {fewest} or more, or promote it yourself."
@@ -172,11 +178,11 @@ class Standard:
         ours, theirs = mean(new, weights), mean(live, weights)
         excess, error = mean_and_error(new - live, weights, groups)
         margin = _MARGIN * abs(theirs)
-        if self.needs_gain:
+        if self.is_equal_refit or self.live_misses_target:
+            passes = excess <= _Z * error + margin
+        elif self.has_fewer_rows:
             limits = bounds.for_metric(metric, new, live)
             passes = difference_interval(new - live, weights, groups, limits, z=_Z).high < 0
-        elif self.is_routine:
-            passes = excess <= _Z * error + margin
         else:
             passes = excess <= margin
 
@@ -190,7 +196,7 @@ class Standard:
             return Verdict(
                 True, f"Promoted: {reason}" + " That is within noise." * (excess > margin)
             )
-        if self.needs_gain and excess <= margin:
+        if self.has_fewer_rows and excess <= margin:
             reason += (
                 f" It was fitted on {self.rows:,.0f} rows and the live version on "
                 f"{self.live_rows:,.0f}, so it must be significantly better."
