@@ -143,3 +143,28 @@ def test_a_report_on_the_training_set_is_in_sample(server, api, url):
     fit(server, url, method="1vs1", params={"train": "train"})
     assert api.get(f"{url}/versions/1").json()["params"]["norms"]
     assert api.get(f"{url}/datasets/train/report?version=1").json()["in_sample"]
+
+
+def test_the_openapi_examples_work_in_order(server, api, model_name):
+    paths = api.get("/openapi.json").json()["paths"]
+    for method, route in [
+        ("put", ""),
+        ("put", "/datasets/{dataset}"),
+        ("post", "/fits"),
+        ("patch", "/versions/{version}"),
+        ("put", "/live"),
+        ("post", "/predict"),
+    ]:
+        operation = paths[path := "/v1/models/{model}" + route][method]
+        named = {
+            each["name"]: each["schema"]["examples"][0]
+            for each in operation["parameters"]
+            if each["in"] == "path"
+        }
+        content = operation["requestBody"]["content"]["application/json"]
+        body = content.get("example") or content["schema"]["examples"][0]
+        reply = api.request(method, path.format(**named | {"model": model_name}), json=body)
+        assert reply.is_success, reply.text
+        if route == "/fits":
+            assert server.wait(reply)["status"] == "succeeded"
+    assert reply.json()["version"] == 1
