@@ -1,7 +1,7 @@
 """Store, open, list and delete a model's datasets."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import fields, replace
 from datetime import datetime
@@ -47,6 +47,9 @@ class DatasetRecord(BaseModel):
     bytes: int
     checksum: str = Field(description="Equal for datasets with equal contents.")
     warnings: list[str]
+    promotion_refusal: str | None = Field(
+        None, description="Why a version that is fitted on it is not promoted automatically."
+    )
     created_at: datetime
 
 
@@ -69,7 +72,14 @@ def upload(
 
 
 def add(
-    store: Store, model: str, name: str, outputs: Outputs, labels: Vector | None = None
+    store: Store,
+    model: str,
+    name: str,
+    outputs: Outputs,
+    labels: Vector | None = None,
+    *,
+    warnings: Sequence[str] = (),
+    promotion_refusal: str | None = None,
 ) -> DatasetRecord:
     """Store arrays that are in memory, with their row columns. `labels` are as they are stored."""
     columns = {
@@ -82,7 +92,7 @@ def add(
     def write(spec: ModelSpec, file: IO[bytes]) -> Conversion:
         return Conversion(contents_of(arrays, spec), spec, options).write(file)
 
-    return _store(store, model, name, write, replace=False)
+    return _store(store, model, name, write, False, warnings, promotion_refusal)
 
 
 def open_dataset(store: Store, model: str, name: str, *, need_logits: bool = True) -> LabelledData:
@@ -148,12 +158,19 @@ def _store(
     name: str,
     write: Callable[[ModelSpec, IO[bytes]], Conversion],
     replace: bool,
+    warnings: Sequence[str] = (),
+    promotion_refusal: str | None = None,
 ) -> DatasetRecord:
     check_name("dataset", name)
     owner, spec = model_and_spec(store, model)
     with disk_errors(), tempfile.TemporaryDirectory(dir=store.scratch) as folder:
         with BlobWriter(Path(folder, "dataset")) as writer:
-            record = _record(write(spec, cast(IO[bytes], writer))) | {"bytes": writer.size}
+            written = write(spec, cast(IO[bytes], writer))
+        record = _record(written) | {
+            "bytes": writer.size,
+            "warnings": [*written.warnings, *warnings],
+            "promotion_refusal": promotion_refusal,
+        }
         with store.blobs.adding(writer) as blob, models.editing(store, owner) as (db, current):
             new = Dataset(
                 model_id=current.id, name=name, record=record, blob=blob, created_at=now()
@@ -194,7 +211,6 @@ def _record(written: Conversion) -> dict[str, object]:
         "features": written.shapes["features"][1] if "features" in written.shapes else None,
         "row_columns": [name.replace(SEGMENT, "segments.", 1) for name in written.row_columns],
         "floor": written.floor,
-        "warnings": written.warnings,
     }
 
 

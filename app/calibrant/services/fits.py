@@ -79,6 +79,8 @@ def keep(
     succeed: Callable[[Session, dict[str, Any]], None],
 ) -> None:
     """In one transaction: store the version, promote it if the guard allows, and end the job."""
+    if dataset.promotion_refusal:
+        conditions = PromotionConditions(dataset.promotion_refusal)
     record = outcome.record() | {"dataset": dataset.name, "dataset_checksum": dataset.checksum}
     if train := outcome.request.params.get("train"):
         record["train_checksum"] = datasets.get(store, model.name, train).checksum
