@@ -1,4 +1,4 @@
-"""Time every route, client call and command at three sizes, and at ten times the rows.
+"""Time every route, client call and command at several sizes, and at ten times the rows.
 
 python -m benchmarks.everything [--sizes 100x10 ...] [--only routes|client|commands]
 """

@@ -1,4 +1,4 @@
-"""Every call of the Python client."""
+"""Every call of the Python client and of the library."""
 
 import inspect
 from operator import attrgetter
@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import calibrant
 from benchmarks.everything.routes import TABLES
-from benchmarks.everything.scene import LINE
+from benchmarks.everything.scene import AMOUNT_COSTS, COLUMNS, LINE, TARGET
 
 
 def connect(server):
@@ -26,7 +26,7 @@ def expected(server):
 
 
 def run(scene):
-    held, folder = SimpleNamespace(client=connect(scene.server), load=calibrant.load), scene.folder
+    held, folder = SimpleNamespace(client=connect(scene.server), calibrant=calibrant), scene.folder
     logits, ids, labels = scene.batch
 
     def call(name, *arguments, note="", **options):
@@ -38,6 +38,7 @@ def run(scene):
     call("client.create_model", "calls", folder / "classes.csv")
     held.model = call("client.model", "calls")
     for resource, file in TABLES.items():
+        call(f"model.{resource}.check", folder / file)
         call(f"model.{resource}.put", folder / file)
         call(f"model.{resource}.get")
     call(
@@ -49,11 +50,15 @@ def run(scene):
     job = call("model.submit", "val", "temperature")
     call("model.fitted", job, note="temperature")
     call("model.promote", 1)
+    call("model.annotate", tags={"run": "42"})
+    call("client.inspect", folder / "classes.csv", folder / "val.npz")
+    call("model.predict", scene.listed, note="256 rows, top 5 listed")
+    call("model.export", folder / "triton", format="triton", note="triton")
     call("model.predict", logits, ids=ids, note="256 rows")
     call("model.predict", scene.data.outputs.logits, note="every row")
     call("model.score", "val", folder / "scores.parquet")
     call("model.import_version", call("model.export", folder / "v1.safetensors"))
-    held.local = call("load", folder / "v1.safetensors")
+    held.local = call("calibrant.load", folder / "v1.safetensors")
     call("local.predict", scene.data.outputs.logits, note="every row")
 
     call("model.report", "val")
@@ -64,6 +69,10 @@ def run(scene):
     call("client.line", LINE)
     call("model.traffic.label", ids, labels)
     call("model.traffic.get")
+    if request := call("model.request_labels", "val"):
+        call("model.answer_labels", request, scene.data.labels[request.rows])
+        call("model.label_request", request)
+        call("model.delete_label_request", request)
     call("model.traffic.save", "served", labelled_only=False)
     call("model.hierarchy.build", "val", replace=True)
 
@@ -72,7 +81,7 @@ def run(scene):
     call("client.job", job["id"])
     for name in ("info", "datasets", "versions", "version", "live", "boundary_angles", "rollback"):
         call(f"model.{name}")
-    for name in ("models", "methods", "jobs", "audit", "workers"):
+    for name in ("models", "methods", "jobs", "audit", "workers", "comparable_models"):
         call(f"client.{name}")
 
     for resource in (*TABLES, "traffic"):
@@ -80,4 +89,33 @@ def run(scene):
     call("model.delete_version", 2)
     call("model.delete_dataset", "val")
     call("model.delete")
+    _payments(call, held, scene)
+    _library(call, held, scene)
     call("client.close")
+
+
+def _payments(call, held, scene):
+    note, path = "binary with columns", scene.folder / "payments.parquet"
+    held.model = call("client.create_model", "calls", ["ok", "fraud"], note=note)
+    call("model.costs.put", AMOUNT_COSTS, note=note)
+    call("model.upload", "val", path, **COLUMNS, note=note)
+    call("model.promote", call("model.fit", "val", "min-cost", note=note).version, note=note)
+    call("model.predict", path, amounts="amount", note=note)
+    call("model.delete", note=note)
+    options = {"classes": ["ok", "fraud"], "target": TARGET, **COLUMNS}
+    held.local = call("calibrant.fit", path, **options, note=note)
+    call("local.predict", path, note=note)
+
+
+def _library(call, held, scene):
+    logits, labels, folder = scene.data.outputs.logits, scene.data.labels, scene.folder
+    call("calibrant.fit", logits, labels, method="temperature", note="temperature")
+    held.local = call("calibrant.fit", logits, labels, counts=scene.spec.counts, note="auto")
+    call("local.report", logits, labels)
+    call("local.compare", logits, labels)
+    call("local.estimate", folder / "shifted.npz")
+    if request := call("local.request_labels", logits):
+        call("local.answer_labels", request, labels[request.rows])
+    call("local.save", folder / "local.safetensors")
+    held.local = call("calibrant.fit", folder / "tags.npz", task="multilabel", note="tags")
+    call("local.predict", folder / "tags.npz", note="tags")

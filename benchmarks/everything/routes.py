@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack
 
-from benchmarks.everything.scene import LINE
+from benchmarks.everything.scene import AMOUNT_COSTS, COLUMNS, LINE, TARGET
 from benchmarks.support.bodies import as_json, as_npy, as_v2_binary
 from benchmarks.support.service import finished
 
 MODEL = "/v1/models/{model}"
 DATASET = MODEL + "/datasets/{dataset}"
 VERSION = MODEL + "/versions/{version}"
+REQUEST = "/label-requests/{request}"
 JOB = "/v1/jobs/{job}"
 V2 = "/v2/models/{model}"
 TABLES = {
@@ -55,7 +56,7 @@ def run(scene):
 
         return scene.time("routes", f"{method} {route}" + (note and f": {note}"), send)
 
-    for step in (_store, _fit, _predict, _judge, _look, _delete):
+    for step in (_store, _fit, _predict, _evaluate, _label_requests, _look, _delete, _other_kinds):
         step(call, scene)
 
 
@@ -64,6 +65,9 @@ def _store(call, scene):
     for resource, file in TABLES.items():
         call("PUT", f"{MODEL}/{resource}", file=file)
     call("PUT", DATASET, file="val.npz")
+    call("PUT", DATASET, "dry run", file="val.npz", params={"dry_run": True})
+    call("POST", "/v1/inspect", file="classes.csv")
+    call("POST", f"{MODEL}/inspect", file="costs.csv")
     call("PUT", DATASET, "unlabelled", file="shifted.npz", at={"dataset": "shifted"})
 
 
@@ -71,6 +75,9 @@ def _fit(call, scene):
     for method in METHODS:
         call("POST", f"{MODEL}/fits", method, json={"dataset": "val", "method": method})
     call("PUT", f"{MODEL}/live", json={"version": METHODS.index("mla") + 1})
+    prior = {"dataset": "shifted", "method": "match-prior", "prior": "balanced"}
+    call("POST", f"{MODEL}/fits", "match-prior", json=prior)
+    call("PATCH", VERSION, json={"tags": {"run": "42"}})
     call("GET", VERSION + "/export", "onnx", params={"format": "onnx"})
     (scene.folder / "v1.safetensors").write_bytes(call("GET", VERSION + "/export").content)
     call("POST", f"{MODEL}/versions/import", file="v1.safetensors")
@@ -85,6 +92,7 @@ def _predict(call, scene):
     call("POST", f"{MODEL}/predict", "1 row", body=as_json(logits[:1]))
     call("POST", f"{MODEL}/predict", "256 rows, JSON", body=as_json(logits))
     call("POST", f"{MODEL}/predict", "every row, npy", body=as_npy(every))
+    call("POST", f"{MODEL}/predict", "256 rows, top 5 listed", json={"logits": scene.listed})
     call("POST", V2 + "/infer", "every row, binary", body=as_v2_binary(every))
     call("POST", V2 + "/versions/{version}/infer", "256 rows", body=as_v2_binary(logits))
     for format in ("csv", "npz", "parquet"):
@@ -96,7 +104,7 @@ def _predict(call, scene):
     call("POST", f"{MODEL}/traffic/datasets", json={"name": "served", "labelled_only": False})
 
 
-def _judge(call, scene):
+def _evaluate(call, scene):
     for route in ("report", "report.html", "compare"):
         call("GET", f"{DATASET}/{route}")
     call("GET", f"{MODEL}/boundary-angles")
@@ -105,11 +113,45 @@ def _judge(call, scene):
     call("POST", "/v1/ood-estimates/line", json={"models": LINE})
 
 
+def _label_requests(call, scene):
+    for source in (DATASET, f"{MODEL}/traffic"):
+        if reply := call("POST", f"{source}/label-requests", json={"rows": 100}):
+            request = reply.json()
+            labels = scene.data.labels[list(map(int, request["rows"]))].tolist()
+            asked = {"json": {"labels": labels}, "at": {"request": request["id"]}}
+            call("PUT", source + REQUEST, **asked)
+    if reply:
+        call("PUT", MODEL + REQUEST, **asked)
+        for method in ("GET", "DELETE"):
+            call(method, MODEL + REQUEST, at=asked["at"])
+
+
+def _other_kinds(call, scene):
+    def life(kind, classes, data, fits, task=None, columns=None):
+        call("PUT", MODEL, kind, file=classes, params=task)
+        call("PUT", DATASET, kind, file=data, params=columns)
+        if columns:
+            call("PUT", f"{MODEL}/costs", kind, json=AMOUNT_COSTS)
+        for name, fit in fits.items():
+            call("POST", f"{MODEL}/fits", f"{kind}, {name}", json={"dataset": "val", **fit})
+        call("PUT", f"{MODEL}/live", kind, json={"version": len(fits)})
+        call("GET", f"{DATASET}/report", kind)
+        call("POST", f"{DATASET}/scores", kind, json={})
+        call("GET", VERSION + "/export", f"{kind}, onnx", params={"format": "onnx"})
+        call("DELETE", MODEL, kind)
+
+    binary = {"auto": {}, "target": {"target": TARGET}, "min-cost": {"method": "min-cost"}}
+    life("binary with columns", "two.csv", "payments.parquet", binary, columns=COLUMNS)
+    life("tokens", "classes.csv", "tokens.npz", {"vector": {"method": "vector"}})
+    life("tags", "classes.csv", "tags.npz", {"f1": {"objective": "f1"}}, {"task": "multilabel"})
+
+
 def _look(call, scene):
     for route in (
         *("/healthz", "/readyz", "/metrics", "/v1/caller", "/v1/workers", "/v1/audit"),
         *(
             "/v1/methods",
+            "/v1/ood-estimates/groups",
             "/v1/models",
             "/v1/jobs",
             JOB,

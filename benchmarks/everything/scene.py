@@ -1,12 +1,15 @@
 """One size of model, as files to send, and the times that are taken with it."""
 
 import csv
+import json
 import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 
 from benchmarks.support.data import long_tailed
 from benchmarks.support.service import costs, edges
@@ -16,6 +19,11 @@ from tests.support.server import Server
 
 FEATURES = 64
 BATCH = 256
+TOKENS = 10
+COLUMNS = {"amounts": "amount", "groups": "card", "segments": "country"}
+"""The row columns of payments.parquet."""
+AMOUNT_COSTS = {"matrix": [[0, 5], [0, 5]], "per_amount": [[0, 0], [1, 0]]}
+TARGET = {"class": "fraud", "recall": 0.8}
 LINE = [
     {
         "name": f"m{n}",
@@ -45,6 +53,8 @@ class Scene:
         weight = np.random.default_rng(0).standard_normal((classes, FEATURES), np.float32)
         np.savez(folder / "head.npz", weight=weight, bias=np.zeros(classes, np.float32))
 
+        _write_other_kinds(folder, data)
+
         names, tree = spec.classes, edges(spec.classes)["edges"]
         matrix = zip(names, costs(names)["matrix"], strict=True)
         tables = {
@@ -55,6 +65,7 @@ class Scene:
                 ("id", "label"),
                 *((n, names[k]) for n, k in enumerate(data.labels[:BATCH])),
             ],
+            "two": [("name",), ("ok",), ("fraud",)],
             "line": [LINE[0], *(model.values() for model in LINE)],
         }
         for name, table in tables.items():
@@ -68,6 +79,12 @@ class Scene:
         labels = [self.spec.classes[label] for label in self.data.labels[:BATCH]]
         return self.data.outputs.logits[:BATCH], list(range(len(labels))), labels
 
+    @property
+    def listed(self):
+        """A batch of rows that give only their top five labels."""
+        names, rows = self.spec.classes, self.batch[0]
+        return [{names[at]: float(row[at]) for at in row.argsort()[-5:]} for row in rows]
+
     def time(self, surface, name, work):
         """Run `work` once. A failure is noted, so that the rest are still timed."""
         start = time.perf_counter()
@@ -79,3 +96,25 @@ class Scene:
             return None
         self.times[surface, name] = time.perf_counter() - start
         return result
+
+
+def _write_other_kinds(folder, data):
+    """As many rows again: of a binary model with row columns, of tokens, and of tags."""
+    logits, rng = data.outputs.logits, np.random.default_rng(0)
+    rows, classes = logits.shape
+    country, log_odds = rng.integers(20, size=rows), 2 * rng.normal(size=rows) - 2
+    payments = {
+        "probability": 1 / (1 + np.exp(-log_odds - 1 - country / 20)),
+        "label": (rng.logistic(size=rows) < log_odds).astype(int),
+        "weights": rng.integers(1, 4, rows),
+        "amount": rng.lognormal(4, 1, rows),
+        "card": np.arange(rows) // 3,
+        "country": np.char.add("c", country.astype(str)),
+    }
+    pyarrow.parquet.write_table(pa.table(payments), folder / "payments.parquet")
+    (folder / "amount-costs.json").write_text(json.dumps(AMOUNT_COSTS))
+    whole = rows // TOKENS * TOKENS
+    tokens = logits[:whole].reshape(-1, TOKENS, classes)
+    np.savez(folder / "tokens.npz", logits=tokens, labels=data.labels[:whole].reshape(-1, TOKENS))
+    tags = logits - logits.mean() - 3
+    np.savez(folder / "tags.npz", logits=tags, labels=rng.logistic(size=tags.shape) < tags)
