@@ -133,6 +133,14 @@ def test_the_leaderboard_names_its_figure(method, metric):
     assert set(is_log_loss) == {metric == "log_loss"}
 
 
+def test_masked_classes_stay_masked_while_candidates_are_fitted():
+    logits, labels = truth(200, 2)
+    logits = 3 * logits
+    logits[np.arange(40), 1 - labels[:40]] = -np.inf
+    data = rows_of(logits, labels)
+    assert loss_of(fit_method("auto", data), data) < 0.8 * loss_of(Fitted(), data)
+
+
 def test_the_leaderboard_is_the_evidence_for_the_metrics():
     spec, data = long_tailed(800, 8)
     outcome = fit(data, spec, FitRequest())
@@ -143,7 +151,9 @@ def test_the_leaderboard_is_the_evidence_for_the_metrics():
     assert [entry for entry in entries.values() if entry["chosen"]] == [chosen]
     assert chosen["figure"]["estimate"] == pytest.approx(outcome.metrics.log_loss)
     assert entries["raw"]["figure"]["estimate"] == pytest.approx(outcome.metrics.raw.log_loss)
-    assert chosen["change"]["high"] == pytest.approx(outcome.metrics.change["log_loss"].high)
+    assert chosen["change"]["estimate"] == pytest.approx(
+        outcome.metrics.change["log_loss"].estimate
+    )
     assert entries["temperature"]["dropped"]
     assert entries["temperature"]["rows"] < chosen["rows"] == 800
     dropped = [entry["dropped"] for entry in entries.values()]

@@ -116,7 +116,9 @@ def tree(rows, leaves, seed=0, rate=0.0):
     return binary_rows(odds, rng.random(rows) < expit(odds))
 
 
-@pytest.mark.parametrize(("rows", "leaves", "rate"), [(50, 4, 0), (200, 12, -4), (2000, 300, 0)])
+@pytest.mark.parametrize(
+    ("rows", "leaves", "rate"), [(50, 4, 0), (200, 12, -4), (300, 400, -7), (2000, 300, 0)]
+)
 def test_honest_ties_are_not_taken_for_copies(rows, leaves, rate):
     kept = [len(deduplicated(tree(rows, leaves, seed, rate))) for seed in range(30)]
     assert kept == [rows] * 30

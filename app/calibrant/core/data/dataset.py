@@ -12,7 +12,7 @@ from calibrant.core.adjuster.pooled import apply_steps
 from calibrant.core.adjuster.steps import folded
 from calibrant.core.arrays import NUMPY, Array, Backend, Vector, host, pick, row_slices, take_rows
 from calibrant.core.data.priors import row_weights
-from calibrant.core.outputs import Outputs, RowColumns
+from calibrant.core.outputs import MASKED_BELOW, Outputs, RowColumns
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,8 @@ class LabelledData:
     """Where each row of the view lies in `outputs`; None when they are all there, in order."""
     masked_classes: Vector | None = None
     """Flags for classes without rows that batches mask."""
+    may_mask: bool = True
+    """False once it is known that no logit is masked. Looking makes the host wait for a GPU."""
     weight_unit: float = 1.0
     """The weight that is worth one independent row. `deduplicated` sets it."""
     check_cancelled: Callable[[], None] = lambda: None
@@ -105,6 +107,14 @@ class LabelledData:
             return self
         return replace(self, outputs=replace(outputs, features=None))
 
+    def checked_for_masks(self) -> "LabelledData":
+        """With `may_mask` worked out in one pass, for rows that will be read many times."""
+        if self.outputs.logits is None:
+            return self
+        chunks = self.without_features().chunks()
+        lowest = (each.logits.min() for _, each in chunks if each.logits is not None)
+        return replace(self, may_mask=any(value <= MASKED_BELOW for value in lowest))
+
     def on_host(self) -> "LabelledData":
         """A copy of the rows as float32 numpy, for a small `sample` that is read many times."""
         outputs = self._outputs(slice(0, len(self))).map(host)
@@ -139,7 +149,10 @@ class LabelledData:
         return replace(outputs, columns=outputs.columns[chosen])
 
     def _batch(self, rows: slice, outputs: Outputs) -> Batch:
-        logits, mask = self.intake.read(outputs)
+        if self.may_mask or outputs.logits is None or self.intake.retrained:
+            logits, mask = self.intake.read(outputs)
+        else:
+            logits, mask = outputs.logits, None
         logits = apply_steps(self.steps, logits, outputs.columns)
         labels = self.backend.put(self.labels[rows])
         if self.masked_classes is not None:

@@ -23,6 +23,8 @@ _TESTED_ROWS, _TESTED_LOGITS = 20_000, 1 << 22
 """About how much of a dataset is examined for copies. Each copy is in or out with its original."""
 _MANY = 20
 """This many sets of equal rows do not share a divisor, or all agree on their labels, by chance."""
+_EXPECTED_DISAGREEMENTS = 7
+"""Where ties should show this many, they show none one time in a thousand."""
 
 
 def row_hashes(data: LabelledData, *, labels: bool = True) -> Vector:
@@ -138,14 +140,18 @@ def _find_copies(data: LabelledData, hashes: Vector, counts: Vector) -> tuple[fl
     disagree = np.bincount(scored.members)[order] > 1
 
     # Under ties, a repeated output that agrees on a label which its neighbours lack is at most a
-    # quarter as common as one that disagrees: p²q² against pq, for a pair.
+    # quarter as common as one that disagrees: p²q² against pq, for a pair. The test asks for
+    # half, and three at least.
     repeated = (sizes > 1) & ~disagree & (sizes <= sizes.sum() / 10)
     unlike = np.pad(np.diff(labels) != 0, 1)
     comparable = np.pad(np.diff(likeliest) == 0, 1)
     surprising = repeated & unlike[:-1] & unlike[1:]
     surprising &= (labels != likeliest) | comparable[:-1] | comparable[1:]
-    unanimous = repeated.sum() >= _MANY and not disagree.any()
-    if not unanimous and 2 * surprising.sum() <= disagree.sum() + 2:
+    # That none disagree says little where nearly all labels are alike, unless nearly all repeat.
+    expected = (unlike[:-1] & repeated).sum()
+    telling = expected >= _EXPECTED_DISAGREEMENTS or repeated.mean() >= 0.9
+    unanimous = repeated.sum() >= _MANY and telling and not disagree.any()
+    if not unanimous and 2 * surprising.sum() <= disagree.sum() + 4:
         return repeats, repeats
     # Far larger sets are ties all the same, such as the rows that a forest scores 0.
     most = max(10 * np.median(sizes[repeated]), sizes[surprising].max(initial=0))

@@ -127,6 +127,7 @@ class _Round:
 
 def fit(data: LabelledData, problem: Problem) -> Fitted:
     """Screen the candidates if rows are many, cross-validate them, and refit on all the rows."""
+    data = data.checked_for_masks()
     chains = chains_to_try(data, problem)
     heads = [*filter(replaces_head, chains)]
     if not _may_replace_head(data, problem):

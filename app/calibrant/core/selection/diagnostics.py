@@ -45,7 +45,8 @@ def at_chance(data: LabelledData) -> bool:
         )
         if auc > 0.5 + 3 * error and recall.low > chance:
             return False
-    if auc + 2 * error < _WEAK_AUC and auc <= 0.5 + 3 * error:
+    # Under about ten rows of a class, a weak model too often ranks them all low.
+    if auc + (2 if error < 0.1 else 3) * error < _WEAK_AUC and auc <= 0.5 + 3 * error:
         return True
     # Ranks say little about a class with a handful of rows, or one mistaken for a similar class.
     # The accuracy may be absurd all the same.
