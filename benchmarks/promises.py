@@ -14,7 +14,7 @@ from benchmarks.support.timing import print_table, verdict
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.fit import fit as fit_version
 from calibrant.core.metrics.curves import Curve
-from calibrant.core.metrics.scores import WORST_LOG_LOSS, Scores
+from calibrant.core.metrics.scores import Scores
 from calibrant.core.outputs import OUT_OF_SCOPE, Outputs
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
@@ -58,7 +58,6 @@ def hits(sets, labels):
 
 def tabular():
     abstention, coverage, by_class = defaultdict(list), defaultdict(list), defaultdict(list)
-    intervals = defaultdict(list)
     for name, probabilities, labels, counts in tabular_models():
         error = np.mean(probabilities.argmax(axis=1) != labels)
         is_tied = len(np.unique(probabilities, axis=0)) < len(labels) / 5
@@ -73,7 +72,7 @@ def tabular():
                 coverage=asked,
             )
             truth = labels[test]
-            found = answers(version, "sets", "probabilities", probabilities=probabilities[test])
+            found = answers(version, "sets", probabilities=probabilities[test])
 
             correct, kept = found["indices"] == truth, ~found["abstain"]
             curve = Curve.of(found["confidences"], correct)
@@ -89,12 +88,6 @@ def tabular():
                 key = kind if is_rare else "common classes", rows, name, label
                 by_class[key].append(covered[truth == label].mean())
 
-            floor = np.exp(-WORST_LOG_LOSS)
-            raw, new = (hits(p, truth) for p in (probabilities[test], found["probabilities"]))
-            change = np.mean(np.log(np.maximum(raw, floor)) - np.log(np.maximum(new, floor)))
-            stated = version.metrics.change["log_loss"]
-            intervals[rows].append(stated.low <= change <= stated.high)
-
     table = []
     for (group, rows), runs in sorted(abstention.items()):
         met, answers_some, answered, most = np.array(runs, float).T
@@ -105,10 +98,6 @@ def tabular():
     print_table(("`target_accuracy`", "rows", "fits", *header, "90%"), table)
     print_table(("scores", "asked", "rows", "coverage", "worst model"), _summary(coverage, 3))
     print_table(("90% sets hold", "rows", "coverage", "worst class"), _summary(by_class, 2, 4))
-    print_table(
-        ("rows", "95% interval of the change in log loss covers", "92%"),
-        [(n, f"{np.mean(x):.1%}", verdict(np.mean(x) >= 0.92)) for n, x in intervals.items()],
-    )
 
 
 def _summary(runs, shown, fewest=1):

@@ -87,6 +87,7 @@ def test_a_target_out_of_reach_says_what_the_best_threshold_gives(target, rows, 
     outcome = fit(data, ModelSpec(("no", "yes")), FitRequest("beta", target=target))
     assert any(words in warning for warning in outcome.warnings)
     assert outcome.refusal
+    assert set(outcome.adjuster.score(data.outputs).decided) == {int("recall" in target)}
 
 
 @pytest.mark.parametrize("method", ["temperature", "isotonic"])

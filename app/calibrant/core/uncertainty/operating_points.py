@@ -16,7 +16,7 @@ from calibrant.core.adjuster.pooled import sigmoid
 from calibrant.core.arrays import Array, Vector, best_columns
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import effective_size, row_weights
-from calibrant.core.metrics.curves import Curve
+from calibrant.core.metrics.curves import NEVER, Curve
 from calibrant.core.metrics.intervals import group_totals, ratio
 from calibrant.core.metrics.scores import Scores, measure
 from calibrant.core.request import Target, TargetMetric
@@ -122,7 +122,7 @@ def _choose(curve: Curve, metric: TargetMetric, target: float, confidence: float
             grid = _grid(curve)
             at = int(grid[lower_bound(precision[grid], rows[grid], confidence).argmax()])
         bound = float(lower_bound(precision[at], rows[at], confidence))
-    threshold = 0.0 if at == places[-1] else curve.threshold(at)
+    threshold = curve.threshold(at)
     if metric == "f1" and 0 < at < places[-1]:
         threshold = float(curve.thresholds[at : at + 2].mean())
     return Choice(
@@ -269,8 +269,11 @@ def fit_operating_point(
         )
     caution = {"recall": -1, "precision": 1, "rate": 1}.get(target.metric, 0)
     choice = max(choices, key=lambda each: (not each.met, caution * each.threshold))
-    warnings = () if choice.met else (_shortfall(target, confidence, choice, adjuster),)
-    return TargetRule(Threshold(index, choice.threshold), choice, warnings)
+    if choice.met:
+        return TargetRule(Threshold(index, choice.threshold), choice)
+    # Only flagging every row is sure of a recall, and flagging none never breaks the others.
+    safe = Threshold(index, 0.0 if target.metric == "recall" else NEVER)
+    return TargetRule(safe, choice, (_shortfall(target, confidence, choice, adjuster),))
 
 
 def _shortfall(target: Target, confidence: float, best: Choice, adjuster: Adjuster) -> str:
@@ -286,7 +289,8 @@ def _shortfall(target: Target, confidence: float, best: Choice, adjuster: Adjust
     else:
         outcome = (
             f"The best threshold, {best.threshold:.4g}, gives a precision of {best.precision:.3f} "
-            f"(at least {best.bound:.3f}) and a recall of {best.recall:.3f}. The version uses it"
+            f"(at least {best.bound:.3f}) and a recall of {best.recall:.3f}; set it as "
+            "`target.threshold` if that will do. The version flags no row"
         )
     return (
         f"The target cannot be met: no threshold shows a {target.metric} of {value:g} for {name!r} "
