@@ -7,7 +7,16 @@ import numpy as np
 
 from calibrant.core.adjuster.base import lazy, stored
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.arrays import Array, Vector, best_columns, copied, like, namespace, pick, row_numbers
+from calibrant.core.arrays import (
+    Array,
+    Vector,
+    best_columns,
+    copied,
+    like,
+    namespace,
+    pick,
+    row_numbers,
+)
 
 LIFT = 1e-4
 """How far a winner's score is raised above the best other, as a share of that score."""

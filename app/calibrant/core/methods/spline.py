@@ -29,10 +29,14 @@ def fit(data: LabelledData, problem: Problem) -> Fitted:
     knots = _knots(subsample(data))
     count = len(knots) - 1
     if count == 1:
-        return _fitted(knots, np.array([1 / fit_temperature(data.without_features())]), data, problem)
+        return _fitted(
+            knots, np.array([1 / fit_temperature(data.without_features())]), data, problem
+        )
     start = 1 / fit_temperature(starting_rows(data))
     # Log slopes take a random walk outwards from the last segment, which ends at 0.
-    walk = np.triu(np.ones((count, count))) * np.append([_SLOPE_CHANGE_SD] * (count - 1), _FIRST_SLOPE_SD)
+    walk = np.triu(np.ones((count, count))) * np.append(
+        [_SLOPE_CHANGE_SD] * (count - 1), _FIRST_SLOPE_SD
+    )
 
     def link(point: Vector) -> tuple[Vector, Vector]:
         slopes = start * np.exp(walk @ point)

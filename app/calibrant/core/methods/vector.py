@@ -37,7 +37,7 @@ METHOD = Method(
 
 COUNT_AWARE = Method(
     name="count-aware",
-    summary="Vector scaling in which rare classes borrow strength from classes of like size.",
+    summary="Vector scaling in which rare classes borrow strength from classes of similar size.",
     objective="log_loss",
     fit=fit_count_aware,
     needs=("counts",),

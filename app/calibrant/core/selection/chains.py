@@ -79,13 +79,17 @@ def chains_to_try(data: LabelledData, problem: Problem) -> list[Chain]:
         found += [(a, b) for b in preferred for a in methods[b].after if a in preferred]
     if left_out(data.class_totals, problem.spec.counts).any():
         # After weights for each class, which treat such a class soundly, little is left to distort.
-        found = [c for c in found if not c or not methods[c[-1]].needs_every_class or by_class(c[:-1])]
+        found = [
+            c for c in found if not c or not methods[c[-1]].needs_every_class or by_class(c[:-1])
+        ]
     return found
 
 
 def _applies(method: Method, data: LabelledData, problem: Problem) -> bool:
     counts = problem.spec.counts
-    if method.trains and (problem.objective != method.objective or method.name not in problem.trainers):
+    if method.trains and (
+        problem.objective != method.objective or method.name not in problem.trainers
+    ):
         return False
     if data.classes == 2 and not method.tried_on_binary:
         return False

@@ -107,10 +107,9 @@ class DecisionSearch:
         reached = slice(passed[losses.argmin()])
         best = first + np.bincount(path.rows[reached], (after - before)[reached], len(first))
         moved = (after - best[path.rows]) ** 2 - (before - best[path.rows]) ** 2
-        moved /= self._counts[path.rows]  # A row of weight w varies as w rows do.
-        squares = ((first - best) ** 2 / self._counts).sum() + np.append(0, np.cumsum(moved))[
-            passed
-        ]
+        moved = moved / self._counts[path.rows]  # A row of weight w varies as w rows do.
+        at_zero = ((first - best) ** 2 / self._counts).sum()
+        squares = at_zero + np.append(0, np.cumsum(moved))[passed]
         return _Curve(sign * gammas, losses, np.sqrt(np.maximum(squares, 0) + unseen**2))
 
     def _path(self, family: Family, sign: int) -> Path:

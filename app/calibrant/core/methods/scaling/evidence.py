@@ -18,7 +18,11 @@ class Posterior:
     """The inverse of curvature plus prior, given a precision for each row of own weights."""
 
     def __init__(
-        self, curvature: Curvature, covariates: Vector, own_precisions: Vector, trend_precisions: Vector
+        self,
+        curvature: Curvature,
+        covariates: Vector,
+        own_precisions: Vector,
+        trend_precisions: Vector,
     ) -> None:
         self._covariates = covariates
         self._precisions = own_precisions[:, None]
@@ -34,7 +38,9 @@ class Posterior:
         self._undone = identity - block * pair
         # What is not undone informs the trend: the Schur complement.
         informs = pair[:, None] * self._undone
-        schur = ((informs[:, None] * covariates[:, None]) @ covariates.T).reshape(2 * len(covariates), -1)
+        schur = ((informs[:, None] * covariates[:, None]) @ covariates.T).reshape(
+            2 * len(covariates), -1
+        )
         self._trend_covariance = np.linalg.inv(schur + np.diag(trend_precisions))
 
     def solve(self, vector: Vector) -> Vector:
@@ -115,7 +121,7 @@ class ClassWeights:
         return loss, np.concatenate([gradient.ravel(), (gradient[:2] @ self._covariates.T).ravel()])
 
     def accept(self, point: Vector, gradient: Vector) -> None:
-        """Climb the evidence of the quadratic that fits here, in steps that halve when they reverse."""
+        """Climb the evidence of the local quadratic, in steps that halve when they reverse."""
         if (curvature := self._curvature) is None:
             return
         step_sizes = np.where(self._tuned, 0.8**self._steps, 0.0)

@@ -64,7 +64,9 @@ def _newton_step(
     downhill: Vector, pairs: Iterable[tuple[Vector, Vector]], objective: Objective
 ) -> Vector:
     """The two-loop recursion, around the objective's own guess at the inverse Hessian."""
-    convex = [(step, change, curvature) for step, change in pairs if (curvature := step @ change) > 0]
+    convex = [
+        (step, change, curvature) for step, change in pairs if (curvature := step @ change) > 0
+    ]
     rest, shares = downhill.copy(), []
     for step, change, curvature in reversed(convex):
         shares.append(step @ rest / curvature)

@@ -63,14 +63,20 @@ def _from_prior(prior: Vector) -> Iterator[Covariate]:
     The prior comes from the labels, so the evidence would overrate it: its penalties are fixed.
     """
     if np.ptp(prior) > 0:
-        shift, scale = Group("prior_shift", 0.5, tuned=False), Group("prior_scale", 0.01, tuned=False)
+        shift, scale = (
+            Group("prior_shift", 0.5, tuned=False),
+            Group("prior_scale", 0.01, tuned=False),
+        )
         yield Covariate(np.log(prior) - np.log(prior).mean(), shift, scale)
 
 
 def _from_logits(sample: LabelledData) -> Iterator[Covariate]:
     """A class that was rare in training has low logits that vary little, counts known or not."""
     if sample.classes > 2:
-        centred, shares = anchored(sample.whole().logits, "mean"), sample.shares().astype(np.float32)
+        centred, shares = (
+            anchored(sample.whole().logits, "mean"),
+            sample.shares().astype(np.float32),
+        )
         means = shares @ centred
         centred -= means
         yield Covariate.of("level", _standardised(means), 0.2)
