@@ -38,9 +38,11 @@ class Settings(BaseSettings):
     worker_timeout_seconds: float = Field(default=10, ge=1)
 
     traffic_retention_days: float = Field(default=7, ge=0)
+    traffic_label_days: float = Field(default=90, ge=0)
     traffic_window_seconds: int = Field(default=3600, ge=1)
     traffic_sample_rows: int = Field(default=10_000, ge=1)
     traffic_sample_mb: float = Field(default=8, gt=0)
+    traffic_total_mb: float = Field(default=2048, gt=0)
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"

@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from calibrant.errors import UnavailableError
-from calibrant.services.traffic.estimates import latest_estimates
+from calibrant.services.traffic import estimates
 from calibrant.services.workers import service_metrics
 from calibrant.storage.queue import Status
 from calibrant.storage.store import Store
@@ -129,12 +129,10 @@ class _SharedState(Collector):
         yield _gauge("queue_wait_seconds", "Age of the oldest queued job.", state.longest_wait)
         yield _gauge("workers", "Workers that are alive.", state.workers)
         yield _gauges("live_version", "The live version.", ["model"], state.live_versions.items())
-        yield _gauges(
-            "estimated_accuracy",
-            "Estimated accuracy on the latest window of live traffic.",
-            ["model", "version"],
-            latest_estimates(self.store),
-        )
+        families = {n: _gauges(n, meaning, [], []) for n, meaning in estimates.GAUGES.items()}
+        for name, labels, value in estimates.gauges(self.store):
+            families[name].add_sample(f"calibrant_{name}", labels, float(value))
+        yield from families.values()
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

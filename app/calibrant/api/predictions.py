@@ -89,7 +89,7 @@ class Prediction(Response):
             answers, (body, headers) = done
             indices, confidences = answers.arrays["indices"], answers.arrays["confidences"]
             count_rows(model, loaded.number, len(indices))
-            if (monitor := state.get("monitor")) and indices.ndim == 1:  # It counts no tags yet.
+            if monitor := state.get("monitor"):
                 monitor.observe(
                     loaded.model_id, loaded.number, batch.outputs, indices, confidences, batch.ids
                 )

@@ -203,31 +203,88 @@ class TrafficWindow(Base):
     served: Mapped[int]
     confidence_sum: Mapped[float]
     decisions: Mapped[bytes]
-    """How often each decision was made, as little-endian int64."""
+    """How often each decision was made, or each tag given, as little-endian int64."""
     load: Mapped[float]
-    """How many full samples the rows would fill. Those with a draw below 1 / load are kept."""
+    """How many full samples the rows would fill. Those with a draw below 1 / load are sampled."""
+    kept: Mapped[int] = mapped_column(default=0, server_default="0")
+    """Which of its rows are still kept: a `services.traffic.sampling.Kept`."""
+    revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    """Raised when rows are labelled or dropped, so that neither undoes the other."""
+    unthinned: Mapped[int] = mapped_column(default=0, server_default="0")
+    """How many files were added since all of them were last thinned."""
     estimate: Mapped[dict[str, Any] | None]
     """The last estimate, with what it was made from."""
-    accuracy: Mapped[float | None]
-    """The estimated accuracy against the version's own reference, for metrics."""
+    gauges: Mapped[dict[str, Any] | None]
+    """The last estimate against the version's own reference, for Prometheus."""
 
 
-class TrafficRow(Base):
+def _of_window() -> sa.ForeignKeyConstraint:
+    key = ("model_id", "version", "opens")
+    return sa.ForeignKeyConstraint(key, [f"traffic_windows.{c}" for c in key], ondelete="CASCADE")
+
+
+class TrafficSample(Base):
+    """A file of a window's rows. No id or output is in the database, where deleting is slow."""
+
+    __tablename__ = "traffic_samples"
+    __table_args__ = (_of_window(),)
+
+    model_id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    opens: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    blob: Mapped[BlobKey]
+    size: Mapped[int]
+
+
+class TrafficLabel(Base):
+    """The file of a window's late labels."""
+
+    __tablename__ = "traffic_label_files"
+    __table_args__ = (_of_window(),)
+
+    model_id: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    opens: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    blob: Mapped[BlobKey]
+    size: Mapped[int]
+    labelled: Mapped[int]
+    gauges: Mapped[dict[str, Any] | None]
+    """The version's realised metrics, for Prometheus. None until new labels have been counted."""
+
+
+class TrafficPost(Base):
+    """Late labels as they were posted, kept briefly for rows that are yet to be written."""
+
+    __tablename__ = "traffic_posts"
+
+    model_id: Mapped[ModelId] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    blob: Mapped[BlobKey]
+    posted: Mapped[float]
+
+
+class StoredLabelRequest(Base):
+    __tablename__ = "label_requests"
+
+    model_id: Mapped[ModelId] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
+    blob: Mapped[BlobKey]
+    dataset: Mapped[str | None]
+    """None if its rows were drawn from traffic."""
+    created_at: Mapped[CreatedAt]
+
+
+class OldTrafficRow(Base):
+    """A row that 0.1.0 sampled. `services.traffic.upgrade` empties this table and the next."""
+
     __tablename__ = "traffic_rows"
-    __table_args__ = (
-        sa.ForeignKeyConstraint(
-            ["model_id", "version", "opens"],
-            ["traffic_windows.model_id", "traffic_windows.version", "traffic_windows.opens"],
-            ondelete="CASCADE",
-        ),
-        sa.Index(None, "model_id", "row_id"),
-    )
+    __table_args__ = (_of_window(), sa.Index(None, "model_id", "row_id"))
 
     model_id: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     opens: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     draw: Mapped[float] = mapped_column(primary_key=True)
-    """Uniform from 0 to 1, so the low draws of all processes together are a fair sample."""
     row_id: Mapped[str | None]
     decided: Mapped[int]
     kind: Mapped[str]
@@ -235,9 +292,7 @@ class TrafficRow(Base):
     """The row's array of that kind, then any features sent with it, as little-endian float32."""
 
 
-class TrafficLabel(Base):
-    """Kept apart from the rows: a label can arrive before another process writes its row."""
-
+class OldTrafficLabel(Base):
     __tablename__ = "traffic_labels"
 
     model_id: Mapped[ModelId] = mapped_column(primary_key=True)

@@ -1,74 +1,272 @@
-"""The estimate for a window of traffic, made from its sample and kept until more rows arrive."""
+"""Estimated and realised metrics of traffic, cached in the database, and their gauges."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift.drift import Drift
+from calibrant.core.shift.estimate import MovedClass
 from calibrant.errors import InputError, NotFoundError
+from calibrant.limits import MIB
+from calibrant.services import models, versions
 from calibrant.services.shift.references import StoredReference
-from calibrant.services.traffic.ledger import rows_of
-from calibrant.services.traffic.samples import as_outputs
-from calibrant.services.traffic.tally import Window, cutoff
+from calibrant.services.traffic import windows
+from calibrant.services.traffic.labels import Evidence
+from calibrant.services.traffic.sampling import (
+    Kept,
+    SampledRows,
+    Totals,
+    complete,
+    of_commonest_kind,
+)
+from calibrant.services.traffic.windows import StoredWindow, Window
 from calibrant.storage.store import Store
-from calibrant.storage.tables import Model, TrafficRow, TrafficWindow
+from calibrant.storage.tables import Model, Resource, TrafficLabel, TrafficWindow
+
+State: TypeAlias = Literal["withheld", "outputs_changed", "accuracy_dropped", "class_mix_changed"]
+Unsaved: TypeAlias = dict[Window, dict[str, Any]]
+"""New values for the cache columns of windows."""
 
 FEWEST_ROWS = 20
+SURE_P_VALUE = 1e-6
+"""Drift is tested thousands of times a week, against one reference that has noise of its own."""
+SURE_DROP = 0.01
+"""How far under the reference's accuracy the whole interval must lie."""
+MOST_DECISIONS = 50
+_POOLED_LABELS, _POOLED_WINDOWS = 2000, 168
+
+_METRICS = ("accuracy", "precision", "recall", "cost")
+_ENDS = {"estimate": "", "low": "_low", "high": "_high"}
+GAUGES = {
+    f"{source}_{metric}{suffix}": f"{source.title()} {metric} {where}{end}."
+    for source, where in (("estimated", "on live traffic"), ("realised", "by late labels"))
+    for metric in _METRICS
+    for suffix, end in (("", ""), ("_low", ": its lower bound"), ("_high", ": its upper bound"))
+} | {
+    "reference_accuracy": "Accuracy on the version's reference.",
+    "estimate_withheld": "1 if the outputs are too unlike the reference to estimate anything.",
+    "estimate_age_seconds": "Time since the latest estimate was made.",
+    "drift": "1 if this kind of drift was found.",
+    "drift_p_value": "The p-value of the test for this kind of drift.",
+    "logit_scale": "The size of the logits over the reference's.",
+    "moved_classes": "How many classes have surely changed their share.",
+    "decision_rate": "The share of recent rows that were given this decision or tag.",
+    "realised_rows": "The labelled rows that the realised metrics rest on.",
+    "late_labels_unfair": "1 if the late labels are too unfair a sample to give an accuracy.",
+    "reused_ids": "Rows whose labels were left out because their ids were reused.",
+    "traffic_window_seconds": "The length of a window of traffic.",
+    "traffic_bytes": "The size of all stored traffic.",
+    "traffic_limit_bytes": "The cap on that size.",
+}
+"""The name of each gauge after `calibrant_`, and its help."""
+
+
+class Gauge(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    value: float
 
 
 class WindowEstimate(BaseModel):
+    withheld: str | None = Field(None, description="Why the outputs allow no estimate.")
     accuracy: Interval | None = None
+    reference_accuracy: float | None = None
+    target_class: str | None = Field(None, description="The class of `precision` and `recall`.")
+    precision: Interval | None = None
+    recall: Interval | None = None
+    cost: Interval | None = None
     class_prior: list[float] | None = None
+    moved_classes: list[MovedClass] = []
     drift: Drift | None = None
 
+    def alert_states(self) -> list[State]:
+        """The conditions of the Prometheus rules in `docker/prometheus`."""
+        if self.drift is None or self.accuracy is None or self.reference_accuracy is None:
+            return ["withheld"] if self.withheld else []
+        found: dict[State, bool] = {
+            "outputs_changed": self.drift.other_p_value < SURE_P_VALUE,
+            "accuracy_dropped": self.accuracy.high < self.reference_accuracy - SURE_DROP,
+            "class_mix_changed": self.drift.kind == "class_mix"
+            and self.drift.class_mix_p_value < SURE_P_VALUE,
+        }
+        return [state for state, holds in found.items() if holds]
 
-def of_window(stored: StoredReference, window: TrafficWindow) -> WindowEstimate:
-    stamp = f"{stored.key}/{window.served}"
-    if window.estimate and window.estimate["stamp"] == stamp:
-        return WindowEstimate.model_validate(window.estimate)
-    found = _estimate(stored, window)
-    changes: dict[str, object] = {"estimate": found.model_dump() | {"stamp": stamp}}
-    if found.accuracy and stored.dataset.name == stored.version.dataset:
-        changes["accuracy"] = found.accuracy.estimate
-    key = {name: getattr(window, name) for name in Window._fields}
-    with stored.store.writing() as db:
-        db.execute(sa.update(TrafficWindow).filter_by(**key).values(changes))
+    def gauges(self) -> list[Gauge]:
+        if self.drift is None:
+            return []
+        drift = self.drift
+        values = _intervals("estimated", self) | {
+            "reference_accuracy": self.reference_accuracy,
+            "estimate_withheld": bool(self.withheld),
+            "logit_scale": drift.logit_scale,
+            "moved_classes": len(self.moved_classes),
+        }
+        found = [Gauge(name, {}, value) for name, value in values.items()]
+        for kind, p_value in (
+            ("class_mix", drift.class_mix_p_value),
+            ("other", drift.other_p_value),
+        ):
+            found.append(Gauge("drift", {"kind": kind}, drift.kind == kind))
+            found.append(Gauge("drift_p_value", {"kind": kind}, p_value))
+        return found
+
+
+def of_window(
+    reference: StoredReference, stored: StoredWindow, costs: str | None, unsaved: Unsaved
+) -> WindowEstimate:
+    """From the cache, or else from the uniform sample, adding to `unsaved` what to cache."""
+    row, cached = stored.row, stored.row.estimate or {}
+    is_final = row.kept > Kept.ALL  # Its uniform sample is gone.
+    if cached.get("reference") == reference.key and (
+        is_final or (cached["served"], cached["costs"]) == (row.served, costs)
+    ):
+        return WindowEstimate.model_validate(cached)
+    if is_final:
+        return WindowEstimate()
+    found = _estimate(reference, stored)
+    made_from = {"reference": reference.key, "served": row.served, "costs": costs}
+    changes = unsaved[Window.of(row)] = {"estimate": found.model_dump() | made_from}
+    if found.drift and reference.dataset.name == reference.version.dataset:
+        changes["gauges"] = {"made": time.time(), "values": list(map(list, found.gauges()))}
     return found
 
 
+def save(store: Store, unsaved: Unsaved) -> None:
+    if unsaved:
+        with store.writing() as db:
+            for window, changes in sorted(unsaved.items()):
+                update = sa.update(TrafficWindow).where(window.rows_in(TrafficWindow))
+                db.connection().execute(update.values(changes))
+
+
+def costs_checksum(store: Store, model: Model) -> str | None:
+    with store.reading() as db:
+        costs = db.get(Resource, (model.id, "costs"))
+        return None if costs is None else costs.blob.partition("-")[2]
+
+
+def target_class(stored: StoredWindow) -> str | None:
+    """The class that the window's estimate gave precision and recall for."""
+    return (stored.row.estimate or {}).get("target_class")
+
+
 def refresh(store: Store, window: Window) -> None:
-    """Estimate unasked, for metrics. Versions that have no reference are passed over."""
+    """Estimate a window for the gauges. A version that has no reference is passed over."""
     with store.reading() as db:
-        model, totals = db.get(Model, window.model_id), db.get(TrafficWindow, window._asdict())
-    if model is not None and totals is not None:
+        model = db.get(Model, window.model_id)
+    if model is not None and (stored := windows.read_one(store, window)):
         with suppress(InputError, NotFoundError):
-            of_window(StoredReference.find(store, model.name, window.version, None), totals)
+            reference = StoredReference.find(store, model.name, window.version, None)
+            unsaved: Unsaved = {}
+            of_window(reference, stored, costs_checksum(store, model), unsaved)
+            save(store, unsaved)
 
 
-def latest_estimates(store: Store) -> list[tuple[str, int, float]]:
-    """The model, version and estimated accuracy of whatever has served in the last two windows."""
-    query = (
-        sa.select(Model.name, TrafficWindow.version, TrafficWindow.accuracy)
-        .join(Model)
-        .where(TrafficWindow.closes > time.time() - store.settings.traffic_window_seconds)
-        .order_by(TrafficWindow.opens)
-    )
+def refresh_realised(store: Store) -> None:
+    """Work out the realised gauges of each version that has new labels."""
+    is_new = TrafficLabel.gauges.is_(None)
+    query = sa.select(Model.name, Model.id, TrafficLabel.version, TrafficLabel.blob).where(is_new)
+    new = defaultdict(list)
     with store.reading() as db:
-        rows = db.execute(query).all()
-    newest = {(name, number): value for name, number, value in rows if value is not None}
-    return [(*key, accuracy) for key, accuracy in newest.items()]
+        for *version, blob in db.execute(query.where(Model.id == TrafficLabel.model_id)):
+            new[tuple(version)].append(blob)
+    for (name, model_id, number), blobs in new.items():
+        which = (TrafficWindow.model_id == model_id) & (TrafficWindow.version == number)
+        evidence, target, newest = Evidence(), None, -1
+        for stored in windows.read(store, which & windows.HAS_LABELS, _POOLED_WINDOWS):
+            evidence += Evidence.of(stored)
+            target, newest = target or target_class(stored), max(newest, stored.row.opens)
+            if evidence.labelled_rows >= _POOLED_LABELS:
+                break
+        found = evidence.metrics(models.load_spec(store, name), target)
+        values = _intervals("realised", found) | {
+            "realised_rows": found.labelled_rows,
+            "late_labels_unfair": found.label_sample == "unfair",
+            "reused_ids": evidence.reused_rows,
+        }
+        is_newest = Window(model_id, number, newest).rows_in(TrafficLabel)
+        with store.writing() as db:
+            # The newest window holds the gauges. One that has had more labels since stays new.
+            for rows, content in (
+                (TrafficLabel.blob.in_(blobs), {}),
+                (is_newest & ~is_new, values),
+            ):
+                db.connection().execute(sa.update(TrafficLabel).where(rows).values(gauges=content))
 
 
-def _estimate(stored: StoredReference, window: TrafficWindow) -> WindowEstimate:
-    fair = rows_of(window) & (TrafficRow.draw < cutoff(window.load))
-    query = sa.select(TrafficRow.kind, TrafficRow.payload).where(fair).order_by(TrafficRow.draw)
-    with stored.store.reading() as db:
-        rows = db.execute(query).all()
-    if len(rows) < FEWEST_ROWS:
+def gauges(store: Store) -> Iterator[Gauge]:
+    """Those of each version that has served in the last two windows, and of the storage."""
+    settings, recent = store.settings, defaultdict[tuple[str, int], Totals](Totals)
+    since = time.time() - settings.traffic_window_seconds
+    with store.reading() as db:
+        yield Gauge("traffic_window_seconds", {}, settings.traffic_window_seconds)
+        yield Gauge("traffic_bytes", {}, windows.stored_bytes(db))
+        yield Gauge("traffic_limit_bytes", {}, settings.traffic_total_mb * MIB)
+        for row in db.scalars(sa.select(TrafficWindow).where(TrafficWindow.closes > since)):
+            recent[row.model_id, row.version] += windows.totals_of(row)
+        serving = {model_id: db.get(Model, model_id) for model_id, _ in recent}
+
+    def newest(table: Any, *more: Any) -> Any:
+        query = sa.select(table.gauges, *more).filter_by(model_id=model_id, version=number)
+        with store.reading() as db:
+            query = query.where(table.gauges.is_not(None)).order_by(table.opens.desc())
+            return db.execute(query.limit(1)).first()
+
+    for (model_id, number), totals in recent.items():
+        if (model := serving[model_id]) is None:
+            continue
+        found = list(_decision_rates(store, model, number, totals))
+        if estimate := newest(TrafficWindow, TrafficWindow.closes):
+            found.append(Gauge("estimate_age_seconds", {}, time.time() - estimate.gauges["made"]))
+            if estimate.closes > since:
+                found += [Gauge(*each) for each in estimate.gauges["values"]]
+        if realised := newest(TrafficLabel):
+            found += [Gauge(name, {}, value) for name, value in realised.gauges.items()]
+        for name, labels, value in found:
+            yield Gauge(name, {"model": model.name, "version": str(number)} | labels, value)
+
+
+def _estimate(reference: StoredReference, stored: StoredWindow) -> WindowEstimate:
+    parts = [rows[rows.draws < stored.totals.uniform] for rows in stored.parts]
+    parts = [parts[at] for at in of_commonest_kind(parts)]
+    if sum(map(len, parts)) < FEWEST_ROWS:
         return WindowEstimate()
-    outputs, _ = as_outputs(rows, len(stored.model.classes))
-    found = stored.estimate(outputs)
-    return WindowEstimate(accuracy=found.accuracy, class_prior=found.class_prior, drift=found.drift)
+    rows = SampledRows.join(parts)
+    found = reference.estimate(complete(rows.outputs[np.argsort(rows.draws)]))
+    fields = {name: getattr(found, name) for name in WindowEstimate.model_fields}
+    return WindowEstimate(**fields | {"cost": found.cost_interval})
+
+
+def _intervals(source: str, metrics: object) -> dict[str, Any]:
+    return {
+        f"{source}_{metric}{_ENDS[end]}": value
+        for metric in _METRICS
+        if (interval := getattr(metrics, metric)) is not None
+        for end, value in asdict(interval).items()
+    }
+
+
+def _decision_rates(store: Store, model: Model, number: int, totals: Totals) -> Iterator[Gauge]:
+    """For many classes, only the commonest decisions."""
+    counts = (totals + Totals(decisions=np.zeros(len(model.classes), np.int64))).decisions
+    names = tuple(model.classes)
+    if len(counts) > len(names):
+        with suppress(NotFoundError):
+            names = _decision_names(store, model.name, model.id, number)
+    for at in np.argsort(-counts[: len(names)], kind="stable")[:MOST_DECISIONS]:
+        yield Gauge("decision_rate", {"decision": names[at]}, counts[at] / totals.served)
+
+
+@lru_cache(maxsize=256)
+def _decision_names(store: Store, name: str, model_id: str, number: int) -> tuple[str, ...]:
+    """The classes, then the actions. `model_id` tells apart models that have had one name."""
+    return tuple(versions.load_adjuster(store, name, number).decisions)

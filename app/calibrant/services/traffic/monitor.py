@@ -1,27 +1,29 @@
-"""The one call that `predict` makes, and the thread that does everything else."""
+"""The one call that `predict` makes, and the threads that do everything else."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Outputs
 from calibrant.errors import UnavailableError
-from calibrant.limits import MIB
-from calibrant.services.traffic import ledger
-from calibrant.services.traffic.tally import RowIds, Tally, Window
+from calibrant.services.traffic import estimates, labels, windows
+from calibrant.services.traffic.sampling import Buffer, RowId, Totals
+from calibrant.services.traffic.upgrade import move_old_traffic
+from calibrant.services.traffic.windows import Window
 from calibrant.storage.store import Store
 
 WRITE_SECONDS = 2.0
 LONGEST_UNWRITTEN = 30.0
-EXPIRE_SECONDS = 300.0
+EXPIRE_SECONDS = 60.0
 ESTIMATE_SECONDS = 30.0
+REALISED_SECONDS = 5.0
 DUTY = 0.005
-"""The share of a process's time that each chore may take. A slow one is repeated less often."""
+"""The share of a process's time that each task may take. A slow one is repeated less often."""
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +34,11 @@ class Monitor:
     def __init__(self, store: Store) -> None:
         self._settings = store.settings
         self._seconds = store.settings.traffic_window_seconds
-        self._tallies: dict[Window, Tally] = {}
-        self._loads: dict[Window, float] = {}
-        self._unwritten: dict[Window, Tally] = {}
+        self._buffers: dict[Window, Buffer] = {}
+        self._totals: dict[Window, Totals] = {}
+        self._unwritten: dict[Window, Buffer] = {}
         self._unestimated: dict[Window, None] = {}
-        self._tallying = threading.Lock()
+        self._observing = threading.Lock()
         self._writing = threading.Lock()
 
     def observe(
@@ -46,30 +48,35 @@ class Monitor:
         outputs: Outputs,
         indices: Vector,
         confidences: Vector,
-        ids: RowIds | None = None,
+        ids: Sequence[RowId] | None = None,
     ) -> None:
-        """Note a reply, in about a microsecond. The rows that are sampled are copied."""
-        key = (model_id, version, int(time.time()) // self._seconds * self._seconds)
-        with self._tallying:
-            tally = self._tallies.get(key)  # type: ignore[call-overload]  # A Window is a tuple.
-            if tally is None:
-                tally = self._open(Window(*key))
-            tally.add(outputs, indices, confidences, ids)
+        """Note a reply, in about a microsecond. The rows that are kept are copied."""
+        key = (model_id, version, time.time() // self._seconds * self._seconds)
+        with self._observing:
+            buffer = self._buffers.get(key) or self._open(*key)  # type: ignore[call-overload]
+            buffer.add(outputs, indices, confidences, ids)
 
-    def flush(self, store: Store) -> None:
-        """Write all that has been observed. While the database is away it stays in memory."""
-        with self._writing:
+    def flush(self, store: Store, patience: float = -1) -> None:
+        """Write all that has been observed. While the database is away it stays in memory.
+
+        Gives up after `patience` seconds if an earlier write is still waiting for the database.
+        """
+        if not self._writing.acquire(timeout=patience):
+            return
+        try:
             self._forget_old_windows()
             self._write(store)
-            with self._tallying:
-                self._unwritten, self._tallies = self._tallies, {}
-                for window, tally in self._unwritten.items():
-                    self._loads[window] = tally.earlier_load + tally.load
+            with self._observing:
+                self._unwritten, self._buffers = self._buffers, {}
+                for window, buffer in self._unwritten.items():
+                    self._totals[window] = buffer.earlier + buffer.totals()
             self._write(store)
+        finally:
+            self._writing.release()
 
     def forget(self, model_id: str) -> None:
         """Drop what is held for a model, so that its sample starts afresh."""
-        with self._writing, self._tallying:
+        with self._writing, self._observing:
             self._keep(lambda window: window.model_id != model_id)
 
     def next_to_estimate(self) -> Window | None:
@@ -79,33 +86,38 @@ class Monitor:
                 del self._unestimated[window]
             return window
 
-    def _open(self, window: Window) -> Tally:
-        rows, size = self._settings.traffic_sample_rows, self._settings.traffic_sample_mb * MIB
-        tally = self._tallies[window] = Tally(rows, size, self._loads.get(window, 0.0))
-        return tally
+    def _open(self, model_id: str, version: int, opens: float) -> Buffer:
+        window = Window(model_id, version, int(opens))
+        buffer = self._buffers[window] = Buffer(self._settings, self._totals.get(window, Totals()))
+        return buffer
 
     def _write(self, store: Store) -> None:
         while self._unwritten:
-            window, tally = self._unwritten.popitem()
+            window, buffer = self._unwritten.popitem()
             try:
-                self._loads[window] = ledger.write(store, window, tally)
+                totals = windows.append(store, window, buffer) if buffer.totals().served else None
             except UnavailableError:
-                self._unwritten[window] = tally
+                self._unwritten[window] = buffer
                 raise
-            self._unestimated[window] = None
+            if totals is None:  # Its traffic was deleted, so the sample starts afresh.
+                self._totals.pop(window, None)
+                continue
+            self._totals[window], self._unestimated[window] = totals, None
+            labels.apply_posts(store, window, buffer.began)
+            windows.merge_if_due(store, window)
 
     def _forget_old_windows(self) -> None:
         """Bounds memory through a long outage."""
-        oldest = time.time() - self._seconds - ledger.LABEL_PATIENCE_SECONDS
-        with self._tallying:
-            held = (*self._tallies.items(), *self._unwritten.items())
-            lost = sum(tally.served for window, tally in held if window.opens < oldest)
+        oldest = time.time() - self._seconds - windows.UNWRITTEN_SECONDS
+        with self._observing:
+            held = (*self._buffers.items(), *self._unwritten.items())
+            lost = sum(each.totals().served for window, each in held if window.opens < oldest)
             self._keep(lambda window: window.opens >= oldest)
         if lost:
             log.warning("Monitoring dropped %d rows that it could not write in time.", lost)
 
     def _keep(self, wanted: Callable[[Window], bool]) -> None:
-        for held in (self._tallies, self._loads, self._unwritten, self._unestimated):
+        for held in (self._buffers, self._totals, self._unwritten, self._unestimated):
             for window in [window for window in held if not wanted(window)]:
                 del held[window]
 
@@ -120,51 +132,70 @@ def monitor_for(store: Store) -> Monitor | None:
     return _monitors.setdefault(store, Monitor(store))
 
 
-def flush(store: Store) -> None:
+def flush(store: Store, patience: float = -1) -> None:
     """Let a caller see at once what this process has served."""
     if monitor := monitor_for(store):
-        monitor.flush(store)
+        monitor.flush(store, patience)
+
+
+def clear(store: Store, name: str) -> None:
+    """Delete all of a model's traffic, in storage and in this process."""
+    model = windows.clear(store, name)
+    if monitor := monitor_for(store):
+        monitor.forget(model.id)
+
+
+def expire(store: Store) -> None:
+    """Apply the retention and the cap."""
+    move_old_traffic(store)  # In case that failed at the start: its windows would look empty.
+    windows.expire_posts(store)
+    windows.expire(store)
+    windows.expire_cache(store)
 
 
 @contextmanager
-def monitoring(store: Store, estimate: Callable[[Store, Window], None]) -> Iterator[None]:
+def monitoring(store: Store) -> Iterator[None]:
     """Write, expire and estimate in the background, and write once more on the way out."""
+    attempt(lambda: move_old_traffic(store))
     monitor, stop = monitor_for(store), threading.Event()
     if monitor is None:
         yield
         return
 
-    def repeat(chore: Callable[[], None], seconds: float, longest: float = math.inf) -> None:
+    def repeat(task: Callable[[], None], seconds: float, longest: float = math.inf) -> None:
         pause = min(seconds, ESTIMATE_SECONDS)
         while not stop.wait(pause):
             started = time.thread_time()
-            _attempt(chore)
+            attempt(task)
             pause = min(longest, max(seconds, (time.thread_time() - started) / DUTY))
 
     def estimate_some() -> None:
         deadline = time.thread_time() + ESTIMATE_SECONDS * DUTY
         while time.thread_time() < deadline and (window := monitor.next_to_estimate()):
-            estimate(store, window)
+            estimates.refresh(store, window)
 
-    # The gauge shows only recent windows, so however slow an estimate is, each window gets one.
+    # The gauges show only recent windows, so however slow an estimate is, each window gets one.
     window_seconds = store.settings.traffic_window_seconds
-    for chore in (
+    half_window = max(ESTIMATE_SECONDS, window_seconds / 2)
+    for task in (
         (lambda: monitor.flush(store), WRITE_SECONDS, LONGEST_UNWRITTEN),
-        (lambda: ledger.expire(store), min(EXPIRE_SECONDS, window_seconds)),
-        (estimate_some, ESTIMATE_SECONDS, max(ESTIMATE_SECONDS, window_seconds / 2)),
+        (lambda: expire(store), min(EXPIRE_SECONDS, window_seconds), min(300, 5 * window_seconds)),
+        (estimate_some, ESTIMATE_SECONDS, half_window),
+        (lambda: estimates.refresh_realised(store), REALISED_SECONDS, half_window),
     ):
-        threading.Thread(target=repeat, args=chore, name="traffic", daemon=True).start()
+        threading.Thread(target=repeat, args=task, name="traffic", daemon=True).start()
     try:
         yield
     finally:
         stop.set()
-        _attempt(lambda: monitor.flush(store))
+        attempt(lambda: monitor.flush(store))
 
 
-def _attempt(chore: Callable[[], None]) -> None:
+def attempt(task: Callable[[], None]) -> None:
+    """Run a task that will be tried again, and only log its failure."""
     try:
-        chore()
+        task()
     except UnavailableError as error:
-        log.debug("Monitoring waits for the database: %s", error)
+        log.debug("Monitoring waits for storage: %s", error)
     except Exception:
         log.exception("Monitoring failed, and will try again.")
