@@ -7,16 +7,16 @@ metrics that depend on it.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from calibrant.core.arrays import Vector
+from calibrant.core.data.priors import effective_size
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.intervals import (
     Interval,
-    effective_size,
     mean,
     mean_interval,
     proportion,
@@ -49,6 +49,10 @@ class ServedRows:
     amounts: Vector | None = None
     flags: Vector | None = None
     """The tags that a multi-label model gave."""
+
+    def __getitem__(self, rows: Vector) -> "ServedRows":
+        arrays = (getattr(self, each.name) for each in fields(self))
+        return ServedRows(*(None if array is None else array[rows] for array in arrays))  # type: ignore[arg-type]
 
     @property
     def labelled(self) -> Vector:
@@ -108,19 +112,7 @@ def realised_metrics(rows: ServedRows, spec: ModelSpec, target: int | None = Non
     if not known.any():
         return Realised()
     found = label_weights(rows)
-
-    def rate(hits: Vector, among: Vector, least: int = MIN_LABELS) -> Interval | None:
-        served, used = rows.weights[among].sum(), among & known
-        uncovered = rows.weights[among & ~found.covered].sum() / max(served, 1e-300)
-        if not used.any() or uncovered > _MAX_UNCOVERED:
-            return None
-        weights = found.weights[used]
-        if effective_size(weights) < least - 1e-6 and rows.weights[used].sum() < served / 2:
-            return None
-        share = proportion(hits[used], weights)
-        return Interval(share.estimate, share.low - uncovered, share.high + uncovered).within(0, 1)
-
-    accuracy = None if found.reason else rate(rows.correct, np.ones(len(known), bool))
+    accuracy = None if found.reason else _rate(rows.correct, rows, found, MIN_LABELS)
     too_few = f"The labels are too few: it takes {MIN_LABELS}, drawn evenly from what was served."
     result = Realised(
         labelled_rows=int(known.sum()),
@@ -132,8 +124,8 @@ def realised_metrics(rows: ServedRows, spec: ModelSpec, target: int | None = Non
     if rows.flags is not None:
         return _with_tag_metrics(result, rows, found.weights) if accuracy else result
     if target is not None:
-        flagged, positive = rows.decided == target, rows.labels == target
-        precision, missed = (rate(positive, part, MIN_LABELS // 2) for part in (flagged, ~flagged))
+        flagged = rows.decided == target
+        precision, missed = (_class_share(rows[part], target) for part in (flagged, ~flagged))
         odds = rows.weights[~flagged].sum() / max(rows.weights[flagged].sum(), 1e-300)
         if accuracy and missed and missed.estimate > 0 and not flagged.any():
             result = replace(result, recall=Interval(0.0, 0.0, 0.0))
@@ -159,7 +151,6 @@ def label_weights(rows: ServedRows) -> LabelWeights:
         )
     elif _only_mistakes(rows):
         cause = "they seem to arrive only where the decision was wrong"
-        covered &= rows.decided != _commonest(rows)
     else:
         return LabelWeights(weights, covered, "fair" if len(leaves) == 1 else "weighted", None)
     reason = (
@@ -169,9 +160,29 @@ def label_weights(rows: ServedRows) -> LabelWeights:
     return LabelWeights(weights, covered, "unfair", reason)
 
 
+def _rate(hits: Vector, rows: ServedRows, found: LabelWeights, least: int) -> Interval | None:
+    """None unless the labels are as good as `least` drawn at random, or cover half of the rows."""
+    known, weights = rows.labelled, found.weights[rows.labelled]
+    if effective_size(weights) < least - 1e-6 and mean(known, rows.weights) < 0.5:
+        return None
+    share, uncovered = proportion(hits[known], weights), mean(~found.covered, rows.weights)
+    return Interval(share.estimate, share.low - uncovered, share.high + uncovered).within(0, 1)
+
+
+def _class_share(rows: ServedRows, target: int) -> Interval | None:
+    """Labels that are unfair to all rows may be fair to some, as reviews are to alerts."""
+    if not rows.labelled.any():
+        return None
+    found = label_weights(rows)
+    if mean(~found.covered, rows.weights) > _MAX_UNCOVERED:
+        return None
+    return _rate(rows.labels == target, rows, found, MIN_LABELS // 2)
+
+
 def _leaves(rows: ServedRows) -> list[Vector]:
     """Row numbers, in groups within which labelled and unlabelled rows look alike."""
-    known, leaves, nodes = rows.labelled, [], [np.arange(len(rows.weights))]
+    leaves: list[Vector] = []
+    known, nodes = rows.labelled, [np.arange(len(rows.weights))]
     amounts = [] if rows.amounts is None else [np.nan_to_num(rows.amounts, nan=-1)]
     while nodes:
         node = nodes.pop()
@@ -213,13 +224,9 @@ def _log_likelihood_ratios(left: list[Vector], totals: list[float]) -> Vector:
     return ratios
 
 
-def _commonest(rows: ServedRows) -> int:
-    return int(np.bincount(rows.decided, rows.weights).argmax())
-
-
 def _only_mistakes(rows: ServedRows) -> bool:
     """Complaints and chargebacks: the usual decision is seldom labelled, and then as wrong."""
-    usual = rows.decided == _commonest(rows)
+    usual = rows.decided == np.bincount(rows.decided, rows.weights).argmax()
     used = usual & rows.labelled
     if used.sum() < _MIN_LEAF_LABELS or rows.weights[used].sum() > rows.weights[usual].sum() / 2:
         return False

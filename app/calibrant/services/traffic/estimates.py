@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift.drift import Drift
-from calibrant.core.shift.estimate import MovedClass
+from calibrant.core.shift.estimate import Estimate, MovedClass
 from calibrant.errors import InputError, NotFoundError
 from calibrant.limits import MIB
 from calibrant.services import models, versions
@@ -88,6 +88,11 @@ class WindowEstimate(BaseModel):
     moved_classes: list[MovedClass] = []
     drift: Drift | None = None
 
+    @staticmethod
+    def of(found: Estimate) -> "WindowEstimate":
+        fields = {name: getattr(found, name) for name in WindowEstimate.model_fields}
+        return WindowEstimate(**fields | {"cost": found.cost_interval})
+
     def alert_states(self) -> list[State]:
         """The conditions of the Prometheus rules in `docker/prometheus`."""
         if self.drift is None or self.accuracy is None or self.reference_accuracy is None:
@@ -101,7 +106,7 @@ class WindowEstimate(BaseModel):
         return [state for state, holds in found.items() if holds]
 
     def gauges(self) -> list[Gauge]:
-        if self.drift is None:
+        if self.drift is None or self.reference_accuracy is None:
             return []
         drift = self.drift
         values = _intervals("estimated", self) | {
@@ -177,8 +182,10 @@ def refresh_realised(store: Store) -> None:
     query = sa.select(Model.name, Model.id, TrafficLabel.version, TrafficLabel.blob).where(is_new)
     new = defaultdict(list)
     with store.reading() as db:
-        for *version, blob in db.execute(query.where(Model.id == TrafficLabel.model_id)):
-            new[tuple(version)].append(blob)
+        for name, model_id, number, blob in db.execute(
+            query.where(Model.id == TrafficLabel.model_id)
+        ):
+            new[name, model_id, number].append(blob)
     for (name, model_id, number), blobs in new.items():
         which = (TrafficWindow.model_id == model_id) & (TrafficWindow.version == number)
         evidence, target, newest = Evidence(), None, -1
@@ -241,9 +248,7 @@ def _estimate(reference: StoredReference, stored: StoredWindow) -> WindowEstimat
     if sum(map(len, parts)) < FEWEST_ROWS:
         return WindowEstimate()
     rows = SampledRows.join(parts)
-    found = reference.estimate(complete(rows.outputs[np.argsort(rows.draws)]))
-    fields = {name: getattr(found, name) for name in WindowEstimate.model_fields}
-    return WindowEstimate(**fields | {"cost": found.cost_interval})
+    return WindowEstimate.of(reference.estimate(complete(rows.outputs[np.argsort(rows.draws)])))
 
 
 def _intervals(source: str, metrics: object) -> dict[str, Any]:

@@ -74,9 +74,9 @@ class Totals:
         A rare decision has clearly less than an even share. The last entry is for decisions that
         have not been seen, or for rows without a tag: read it with `take(mode="clip")`.
         """
-        share = _RARE_TAG if of_tags else 0.8 / max(np.count_nonzero(self.decisions), 2)
+        share = _RARE_TAG if of_tags else 0.8 / max(int(np.count_nonzero(self.decisions)), 2)
         is_rare = self.decisions < share * self.served
-        each = rows / max(np.count_nonzero(self.decisions[is_rare]), 1)
+        each = rows / max(int(np.count_nonzero(self.decisions[is_rare])), 1)
         chances = is_rare * np.minimum(each / np.maximum(self.decisions, 1), 1)
         return np.append(chances, float(not of_tags))
 
@@ -336,7 +336,7 @@ class Buffer:
         self._rows_until_count = int(min(max(totals.served, self._room) / 4, _MOST_UNCOUNTED))
 
     def _chance_with_id(self, decided: int) -> float:
-        return self._with_id.item(min(decided, len(self._with_id) - 1))  # type: ignore[no-any-return]
+        return self._with_id.item(min(decided, len(self._with_id) - 1))
 
     def _sample(
         self, outputs: Outputs, indices: Vector, confidences: Vector, ids: Sequence[RowId] | None

@@ -61,21 +61,23 @@ def _move(store: Store, window: Window) -> bool:
         if stored.labels is None and not windows.save_labels(store, stored, known):
             return False
 
+    # Labelled rows escaped later thinning, and their highest draw shows the chance that they had.
+    uniform = stored.totals.uniform
+    when_labelled = max([uniform, *(draw for draw, *_ in labelled)])
     groups, parts = defaultdict(list), []
     for row in rows:
         groups[row.kind, len(row.payload)].append(row)
     for (kind, _), group in groups.items():
-        _, payloads, draws, decided, ids, *_ = zip(*group, strict=True)
+        _, payloads, drawn, decisions, ids, given, _ = zip(*group, strict=True)
+        draws, decided = np.array(drawn), np.array(decisions)
         table = np.frombuffer(b"".join(payloads), "<f4").reshape(len(group), -1)
         width = table.shape[1] if kind == "features" else len(model.classes)
         beside = {"features": table[:, width:]} if table.shape[1] > width else {}
         outputs = Outputs.of({kind: table[:, :width], **beside})
-        # A labelled row above the cutoff was kept under an earlier one, of at least its draw.
-        inclusion = np.maximum(stored.totals.uniform, np.nextafter(draws, 1))
-        confidences = _raw_confidences(outputs, np.array(decided))
-        parts.append(
-            SampledRows.of(np.array(draws), inclusion, np.array(decided), confidences, ids, outputs)
-        )
+        chances = [uniform if label is None else when_labelled for label in given]
+        inclusion = np.maximum(chances, np.nextafter(draws, 1))
+        confidences = _raw_confidences(outputs, decided)
+        parts.append(SampledRows.of(draws, inclusion, decided, confidences, ids, outputs))
     windows.add_rows(store, window, parts, sa.delete(_ROW).where(window.rows_in(_ROW)))
     return True
 
