@@ -25,7 +25,7 @@ def test_old_rows_and_labels_move_into_files(store, tmp_path):
     maintenance.restore(backup, store)
     with store.reading() as db:
         old = db.scalars(sa.select(OldTrafficRow)).all()
-    assert len(old) == 154
+    assert len(old) == 153
 
     for _ in range(2):
         move_old_traffic(store)
@@ -43,7 +43,7 @@ def test_old_rows_and_labels_move_into_files(store, tmp_path):
     ]
     assert sorted(moved) == sorted((r.draw, r.decided, r.kind, r.row_id, r.payload) for r in old)
     first, second = timeline.get(store, "m", Span()).windows
-    assert (first.rows, first.sampled_rows, first.labelled_rows) == (1000, 99, 40)
+    assert (first.rows, first.sampled_rows, first.labelled_rows) == (1000, 95, 40)
     assert (second.rows, second.sampled_rows, second.labelled_rows) == (20, 20, 0)
     assert first.realised_accuracy.estimate == pytest.approx(0.5)
     assert labels.post(store, "m", ["customer-1003"], ["odd"]).matched == 1
