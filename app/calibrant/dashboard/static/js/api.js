@@ -20,10 +20,10 @@ export class Problem extends Error {
   }
 }
 
-/** `address(["models", name], { version })`. Parameters without a value are left out. */
+/** `address(["models", name], { version })`. A list repeats its parameter; an empty one is left out. */
 export function address(segments, query = {}) {
   const search = new URLSearchParams(
-    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+    Object.entries(query).flatMap(([key, value]) => present([value]).map((each) => [key, each])),
   );
   return present(segments).map(encodeURIComponent).join("/") + (search.size ? `?${search}` : "");
 }
@@ -70,6 +70,7 @@ export function client(signal, root = []) {
     under: (...path) => client(signal, [root, path]),
     put: (path, body, query, onprogress) => send("PUT", url(path, query), { body, onprogress }),
     post: (path, body, query, onprogress) => send("POST", url(path, query), { body, onprogress }),
+    patch: (path, body) => send("PATCH", url(path), { body }),
     delete: (path) => send("DELETE", url(path)),
 
     /** Every item of a paged list. */
@@ -83,13 +84,15 @@ export function client(signal, root = []) {
       return items;
     },
 
-    /** A plain link could not carry the key. */
-    async download(path, query, filename) {
-      const href = URL.createObjectURL(await send("GET", url(path, query), { as: "blob" }));
-      h("a", { href, download: filename }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    },
+    /** A file's bytes. A plain link to it could not carry the key. */
+    blob: (path, query) => send("GET", url(path, query), { as: "blob" }),
   };
+}
+
+export function saveAs(filename, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: filename }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** A multipart body of files, by field name. */

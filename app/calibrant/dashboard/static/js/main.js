@@ -22,6 +22,7 @@ let visit, caller, lastPath;
 async function draw() {
   visit?.abort();
   const { signal } = (visit = new AbortController());
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const { path, query } = here();
   const [first, ...segments] = path.split("/");
   const focused = document.activeElement.id;
@@ -33,7 +34,8 @@ async function draw() {
     if (!caller) admit(await signIn(main));
     signal.throwIfAborted();
     main.inert = true;
-    content = await (PAGES.get(first) ?? noPage)({ api: client(signal), signal, segments, query });
+    const context = { api: client(signal), signal, segments, query, canWrite: canWrite() };
+    content = await (PAGES.get(first) ?? noPage)(context);
   } catch (error) {
     const next = h(
       "div.row",
@@ -54,8 +56,10 @@ function noPage() {
 function admit(who) {
   caller = who;
   forgetKey.hidden = !caller.key_needed;
-  document.body.classList.toggle("read-only", !caller.scopes.includes("write"));
+  document.body.classList.toggle("read-only", !canWrite());
 }
+
+const canWrite = () => caller.scopes.includes("write");
 
 function dismiss() {
   if (!caller) return;

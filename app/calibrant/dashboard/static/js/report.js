@@ -1,4 +1,4 @@
-// The saved report: the dashboard's results, drawn from the figures inside the file.
+// The saved report: the dashboard's results, drawn from the JSON inside the file.
 
 import { results } from "./results/results.js";
 import { heading } from "./ui/blocks.js";

@@ -3,7 +3,7 @@
 import { name } from "../ui/blocks.js";
 import { short } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { AFTER, BEFORE, chart, grid, logAxis, picture, THIRD, tip } from "./picture.js";
+import { AFTER, BEFORE, chart, grid, logAxis, figure, THIRD, tip } from "./figure.js";
 
 const METHODS = [
   { key: "one_vs_one", gamma: "1vs1", label: "1vs1", color: BEFORE, width: 5 },
@@ -27,7 +27,7 @@ export function angles(found) {
     numberColumn("Ratio", (pair) => pair.count_ratio, short),
     ...METHODS.map(({ key, label }) => numberColumn(label, (pair) => pair[key], degrees)),
   ];
-  return picture(
+  return figure(
     {
       title: "Boundary angles of MLA against 1vs1",
       about:

@@ -4,7 +4,7 @@ import { name } from "../ui/blocks.js";
 import { h } from "../ui/dom.js";
 import { count, percent, short, whole } from "../ui/format.js";
 import { drawnColumn, numberColumn, table } from "../ui/table.js";
-import { bars, picture } from "./picture.js";
+import { bars, figure } from "./figure.js";
 
 const MOST_PAIRS = 10;
 
@@ -43,7 +43,7 @@ function pairs(title, about, all, color, size, numbers) {
     drawnColumn("", (pair) => bars([size(pair) / d3.max(all, size), color])),
     ...numbers,
   ];
-  return picture(
+  return figure(
     { title, about },
     table(title, columns, all.slice(0, MOST_PAIRS), { sortable: false }),
   );

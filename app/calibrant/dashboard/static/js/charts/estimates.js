@@ -1,9 +1,10 @@
-// An unlabelled dataset: what each estimator makes of its accuracy, and how its class mix has moved.
+// An unlabelled dataset: what each estimator makes of its accuracy, and how its class prior has moved.
 
 import { name } from "../ui/blocks.js";
-import { percent } from "../ui/format.js";
-import { drawnColumn, numberColumn, table } from "../ui/table.js";
-import { AFTER, bars, BEFORE, chart, GRID, GUIDE, PERCENT, picture } from "./picture.js";
+import { h } from "../ui/dom.js";
+import { percent, range } from "../ui/format.js";
+import { drawnColumn, numberColumn, table, textColumn } from "../ui/table.js";
+import { AFTER, bars, BEFORE, chart, GRID, GUIDE, PERCENT, figure } from "./figure.js";
 
 const ESTIMATORS = {
   average_confidence: "Average confidence",
@@ -12,7 +13,6 @@ const ESTIMATORS = {
   cot: "COT",
   cott: "COTT",
 };
-const MOST_CLASSES = 8;
 
 export function estimators({ accuracy, by_method: byMethod, reference_accuracy: reference }) {
   const ours = { label: "Calibrant", value: accuracy.estimate, color: AFTER };
@@ -23,7 +23,7 @@ export function estimators({ accuracy, by_method: byMethod, reference_accuracy: 
   }));
   const rows = [ours, ...others.filter((row) => row.value != null)];
   const at = { x: "value", y: "label" };
-  return picture(
+  return figure(
     {
       title: "What each estimator says",
       about: "Calibrant's estimate and its interval, beside the published estimators.",
@@ -56,25 +56,48 @@ export function estimators({ accuracy, by_method: byMethod, reference_accuracy: 
   );
 }
 
-export function classMix(classes, { class_prior: now, reference_prior: before }) {
-  const all = classes.map((label, index) => ({ label, before: before[index], now: now[index] }));
-  const rows = d3.sort(all, (row) => -Math.abs(row.now - row.before)).slice(0, MOST_CLASSES);
-  const largest = d3.max(rows, (row) => Math.max(row.now, row.before));
+/** `rows` are the `moved_classes` of an estimate or of a traffic window. */
+export function movedClasses(rows) {
+  const title = "Classes that moved";
+  const about = "Only a class whose share has surely changed is listed.";
+  if (rows.length === 0) return figure({ title, about }, h("p", "No class has surely moved."));
+  const largest = d3.max(rows, (row) => Math.max(row.estimate, row.reference));
+  const now = (share, row) => [percent(share), h("div.small.muted", range(row, percent))];
   const columns = [
-    drawnColumn("Class", (row) => name(row.label)),
-    drawnColumn("", (row) => bars([row.before / largest, BEFORE], [row.now / largest, AFTER])),
-    numberColumn("Reference", (row) => row.before, percent),
-    numberColumn("Now", (row) => row.now, percent),
+    drawnColumn("Class", (row) => name(row.name)),
+    drawnColumn("", (row) =>
+      bars([row.reference / largest, BEFORE], [row.estimate / largest, AFTER]),
+    ),
+    numberColumn("Reference", (row) => row.reference, percent),
+    numberColumn("Now", (row) => row.estimate, now),
   ];
-  return picture(
-    {
-      title: "The class mix",
-      about: "The classes whose share has moved most.",
-      legend: [
-        { label: "Reference", color: BEFORE },
-        { label: "Now, estimated", color: AFTER },
-      ],
-    },
-    table("The class mix", columns, rows, { sortable: false }),
-  );
+  const legend = [
+    { label: "Reference", color: BEFORE },
+    { label: "Now, estimated", color: AFTER },
+  ];
+  return figure({ title, about, legend }, table(title, columns, rows, { sortable: false }));
+}
+
+export function classPrior(classes, found) {
+  const rows = classes.map((label, at) => ({
+    label,
+    reference: found.reference_prior[at],
+    estimate: found.class_prior[at],
+    low: found.class_prior_low[at],
+    high: found.class_prior_high[at],
+  }));
+  const columns = [
+    textColumn("Class", (row) => row.label, name),
+    numberColumn("Reference", (row) => row.reference, percent),
+    numberColumn("Estimated", (row) => row.estimate, percent),
+    numberColumn(
+      "Interval",
+      (row) => row.high - row.low,
+      (_, row) => range(row, percent),
+    ),
+  ];
+  const title = "The class prior";
+  const about =
+    "Each class's share of the rows. A wide interval means that the outputs say little of it.";
+  return figure({ title, about }, table(title, columns, rows));
 }

@@ -1,25 +1,25 @@
 // The objective at each strength of a long-tail adjustment.
 
-import { FIGURES } from "../results/figures.js";
+import { METRICS } from "../results/metrics.js";
 import { short } from "../ui/format.js";
 import { numberColumn } from "../ui/table.js";
-import { AFTER, chart, grid, picture, THIRD, tip } from "./picture.js";
+import { AFTER, chart, grid, figure, THIRD, tip } from "./figure.js";
 
 export function gamma(tuned) {
   if (!tuned?.curve) return null;
   const { version, method, curve, params } = tuned;
-  const figure = FIGURES[curve.objective];
+  const metric = METRICS[curve.objective];
   const points = curve.gamma.map((strength, index) => ({ strength, value: curve.value[index] }));
   const at = { x: "strength", y: "value" };
   const used = params.gamma == null ? [] : [params.gamma];
   const columns = [
     numberColumn("γ", (point) => point.strength, short),
-    numberColumn(figure.label, (point) => point.value, figure.show),
+    numberColumn(metric.label, (point) => point.value, metric.show),
   ];
-  return picture(
+  return figure(
     {
-      title: `${figure.label} against γ`,
-      about: `γ = 0 leaves the model alone, and more favours rare classes. These are the rows that were searched, so the ${figure.sense > 0 ? "peak" : "dip"} flatters.`,
+      title: `${metric.label} against γ`,
+      about: `γ = 0 leaves the model alone, and more favours rare classes. These are the rows that were searched, so the ${metric.sense > 0 ? "peak" : "dip"} flatters.`,
       legend: used.map((strength) => ({
         label: `Version ${version} (${method}), γ = ${short(strength)}`,
         color: THIRD,
@@ -27,16 +27,16 @@ export function gamma(tuned) {
       })),
       numbers: [columns, points],
     },
-    chart(`${figure.label} against gamma`, () => ({
+    chart(`${metric.label} against gamma`, () => ({
       x: { label: "γ" },
-      y: { ...figure.axis, nice: 5, label: figure.label },
+      y: { ...metric.axis, nice: 5, label: metric.label },
       marks: [
         grid(),
         Plot.ruleX(used, { stroke: THIRD, strokeWidth: 1.5 }),
         Plot.line(points, { ...at, stroke: AFTER, strokeWidth: 2 }),
         tip(
           points,
-          { ...at, title: (point) => `γ = ${short(point.strength)}\n${figure.show(point.value)}` },
+          { ...at, title: (point) => `γ = ${short(point.strength)}\n${metric.show(point.value)}` },
           Plot.pointerX,
         ),
       ],

@@ -4,13 +4,13 @@ import { name } from "../ui/blocks.js";
 import { h } from "../ui/dom.js";
 import { whole } from "../ui/format.js";
 import { drawnColumn, numberColumn, table } from "../ui/table.js";
-import { bars, picture } from "./picture.js";
+import { bars, figure } from "./figure.js";
 
 const MOST_GROUPS = 10;
 
 export function hierarchy(sides) {
   if (!sides[0].report.lca) return null;
-  const tallies = sides.map(({ report }) => tally(report));
+  const tallies = sides.map(({ report }) => mistakesByGroup(report));
   const nodes = new Map(
     sides.flatMap(({ report }) => report.lca.nodes.map((node) => [node.name, node])),
   );
@@ -35,7 +35,7 @@ export function hierarchy(sides) {
     ),
   ];
   const some = busy.length > MOST_GROUPS ? ` These are the ${MOST_GROUPS} busiest groups.` : "";
-  return picture(
+  return figure(
     {
       title: "Mistakes on the hierarchy",
       about: `A mistake counts in the smallest group that holds both classes. The nearer the root, the worse it is.${some}`,
@@ -48,7 +48,7 @@ export function hierarchy(sides) {
 }
 
 /** A group's mistakes. A report lists only its busiest groups, so one it leaves out may be unknown. */
-function tally({ rows, accuracy, lca }) {
+function mistakesByGroup({ rows, accuracy, lca }) {
   const listed = new Map(lca.nodes.map((node) => [node.name, node.mistakes]));
   const isWhole = d3.sum(listed.values()) === Math.round(rows * (1 - accuracy));
   return (group) => listed.get(group) ?? (isWhole ? 0 : null);

@@ -1,38 +1,40 @@
 // What `auto` compared, and how surely each candidate beat the raw model.
 
-import { FIGURES } from "../results/figures.js";
+import { METRICS } from "../results/metrics.js";
 import { count, range, short, whole } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { AFTER, BEFORE, chart, GRID, picture, tip } from "./picture.js";
+import { AFTER, BEFORE, chart, GRID, figure, tip } from "./figure.js";
 
 const MOST_DRAWN = 16;
 
-export function leaderboard({ leaderboard: entries, objective }) {
-  if (!entries) return null;
-  const figure = FIGURES[objective];
+export function leaderboard({ leaderboard: entries, objective, method }) {
+  if (!entries?.length) return null;
+  // The entries of 0.1.0 do not name their metric.
+  const ranksByLogLoss = method === "min-cost" || method === "min-lca";
+  const metric = METRICS[entries[0].metric ?? (ranksByLogLoss ? "log_loss" : objective)];
   const drawn = entries.filter((entry, place) => place < MOST_DRAWN || entry.chosen);
   const color = (entry) => (entry.chosen ? AFTER : BEFORE);
   const at = { x: (entry) => entry.change.estimate, y: "name" };
   const title = (entry) =>
-    `${entry.name}\n${figure.label} ${figure.show(entry.figure.estimate)}\n` +
-    `Change ${range(entry.change, figure.change)}\n${count(entry.rows, "row")}`;
+    `${entry.name}\n${metric.label} ${metric.show(entry.figure.estimate)}\n` +
+    `Change ${range(entry.change, metric.change)}\n${count(entry.rows, "row")}`;
   const columns = [
     textColumn("Candidate", (entry) => entry.name),
-    numberColumn(figure.label, (entry) => entry.figure.estimate, figure.show),
+    numberColumn(metric.label, (entry) => entry.figure.estimate, metric.show),
     numberColumn(
       "Change from raw",
       (entry) => entry.change.estimate,
-      (_, entry) => range(entry.change, figure.change),
+      (_, entry) => range(entry.change, metric.change),
     ),
     numberColumn("Rows", (entry) => entry.rows, whole),
   ];
   const some =
     drawn.length < entries.length ? `The best ${MOST_DRAWN} of ${entries.length}, with` : "With";
 
-  return picture(
+  return figure(
     {
-      title: "The auto leaderboard",
-      about: `${some} paired 95% intervals on held-out rows. The simplest that cannot be told from the best is chosen.`,
+      title: `The leaderboard, by ${metric.name}`,
+      about: `${some} paired 95% intervals on held-out rows. Where the rows cannot tell the best apart, the simplest or their average is chosen.`,
       legend: [
         { label: "Chosen", color: AFTER },
         { label: "Others", color: BEFORE },
@@ -44,7 +46,7 @@ export function leaderboard({ leaderboard: entries, objective }) {
       ],
       numbers: [columns, entries],
     },
-    chart(`Each candidate's change in ${figure.name} from the raw model`, (width) => {
+    chart(`Each candidate's change in ${metric.name} from the raw model`, (width) => {
       const marginLeft = Math.min(
         6.4 * d3.max(drawn, (entry) => entry.name.length) + 16,
         width / 2,
@@ -56,8 +58,8 @@ export function leaderboard({ leaderboard: entries, objective }) {
         x: {
           ticks: 4,
           nice: 4,
-          tickFormat: (change) => short(figure.unit ? 100 * change : change),
-          label: `Change in ${figure.name}${figure.unit && `, ${figure.unit}`} (${figure.sense > 0 ? "right" : "left"} is better)`,
+          tickFormat: (change) => short(metric.unit ? 100 * change : change),
+          label: `Change in ${metric.name}${metric.unit && `, ${metric.unit}`} (${metric.sense > 0 ? "right" : "left"} is better)`,
           labelAnchor: "right",
         },
         y: { type: "point", domain: drawn.map((entry) => entry.name) },

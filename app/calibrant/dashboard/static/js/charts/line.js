@@ -3,7 +3,7 @@
 import { name } from "../ui/blocks.js";
 import { decimal, percent, range, short } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { AFTER, chart, grid, GUIDE, PERCENT, picture, THIRD, tip } from "./picture.js";
+import { AFTER, chart, grid, GUIDE, PERCENT, figure, THIRD, tip } from "./figure.js";
 
 const LINES = {
   lca: {
@@ -42,7 +42,7 @@ export function onTheLine(key, line, models) {
     numberColumn("Before", (model) => model[x], show),
     numberColumn("Shifted accuracy", y, (_, model) => shifted(model)),
   ];
-  return picture(
+  return figure(
     {
       title,
       about: `R² ${decimal(line.r2)} over ${line.models} models. It misses a model that is left out by ${short(100 * line.loo_mae)} points on average.`,

@@ -2,7 +2,7 @@
 
 import { count, percent, whole } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { chart, grid, logAxis, PERCENT, picture, tip } from "./picture.js";
+import { chart, grid, logAxis, PERCENT, figure, tip } from "./figure.js";
 
 const MANY_CLASSES = 40;
 const BANDS = 10;
@@ -24,12 +24,12 @@ export function recall(sides) {
     ? "A dot is a class, and a line is the mean over classes of like size."
     : "A dot is a class. The rare ones, on the left, are those that a model tends to miss.";
 
-  return picture(
+  return figure(
     {
       title: "Recall against training count",
       about,
       legend: sides,
-      numbers: [groupColumns(sides), groups(sides)],
+      numbers: groups(sides).length > 0 && [groupColumns(sides), groups(sides)],
     },
     chart("Each class's recall against its training count", () => ({
       x: { type: "log", inset: 10 },

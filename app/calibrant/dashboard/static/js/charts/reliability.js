@@ -2,7 +2,7 @@
 
 import { count, percent, range, whole, wholePercent } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { BEFORE, chart, grid, GUIDE, PERCENT, picture, tip } from "./picture.js";
+import { BEFORE, chart, grid, GUIDE, PERCENT, figure, tip } from "./figure.js";
 
 const FEW_ROWS = 10;
 
@@ -11,14 +11,16 @@ export function reliability(sides) {
   const bins = sides.flatMap(({ label, color, report }) =>
     report.reliability.map((bin) => ({ ...bin, label, color })),
   );
+  const isTags = sides[0].report.micro_f1 != null;
+  const [claimed, observed] = isTags ? ["Probability", "Frequency"] : ["Confidence", "Accuracy"];
   const solid = bins.filter((bin) => bin.rows >= FEW_ROWS);
   const at = { x: "confidence", y: "accuracy" };
   const title = (bin) =>
-    `${bin.label}\nClaimed ${percent(bin.confidence)}, right ${percent(bin.accuracy)}\n${count(bin.rows, "row")}`;
+    `${bin.label}\n${claimed} ${percent(bin.confidence)}\n${observed} ${percent(bin.accuracy)}\n${count(bin.rows, "row")}`;
   const columns = [
     textColumn("Version", (bin) => bin.label),
-    numberColumn("Confidence", (bin) => bin.confidence, percent),
-    numberColumn("Accuracy", (bin) => bin.accuracy, percent),
+    numberColumn(claimed, (bin) => bin.confidence, percent),
+    numberColumn(observed, (bin) => bin.accuracy, percent),
     numberColumn(
       "95% interval",
       (bin) => bin.low,
@@ -26,10 +28,10 @@ export function reliability(sides) {
     ),
     numberColumn("Rows", (bin) => bin.rows, whole),
   ];
-  return picture(
+  return figure(
     {
       title: "Reliability",
-      about: "Below the diagonal is overconfident. Bands are 95% intervals.",
+      about: `${isTags ? "Every tag of every row counts. " : ""}Below the diagonal is overconfident. Bands are 95% intervals.`,
       legend: [
         ...sides,
         solid.length < bins.length && {
@@ -40,9 +42,9 @@ export function reliability(sides) {
       ],
       numbers: [columns, bins],
     },
-    chart("Accuracy against confidence", () => ({
-      x: { ...PERCENT, domain: [0, 1], label: "Confidence" },
-      y: { ...PERCENT, domain: [0, 1], label: "Accuracy" },
+    chart(`${observed} against ${claimed.toLowerCase()}`, () => ({
+      x: { ...PERCENT, domain: [0, 1], label: claimed },
+      y: { ...PERCENT, domain: [0, 1], label: observed },
       r: { domain: [0, d3.max(bins, (bin) => bin.rows)], range: [2, 6.5] },
       marks: [
         grid(),

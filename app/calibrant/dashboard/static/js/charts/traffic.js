@@ -1,26 +1,30 @@
 // Live traffic. Each window gets one slot, so that a quiet night does not squeeze the rest.
 
-import { DRIFTS } from "../results/drift.js";
-import { count, moment, percent, range, whole } from "../ui/format.js";
+import { FEW_LABELS, statesOf } from "../results/states.js";
+import { name } from "../ui/blocks.js";
+import { count, moment, percent, whole, withRange } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
-import { AFTER, BEFORE, chart, grid, PERCENT, picture, tip } from "./picture.js";
+import { AFTER, BEFORE, chart, grid, PERCENT, figure, tip } from "./figure.js";
 
 const MEASURED = "var(--text)";
-const UNTESTED = { label: "Not tested", color: "var(--line-strong)" };
 const TICK_PIXELS = 110;
 const EDGES = { x1: (slot) => slot.place - 0.5, x2: (slot) => slot.place + 0.5 };
 
-const interval = (found) => (found ? `${percent(found.estimate)} (${range(found, percent)})` : "–");
-const driftOf = (slot) => DRIFTS[slot.drift?.kind] ?? UNTESTED;
+const stateOf = (slot) => statesOf(slot)[0];
+const stateNames = (slot) =>
+  statesOf(slot)
+    .map((state) => state.label)
+    .join(". ");
 const estimated = (end) => (slot) => slot.accuracy?.[end];
-const measured = (slot) => slot.realised_accuracy?.estimate;
+const realised = (slot) => (slot.labelled_rows >= FEW_LABELS ? slot.realised_accuracy : null);
+const measured = (end) => (slot) => realised(slot)?.[end];
 
 const title = (slot) =>
   [
     `${moment(slot.start)}, ${count(slot.rows, "row")}`,
-    `Estimated ${interval(slot.accuracy)}`,
-    slot.realised_accuracy && `Measured ${interval(slot.realised_accuracy)}`,
-    driftOf(slot).label,
+    `Estimated ${withRange(slot.accuracy)}`,
+    realised(slot) && `Realised ${withRange(realised(slot))}`,
+    stateNames(slot),
   ]
     .filter(Boolean)
     .join("\n");
@@ -50,20 +54,22 @@ export function liveAccuracy(windows) {
     textColumn("From", (slot) => slot.start, moment),
     numberColumn("Rows", (slot) => slot.rows, whole),
     numberColumn("Mean confidence", (slot) => slot.mean_confidence, percent),
-    numberColumn("Estimated accuracy", estimated("estimate"), (_, slot) => interval(slot.accuracy)),
-    numberColumn("Measured accuracy", measured, (_, slot) => interval(slot.realised_accuracy)),
-    textColumn("Drift", (slot) => driftOf(slot).label),
+    numberColumn("Estimated accuracy", estimated("estimate"), (_, slot) =>
+      withRange(slot.accuracy),
+    ),
+    numberColumn("Labels", (slot) => slot.labelled_rows, whole),
+    numberColumn("Realised accuracy", measured("estimate"), (_, slot) => withRange(realised(slot))),
+    textColumn("State", stateNames),
   ];
   const along = { x: "place", z: "run" };
-  return picture(
+  return figure(
     {
       title: "Accuracy over time",
-      about:
-        "The estimate needs no labels; those sent later give the measured accuracy. Windows without traffic are left out, and break the lines.",
+      about: `The estimate needs no labels. A window with ${FEW_LABELS} late labels or more also has its realised accuracy. Windows without traffic are left out, and break the lines.`,
       legend: [
         { label: "Estimated, with its interval", color: AFTER },
-        slots.some((slot) => slot.realised_accuracy) && {
-          label: "Measured",
+        slots.some(realised) && {
+          label: "Realised, with its interval",
           color: MEASURED,
           mark: "ring",
         },
@@ -71,7 +77,7 @@ export function liveAccuracy(windows) {
       ],
       numbers: [columns, slots.toReversed()],
     },
-    chart("Estimated and measured accuracy over time", (width) => ({
+    chart("Estimated and realised accuracy over time", (width) => ({
       x: timeAxis(slots, width),
       y: { ...PERCENT, nice: 5, label: null },
       marginTop: 10,
@@ -87,22 +93,35 @@ export function liveAccuracy(windows) {
         Plot.line(slots, { ...along, y: "mean_confidence", stroke: BEFORE, strokeWidth: 1.25 }),
         Plot.line(slots, { ...along, y: estimated("estimate"), stroke: AFTER, strokeWidth: 2 }),
         Plot.dot(slots, { x: "place", y: estimated("estimate"), fill: AFTER, r }),
-        Plot.dot(slots, { x: "place", y: measured, stroke: MEASURED, r }),
+        Plot.ruleX(slots.filter(realised), {
+          x: "place",
+          y1: measured("low"),
+          y2: measured("high"),
+          stroke: MEASURED,
+        }),
+        Plot.dot(slots, {
+          x: "place",
+          y: measured("estimate"),
+          stroke: MEASURED,
+          fill: "var(--surface)",
+          r,
+        }),
         tip(slots, { x: "place", y: "mean_confidence", title }, Plot.pointerX),
       ],
     })),
   );
 }
 
-export function drift(windows) {
+export function rowsAndStates(windows) {
   const slots = slotsOf(windows);
-  return picture(
+  return figure(
     {
-      title: "Rows and drift",
-      about: "Each window is tested against the labelled reference.",
-      legend: [...new Set(slots.map(driftOf))],
+      title: "Rows and states",
+      about:
+        "Each window is tested against the labelled reference, and has the colour of its gravest state.",
+      legend: [...new Set(slots.map(stateOf))],
     },
-    chart("Rows in each window, coloured by the kind of drift", (width) => ({
+    chart("Rows in each window, coloured by its gravest state", (width) => ({
       height: 150,
       marginTop: 10,
       x: timeAxis(slots, width),
@@ -112,13 +131,67 @@ export function drift(windows) {
           ...EDGES,
           y1: 0,
           y2: "rows",
-          fill: (slot) => driftOf(slot).color,
+          fill: (slot) => stateOf(slot).color,
           fillOpacity: 0.7,
           insetLeft: width / slots.length / 4,
           insetRight: width / slots.length / 4,
         }),
         Plot.ruleY([0], { stroke: "var(--line-strong)" }),
         tip(slots, { x: "place", y: "rows", title }, Plot.pointerX),
+      ],
+    })),
+  );
+}
+
+const RATE_COLORS = [AFTER, "var(--third)", "var(--good)", "var(--bad)", BEFORE];
+
+/** How often each class is decided, or each tag given. The lines are of those that vary most. */
+export function decisionRates(windows, classes, what) {
+  const slots = slotsOf(windows);
+  const rows = classes.map((label, at) => {
+    const rates = slots.map((slot) => slot.predicted_mix[at]);
+    const mean =
+      d3.sum(slots, (slot, place) => slot.rows * rates[place]) / d3.sum(slots, (slot) => slot.rows);
+    return { label, rates, mean, spread: d3.max(rates) - d3.min(rates) };
+  });
+  // Of two classes, the commoner one's rate is the rest, and would flatten the rarer one's line.
+  const varied =
+    rows.length === 2 && what === "Decision"
+      ? [d3.least(rows, (row) => row.mean)]
+      : d3.sort(rows, (row) => -row.spread);
+  const drawn = d3.zip(varied, RATE_COLORS).map(([row, color]) => ({ ...row, color }));
+  const points = drawn.flatMap(({ label, color, rates }) =>
+    slots.map(({ place, run }) => ({
+      label,
+      color,
+      place,
+      line: `${run} ${label}`,
+      rate: rates[place],
+    })),
+  );
+  const columns = [
+    textColumn(what, (row) => row.label, name),
+    numberColumn("All windows", (row) => row.mean, percent),
+    numberColumn("Latest", (row) => row.rates.at(-1), percent),
+  ];
+  const at = { x: "place", y: "rate" };
+  return figure(
+    {
+      title: `${what} rates`,
+      about: `The share of rows that get each one${drawn.length < rows.length && rows.length > 2 ? `, for the ${drawn.length} that vary most` : ""}.`,
+      legend: drawn.map(({ label, color }) => ({ label: name(label), color })),
+      numbers: [columns, rows],
+    },
+    chart(`${what} rates over time`, (width) => ({
+      height: 220,
+      marginTop: 10,
+      x: timeAxis(slots, width),
+      y: { ...PERCENT, zero: true, nice: 5, label: null },
+      marks: [
+        grid(),
+        Plot.line(points, { ...at, z: "line", stroke: "color", strokeWidth: 1.5 }),
+        Plot.dot(points, { ...at, fill: "color", r: 2.5 }),
+        tip(points, { ...at, title: (point) => `${point.label}\n${percent(point.rate)}` }),
       ],
     })),
   );

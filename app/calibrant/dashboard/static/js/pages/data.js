@@ -1,52 +1,58 @@
 // A model's datasets, and what else is known of it.
 
 import { go, modelLink } from "../navigation.js";
-import { badge, heading, name } from "../ui/blocks.js";
-import { button, later } from "../ui/controls.js";
+import { columnName } from "../results/version.js";
+import { heading, name, prose } from "../ui/blocks.js";
 import { fill, h } from "../ui/dom.js";
-import { bytes, capital, count, moment, whole } from "../ui/format.js";
+import { bytes, count, list, moment, versionName, whole } from "../ui/format.js";
 import { drawnColumn, numberColumn, table, textColumn } from "../ui/table.js";
+import { deleteButton } from "./actions.js";
 import { labelled } from "./choosers.js";
-import { deleteButton } from "./deletion.js";
-import { jobLink } from "./job.js";
+import { resourcesCard } from "./resources.js";
 import { uploader } from "./uploads.js";
 
-const RESOURCES = {
-  counts: "Training examples of each class, for the long-tail methods. A table of name and count.",
-  hierarchy: "How the classes are related, to make mistakes milder. A table of parent and child.",
-  costs: "What each mistake costs. A square table, or one of true, predicted and cost.",
-  head: "The classifier's last layer, to work from features. The arrays weight and bias.",
-};
-
 export async function dataTab({ own, model }) {
-  let current = model;
+  const inventory = h("div.stack");
+  let stock;
 
-  async function takeStock() {
-    const [record, datasets] = await Promise.all([own.get(), own.all("datasets")]);
-    current = record;
-    return [datasetsCard(own, record, datasets), resourcesCard(own, record, datasets)];
+  async function update() {
+    const [record, datasets, versions] = await Promise.all([
+      own.get(),
+      own.all("datasets"),
+      own.all("versions"),
+    ]);
+    stock = { model: record, datasets, versions };
+    fill(inventory, datasetsCard(own, stock, update), resourcesCard(own, record, datasets, update));
   }
 
-  const inventory = h("div.stack", await takeStock());
+  await update();
   const everything = "Its datasets and versions go with it, and requests to it will fail.";
-  return [
-    uploader(
-      own,
-      () => fill(inventory, later(takeStock())),
-      (kind) => current.resources.includes(kind),
-    ),
-    inventory,
-    h(
-      "div",
-      deleteButton(own, [], `the model “${model.name}”`, everything, {
-        then: () => go("#/"),
-        text: "Delete the model",
-      }),
-    ),
-  ];
+  const remove = deleteButton(own, [], `the model “${model.name}”`, everything, {
+    then: () => go("#/"),
+    text: "Delete the model",
+  });
+  // Uploads go on after the user has left the page, when it can no longer be updated.
+  const stored = () => update().catch(() => {});
+  return [uploader(own, () => stock, stored), inventory, h("div", remove)];
 }
 
-function datasetsCard(own, model, datasets) {
+function holds({ kind, features, row_columns: columns, out_of_scope_rows: outside }) {
+  const more = [
+    features && kind !== "features" && "features",
+    ...columns.map(columnName),
+    outside > 0 && count(outside, "out-of-scope row"),
+  ].filter(Boolean);
+  return [kind, more.length > 0 && h("div.small.muted.wrapped", `with ${list(more)}`)];
+}
+
+function consequence(dataset, versions) {
+  const fitted = versions.filter((each) => each.dataset_checksum === dataset.checksum);
+  if (fitted.length === 0) return "No version was fitted on it.";
+  const names = list(fitted.map((each) => versionName(each.version)));
+  return `Predictions go on, but it is the reference of ${names}: Shift, Traffic and the alerts will have no estimates until you choose another.`;
+}
+
+function datasetsCard(own, { model, datasets, versions }, changed) {
   const columns = [
     textColumn(
       "Name",
@@ -56,7 +62,7 @@ function datasetsCard(own, model, datasets) {
     textColumn(
       "Holds",
       (each) => each.kind,
-      (kind, each) => (each.features && kind !== "features" ? `${kind}, features` : kind),
+      (_, each) => holds(each),
     ),
     numberColumn("Rows", (each) => each.rows, whole),
     numberColumn("Labelled", (each) => each.labelled_rows, whole),
@@ -69,24 +75,25 @@ function datasetsCard(own, model, datasets) {
           own,
           ["datasets", each.name],
           `the dataset “${each.name}”`,
-          "Versions fitted on it keep working.",
+          consequence(each, versions),
+          { then: changed },
         ),
       ),
     ),
   ];
   const canFit = labelled(datasets).length > 0;
   const advice = canFit
-    ? "Fit on one labelled dataset. Keep another, named test, for a fair verdict."
+    ? "Fit on one labelled dataset. Keep another, named test, for a fair comparison."
     : [
         "Next, drop in a validation set. From Python: ",
         h("code", 'np.savez("val.npz", logits=z, labels=y)'),
         ".",
       ];
   const notes = datasets.flatMap((each) =>
-    each.warnings.map((text) => h("p.small.muted", h("strong", `${each.name}: `), text)),
+    each.warnings.map((text) => h("p.small.muted", h("strong", `${each.name}: `), prose(text))),
   );
   return h(
-    "section.card.stack",
+    "section.card.stack.records",
     h(
       "div.row.spread",
       heading("h2", "Datasets", advice),
@@ -99,33 +106,5 @@ function datasetsCard(own, model, datasets) {
         h("summary", count(notes.length, "note"), " on how they were read"),
         h("div.stack.tight", notes),
       ),
-  );
-}
-
-function resourcesCard(own, model, datasets) {
-  const source = d3.greatest(labelled(datasets), (each) => each.labelled_rows);
-  const learn = async () =>
-    go(jobLink(await own.post(["hierarchy", "latent"], { dataset: source.name })));
-
-  function row([kind, about]) {
-    const has = model.resources.includes(kind);
-    return h(
-      "div.row.spread.resource",
-      h(
-        "div.stack",
-        h("div.row", h("h3", capital(kind)), has && badge("good", "Stored")),
-        h("p.small.muted", about),
-      ),
-      has && deleteButton(own, kind, `the ${kind}`, "Versions keep their own copy."),
-      !has &&
-        kind === "hierarchy" &&
-        source &&
-        button("quiet.writes", `Learn one from “${source.name}”`, learn),
-    );
-  }
-  return h(
-    "section.card.stack",
-    heading("h2", "About the classes", "All optional. Each one opens more methods and pictures."),
-    Object.entries(RESOURCES).map(row),
   );
 }

@@ -1,10 +1,10 @@
 // Following a job to its end, and the list of recent ones.
 
 import { modelLink, repeat } from "../navigation.js";
-import { badge, failure, heading, warnings } from "../ui/blocks.js";
+import { badge, failure, heading, notice, prose, warnings } from "../ui/blocks.js";
 import { button, toast } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
-import { capital, moment, versionLabel, wholePercent } from "../ui/format.js";
+import { capital, moment, versionLabel, versionName, wholePercent } from "../ui/format.js";
 import { drawnColumn, table } from "../ui/table.js";
 
 const FOLLOW_MS = 400;
@@ -18,7 +18,10 @@ const TONES = {
   cancelled: "plain",
 };
 
-export const jobLink = (job) => modelLink(job.model, ["fit", job.id]);
+/** The page of a job that has just been submitted, which moves on to its result. */
+export const jobLink = (job) => modelLink(job.model, ["fit", job.id], { follow: true });
+
+const wasRefused = ({ request, result }) => Boolean(request.promote && result && !result.promoted);
 
 const isActive = (job) => job.status === "queued" || job.status === "running";
 
@@ -28,22 +31,31 @@ const status = (job) =>
     capital(job.status) + (job.status === "running" ? `, ${wholePercent(job.progress)}` : ""),
   );
 
+const promotion = (job) =>
+  job.request.promote &&
+  job.result &&
+  (job.result.promoted ? badge("good", "Promoted") : badge("caution", "Not promoted"));
+
 function title({ kind, request }) {
   const what = kind === "fit" ? `Fit ${request.method}` : capital(kind.replaceAll("_", " "));
   return request.dataset ? `${what} on “${request.dataset}”` : what;
 }
 
-/** Where a job's result is: a new version stands against the one that was live before it. */
-async function destination(own, { model, result }) {
+/** Where a job's result is: a new version stands against the one that was live before it.
+ * One for a given class prior stands against the raw model, whose metrics it has under that prior. */
+async function destination(own, { model, request, result }) {
   if (!result.version) return modelLink(model, "data");
   const live = await own.get("live");
   const baseline = live.version === result.version ? live.previous : live.version;
-  return modelLink(model, [], { version: result.version, baseline: baseline || null });
+  return modelLink(model, [], {
+    version: result.version,
+    baseline: (!Array.isArray(request.prior) && baseline) || null,
+  });
 }
 
-export async function jobView({ api, own, model, signal }, id) {
+export async function jobView({ api, own, model, query, signal }, id) {
   let job = await api.get(["jobs", id]);
-  const [mark, notes] = [h("span", { role: "status" }), h("div.stack")];
+  const [mark, notes] = [h("div.row", { role: "status" }), h("div.stack")];
   const bar = h("progress", { "aria-label": "Progress" });
   const cancel = button("button.writes", "Cancel", async () =>
     show(await api.post(["jobs", id, "cancel"])),
@@ -51,16 +63,22 @@ export async function jobView({ api, own, model, signal }, id) {
 
   async function show(now) {
     job = now;
-    fill(mark, status(job));
+    fill(mark, status(job), promotion(job));
     bar.value = job.progress;
     bar.hidden = cancel.hidden = !isActive(job);
     fill(notes, warnings(job.warnings), job.error && failure(new Error(job.error.detail)));
     if (job.status !== "succeeded") return;
     const href = await destination(own, job);
-    const { version, promoted, reason } = job.result;
-    if (job.request.promote) toast(promoted ? "good" : "caution", reason);
-    else toast("good", version ? `${versionLabel(version)} is ready.` : "The job is done.");
-    location.replace(href);
+    const { version, reason } = job.result;
+    const ready = version ? `${versionLabel(version)} is ready.` : "The job is done.";
+    const outcome = job.request.promote ? reason : ready;
+    if (query.follow && !wasRefused(job)) {
+      toast("good", outcome);
+      return location.replace(href);
+    }
+    const open = h("a", { href }, version ? `Open ${versionName(version)}` : "Open the data");
+    const tone = wasRefused(job) ? "caution" : "good";
+    fill(notes, notice(tone, prose(outcome), " ", open), warnings(job.result.warnings ?? []));
   }
 
   await show(job);
@@ -78,12 +96,12 @@ export async function jobView({ api, own, model, signal }, id) {
 }
 
 export async function recentJobs({ api, model, signal }) {
-  const card = h("section.card.stack");
+  const card = h("section.card.stack.records");
   const columns = [
     drawnColumn("Job", (job) =>
-      job.status === "succeeded" ? title(job) : h("a", { href: jobLink(job) }, title(job)),
+      h("a.wrapped", { href: modelLink(model.name, ["fit", job.id]) }, title(job)),
     ),
-    drawnColumn("Status", status),
+    drawnColumn("Status", (job) => [status(job), " ", promotion(job)]),
     drawnColumn(
       "Result",
       ({ result }) =>

@@ -1,13 +1,14 @@
 // Accuracy under shift across models: those registered here, or those of a table.
 
 import { onTheLine } from "../charts/line.js";
-import { picture } from "../charts/picture.js";
+import { figure } from "../charts/figure.js";
 import { badge, empty, heading, name, warnings } from "../ui/blocks.js";
-import { dropzone, later } from "../ui/controls.js";
+import { amend } from "../navigation.js";
+import { checklist, dropzone, later } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
-import { decimal, percent, range, short, wholePercent } from "../ui/format.js";
+import { count, decimal, percent, range, short, some, wholePercent } from "../ui/format.js";
 import { drawnColumn, numberColumn, table, textColumn } from "../ui/table.js";
-import { chooser, forFitting } from "./choosers.js";
+import { chooser, validationSet } from "./choosers.js";
 
 const FEWEST = 3;
 const COLUMNS = ["name", "id_accuracy", "id_lca", "ood_accuracy"];
@@ -42,29 +43,26 @@ export async function linePage({ api, query }) {
   );
 }
 
-/** Models can be compared where they have as many classes, and datasets of the same two names. */
+/** Models can be compared where they have the same classes, and datasets of the same two names. */
 async function registered(api, query, ask) {
-  const candidates = (await api.all("models")).filter((model) => model.dataset_count >= 2);
-  const tasks = d3.group(candidates, (model) => String(model.class_count));
-  const sizes = d3.sort(
-    [...tasks.keys()].filter((size) => tasks.get(size).length >= FEWEST),
-    (size) => -tasks.get(size).length,
-  );
-  const size = query.classes ?? sizes[0];
-  const models = tasks.get(size) ?? [];
-  const task =
-    sizes.length > 1 &&
+  const { groups: all } = await api.get(["ood-estimates", "groups"]);
+  const groups = all.filter((each) => each.models.length >= FEWEST);
+  const group = groups.find((each) => each.models.includes(query.like)) ?? groups[0];
+  const groupMenu =
+    groups.length > 1 &&
     chooser(
-      "Models with",
-      "classes",
-      sizes.map((each) => [each, `${each} classes`]),
-      size,
+      "Models with the classes of",
+      "like",
+      groups.map(({ models, classes }) => [
+        models[0],
+        `${models[0]} (${count(models.length, "model")}, ${count(classes, "class", "classes")})`,
+      ]),
+      group.models[0],
     );
-  const owned = await Promise.all(
-    models.map((model) => api.all(["models", model.name, "datasets"])),
-  );
+  const models = group?.models ?? [];
+  const owned = await Promise.all(models.map((model) => api.all(["models", model, "datasets"])));
   const holders = d3.group(
-    owned.flatMap((sets, at) => sets.map((set) => ({ ...set, model: models[at].name }))),
+    owned.flatMap((sets, at) => sets.map((set) => ({ ...set, model: models[at] }))),
     (set) => set.name,
   );
   const shared = d3.sort(
@@ -73,48 +71,52 @@ async function registered(api, query, ask) {
   );
   if (shared.length < 2) {
     const advice =
-      "Give each model of one task a labelled dataset and a shifted one, under the same two names. Or drop in a table below.";
-    return [task && h("div.toolbar", task), empty("Compare three models or more", advice)];
+      "Give models with the same classes a labelled dataset and a shifted one, under the same two names. Or drop in a table below.";
+    return [
+      groupMenu && h("div.toolbar", groupMenu),
+      empty("Compare three models or more", advice),
+    ];
   }
   const offered = (set) => (shared.includes(set) ? set : null);
   const after = offered(query.shifted) ?? shared.find((set) => /shift|ood/i.test(set)) ?? shared[1];
-  const before =
-    offered(query.clean) ??
-    forFitting(shared.filter((set) => set !== after).map((set) => ({ name: set }))).name;
-  const having = (set) => (holders.get(set) ?? []).map((each) => each.model);
-  const chosen = [...d3.intersection(having(before), having(after))];
+  const others = shared.filter((set) => set !== after).map((set) => ({ name: set }));
+  const before = offered(query.clean) ?? (validationSet(others) ?? others[0]).name;
+  const having = (set) => holders.get(set).map((each) => each.model);
+  const able = [...d3.intersection(having(before), having(after))];
+  const unable = [...d3.difference(models, able)];
+  const chosen = [...d3.difference(able, query.without?.split(",") ?? [])];
+  const choose = (ticked) => amend({ without: [...d3.difference(able, ticked)].join(",") });
+  const body = {
+    models: chosen.map((model) => ({ name: model })),
+    id_dataset: before,
+    ood_dataset: after,
+  };
   return [
     h(
       "div.toolbar",
-      task,
+      groupMenu,
       chooser("Before the shift", "clean", shared, before),
       chooser("After it", "shifted", shared, after),
     ),
-    later(
-      ask({
-        models: chosen.map((model) => ({ name: model })),
-        id_dataset: before,
-        ood_dataset: after,
-      }),
-      "Scoring each model's live version…",
-    ),
+    checklist("Models to compare", able, chosen, choose, "compare"),
+    unable.length > 0 &&
+      h("p.small.muted", `Left out for want of one of these datasets: ${some(unable)}.`),
+    chosen.length < FEWEST
+      ? empty("Compare three models or more", "Tick more models above.")
+      : later(ask(body), "Scoring each model's live version…"),
   ];
 }
 
-/** A cell that is no number goes as text, for the server to refuse in its own words. */
+/** The rows as they are, so that the server names the row and the column of any fault. */
 async function readTable(file) {
-  const [header = [], ...rows] = d3.csvParseRows(await file.text(), (row) =>
+  const [header, ...rows] = d3.csvParseRows(await file.text(), (row) =>
     row.map((cell) => cell.trim()),
   );
-  if (!header.includes("name"))
-    throw new Error(
-      `${file.name} has no column called name. Use the columns ${COLUMNS.join(", ")}.`,
-    );
-  const number = (text) => (text ? (Number.isFinite(Number(text)) ? Number(text) : text) : null);
-  const entry = (row, key) => [key, (key === "name" ? String : number)(row[header.indexOf(key)])];
   return rows
     .filter((row) => row.some(Boolean))
-    .map((row) => Object.fromEntries(COLUMNS.map((key) => entry(row, key))));
+    .map((row) =>
+      Object.fromEntries(row.map((cell, at) => [header[at] ?? `column ${at + 1}`, cell || null])),
+    );
 }
 
 function draw(found) {
@@ -153,7 +155,7 @@ function ranking(models, level) {
       (_, model) => shifted(model),
     ),
   ];
-  return picture(
+  return figure(
     {
       title: "The models, best first",
       about: `A range is an estimate's ${wholePercent(level)} interval.`,
@@ -172,7 +174,7 @@ function lines({ lines: all, best_line: best }) {
     numberColumn("Error, pts", ([, line]) => line.loo_mae && 100 * line.loo_mae, short),
   ];
   const about = "The error is the mean miss on a model that the line was not fitted to.";
-  return picture(
+  return figure(
     { title: "The lines", about },
     table("Lines", columns, Object.entries(all), { sortable: false }),
   );

@@ -4,10 +4,9 @@ import { modelLink, refresh, repeat } from "../navigation.js";
 import { notice } from "../ui/blocks.js";
 import { button } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
-import { count } from "../ui/format.js";
 import { dataTab } from "./data.js";
 import { fitTab } from "./fit.js";
-import { liveBadge } from "./models.js";
+import { classCount, liveBadge } from "./models.js";
 import { overviewTab } from "./overview.js";
 import { shiftTab } from "./shift.js";
 import { trafficTab } from "./traffic.js";
@@ -18,7 +17,7 @@ const TABS = [
   { path: "data", label: "Data", draw: dataTab },
   { path: "fit", label: "Fit", draw: fitTab },
   { path: "versions", label: "Versions", draw: versionsTab },
-  { path: "shift", label: "Shift", draw: shiftTab },
+  { path: "shift", label: "Shift", draw: shiftTab, task: "multiclass" },
   { path: "traffic", label: "Traffic", draw: trafficTab },
 ];
 
@@ -31,6 +30,8 @@ export async function modelPage(context) {
   if (!name || !tab) throw new Error("There is no page at this address.");
   const own = context.api.under("models", name);
   const model = await own.get();
+  const tabs = TABS.filter((each) => (each.task ?? model.task) === model.task);
+  if (!tabs.includes(tab)) throw new Error("A multi-label model has no estimates without labels.");
   const content = await tab.draw({ ...context, own, model });
 
   const tabLink = (each) =>
@@ -45,13 +46,8 @@ export async function modelPage(context) {
     );
   return h(
     "div.stack",
-    h(
-      "div.row",
-      h("h1", name),
-      liveBadge(model),
-      h("span.muted", count(model.class_count, "class", "classes")),
-    ),
-    h("nav.tabs", { "aria-label": "Model" }, TABS.map(tabLink)),
+    h("div.row", h("h1", name), liveBadge(model), h("span.muted", classCount(model))),
+    h("nav.tabs", { "aria-label": "Model" }, tabs.map(tabLink)),
     watch(own, model, context.signal),
     content,
   );

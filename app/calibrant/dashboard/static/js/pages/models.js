@@ -8,6 +8,9 @@ import { count, versionLabel } from "../ui/format.js";
 export const liveBadge = ({ live_version: live }) =>
   badge(live ? "good" : "plain", `${versionLabel(live)} is live`);
 
+export const classCount = ({ task, class_count: size }) =>
+  task === "multilabel" ? `${count(size, "tag")}, multi-label` : count(size, "class", "classes");
+
 export async function modelsPage({ api }) {
   const models = await api.all("models");
   const create = h("a.button.primary.writes", { href: "#/new" }, "New model");
@@ -29,7 +32,7 @@ export async function modelsPage({ api }) {
 
 function card(model) {
   const sizes = [
-    count(model.class_count, "class", "classes"),
+    classCount(model),
     count(model.dataset_count, "dataset"),
     count(model.version_count, "version"),
   ];

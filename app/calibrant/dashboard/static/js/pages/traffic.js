@@ -1,114 +1,147 @@
-// What the model's predictions say of its accuracy in deployment.
+// What the model's predictions, and their late labels, say of it in deployment.
 
-import { drift, liveAccuracy } from "../charts/traffic.js";
+import { movedClasses } from "../charts/estimates.js";
+import { decisionRates, liveAccuracy, rowsAndStates } from "../charts/traffic.js";
 import { refresh } from "../navigation.js";
-import { DRIFTS } from "../results/drift.js";
-import { badge, empty, tile, warnings } from "../ui/blocks.js";
+import { FEW_LABELS, statesOf } from "../results/states.js";
+import { badge, empty, heading, notice, prose, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import {
-  capital,
-  count,
-  moment,
-  percent,
-  range,
-  versionName,
-  whole,
-  wholePercent,
-} from "../ui/format.js";
-import { chooser, labelled, names, referenceOf, versionOptions } from "./choosers.js";
+import { capital, count, moment, range, versionName, whole, wholePercent } from "../ui/format.js";
+import { LABELS } from "../ui/labels.js";
+import { chooser, labelled, lostDataset, names, referenceOf, versionOptions } from "./choosers.js";
+import { labelRequest, metricTiles } from "./label-requests.js";
+import { ASK_FOR_REFERENCE } from "./shift.js";
 
 const SPANS = [48, 200].map((windows) => [String(windows), `The latest ${windows} windows`]);
+const SAMPLES = {
+  fair: "They are a fair sample of what was served.",
+  weighted: "They are not a fair sample of what was served, so they are weighted to match it.",
+};
 
-export async function trafficTab({ own, model, query }) {
-  const [versions, known, record] = await Promise.all([
+export async function trafficTab(context) {
+  const { own, model, query } = context;
+  const [versions, datasets, record] = await Promise.all([
     own.all("versions"),
-    own.all("datasets").then(labelled),
+    own.all("datasets"),
     own.get(["versions", query.version ?? model.live_version]),
   ]);
   const { version } = record;
-  const reference = referenceOf(known, record, query.reference)?.name;
+  const hasEstimates = model.task === "multiclass";
+  const known = hasEstimates ? names(labelled(datasets)) : [];
+  const reference = hasEstimates ? referenceOf(datasets, record, query.reference)?.name : null;
   const limit = query.limit ?? SPANS[0][0];
+
+  function draw({ enabled, windows, realised, warnings: notes }) {
+    if (!enabled) {
+      const setting = h("code", "CALIBRANT_TRAFFIC_RETENTION_DAYS");
+      return empty("This server keeps no traffic", [
+        "To watch accuracy and drift, set ",
+        setting,
+        " above 0.",
+      ]);
+    }
+    if (windows.length === 0) {
+      const watched = hasEstimates
+        ? "estimates its accuracy and tests for drift"
+        : "shows the rate of each tag";
+      return empty(
+        `No recent predictions by ${versionName(version)}`,
+        `Once it answers requests, this page ${watched}, with no labels needed.`,
+      );
+    }
+    const latest = windows.findLast((each) => each.accuracy || each.withheld);
+    const rates = decisionRates(windows, model.classes, hasEstimates ? "Decision" : "Tag");
+    return [
+      summary(windows, latest, version, hasEstimates),
+      (reference || !hasEstimates) && warnings(notes),
+      lateLabels(
+        realised.find((each) => each.version === version),
+        hasEstimates,
+      ),
+      hasEstimates && liveAccuracy(windows),
+      h("div.columns", rates, latest?.accuracy && movedClasses(latest.moved_classes)),
+      hasEstimates && [rowsAndStates(windows), labelRequest(context, "traffic", version)],
+    ];
+  }
+
+  const advice = known.length
+    ? ASK_FOR_REFERENCE
+    : " For estimates, upload a labelled dataset as the reference.";
   return [
     h(
       "div.toolbar",
       chooser("Version", "version", versionOptions(model, versions), version),
-      reference && chooser("Labelled reference", "reference", names(known), reference),
+      known.length > 0 && chooser(LABELS.reference, "reference", known, reference),
       chooser("Show", "limit", SPANS, limit),
       h("div.row", button("button", "Refresh", refresh)),
     ),
-    later(
-      own.get("traffic", { version, reference, limit }).then((found) => draw(found, version)),
-      "Estimating…",
-    ),
+    hasEstimates && !reference && notice("caution", lostDataset(datasets, record), advice),
+    later(own.get("traffic", { version, reference, limit }).then(draw), "Estimating…"),
   ];
 }
 
-function draw({ enabled, windows, warnings: notes }, version) {
-  if (!enabled) {
-    return empty("This server keeps no traffic", [
-      "To watch accuracy and drift, set ",
-      h("code", "CALIBRANT_TRAFFIC_RETENTION_DAYS"),
-      " above 0.",
-    ]);
+function summary(windows, latest, version, hasEstimates) {
+  const subject = versionName(version);
+  const rows = d3.sum(windows, (each) => each.rows);
+  let header = h("h2", `${capital(subject)} has answered ${count(rows, "row")}.`);
+  if (latest) {
+    const states = statesOf(latest);
+    const title = latest.withheld
+      ? `There is no estimate for the latest rows of ${subject}.`
+      : `${capital(subject)} was probably right on ${range(latest.accuracy, wholePercent)} of its latest rows.`;
+    header = [
+      h(
+        "div.row",
+        states.map(({ tone, label }) => badge(tone, label)),
+      ),
+      h("h2", title),
+      h(
+        "p.muted",
+        `That is the window from ${moment(latest.start)}, of ${count(latest.rows, "row")}. `,
+        prose(latest.withheld ?? states.map((state) => state.words).join(" ")),
+      ),
+    ];
+  } else if (hasEstimates) {
+    header = [
+      header,
+      h("p.muted", "No window has an estimate. One needs enough rows, and a labelled reference."),
+    ];
   }
-  if (windows.length === 0) {
-    return empty(
-      `No recent predictions by ${versionName(version)}`,
-      "Once it answers requests, this page estimates its accuracy and tests for drift, with no labels needed.",
-    );
-  }
-  return [summary(windows, version), warnings(notes), liveAccuracy(windows), drift(windows)];
-}
-
-function summary(windows, version) {
-  const latest = windows.findLast((window) => window.accuracy);
-  const measured = windows.findLast((window) => window.realised_accuracy);
-  const kind = DRIFTS[latest?.drift?.kind];
-  const header = latest
-    ? [
-        kind && badge(kind.tone, kind.label),
-        h(
-          "h2",
-          `${capital(versionName(version))} was probably right on ${range(latest.accuracy, wholePercent)} of its latest rows.`,
-        ),
-        h(
-          "p.muted",
-          `That is the window from ${moment(latest.start)}, of ${count(latest.rows, "row")}. `,
-          kind?.words,
-        ),
-      ]
-    : [
-        h("h2", "No window has an estimate yet."),
-        h("p.muted", "An estimate needs enough rows, and a labelled dataset as its reference."),
-      ];
+  const flagged = windows.filter((each) => each.states.length > 0);
   return h(
-    "section.card.verdict",
+    "section.card.summary",
+    { "aria-label": "Summary" },
     h("header", header),
     h(
-      "dl.figures",
-      latest &&
-        tile(
-          "Estimated accuracy",
-          percent(latest.accuracy.estimate),
-          range(latest.accuracy, percent),
-        ),
-      measured &&
-        tile(
-          "Last measured",
-          percent(measured.realised_accuracy.estimate),
-          `${count(measured.labelled_rows, "label")}, from ${moment(measured.start)}`,
-        ),
-      tile(
-        "Windows with drift",
-        whole(windows.filter((window) => window.drift?.drifted).length),
-        `Of ${whole(windows.length)}`,
-      ),
-      tile(
-        "Rows",
-        whole(d3.sum(windows, (window) => window.rows)),
-        `Since ${moment(windows[0].start)}`,
-      ),
+      "dl.tiles",
+      latest && [
+        metricTiles("Estimated", latest),
+        tile("Windows in an alert state", whole(flagged.length), `Of ${whole(windows.length)}`),
+      ],
+      tile("Rows", whole(rows), `Since ${moment(windows[0].start)}`),
     ),
+  );
+}
+
+/** The metrics from late labels, pooled over the windows that are shown. */
+function lateLabels(found, hasOneClass) {
+  if (!found) return null;
+  const { labelled_rows: rows, reused_ids: reused, withheld } = found;
+  const isFew = rows < FEW_LABELS;
+  const about = [
+    `These windows have ${count(rows, "late label")}.`,
+    isFew
+      ? `That is too few to measure by: the metrics appear at ${FEW_LABELS}.`
+      : (withheld ?? SAMPLES[found.label_sample]),
+    reused > 0 &&
+      `Ids that were served for different rows, whose labels are not used: ${whole(reused)}.`,
+    !hasOneClass && !isFew && "Accuracy is exact match, and the others are micro-averaged.",
+  ];
+  return h(
+    "section.card.summary",
+    { "aria-label": "Late labels" },
+    h("header", heading("h3", "From late labels", prose(about.filter(Boolean).join(" ")))),
+    !isFew && h("dl.tiles", metricTiles("Realised", found)),
   );
 }

@@ -1,6 +1,6 @@
-// Every class's figures, with a search.
+// Every class's metrics, with a search.
 
-import { picture } from "../charts/picture.js";
+import { figure } from "../charts/figure.js";
 import { name } from "../ui/blocks.js";
 import { fill, h } from "../ui/dom.js";
 import { decimal, percent, points, whole } from "../ui/format.js";
@@ -24,6 +24,7 @@ export function classes(sides) {
         points,
       ),
     numberColumn("Precision", (row) => row.precision, percent),
+    numberColumn("F1", (row) => row.f1, percent),
     numberColumn("Log loss", (row) => row.log_loss, decimal),
   ].filter(Boolean);
 
@@ -44,6 +45,6 @@ export function classes(sides) {
     "aria-label": "Find a class",
     oninput: () => show(search.value),
   });
-  const about = `${after.label}'s figures. Choose a column to sort by it; a class with few rows moves by chance.`;
-  return picture({ title: "Class by class", about }, rows.length > 12 && h("div", search), listing);
+  const about = `${after.label}'s metrics. Choose a column to sort by it; a class with few rows moves by chance.`;
+  return figure({ title: "Class by class", about }, rows.length > 12 && h("div", search), listing);
 }

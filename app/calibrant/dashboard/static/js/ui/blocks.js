@@ -1,14 +1,18 @@
 // Small pieces that every page uses. A tone is good, bad, caution, accent or plain.
 
 import { h, present } from "./dom.js";
+import { percent, range } from "./format.js";
+import { namingControls } from "./labels.js";
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 
 export const notice = (tone, ...content) => h(`div.notice.${tone}`, content);
 
 /** The server's messages put code between backticks. */
-const prose = (text) =>
-  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  namingControls(text)
+    .split(/`([^`]+)`/)
+    .map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const warnings = (texts) => texts.map((text) => notice("caution", prose(text)));
 
@@ -23,6 +27,9 @@ export const heading = (tag, title, about) =>
 export const empty = (title, advice, ...next) =>
   h("div.card.empty", h("h2", title), h("p", advice), next);
 
+export const readOnly = (action) =>
+  empty("This key is read-only", `To ${action}, use a key with the write scope.`);
+
 /** Cards side by side under a title; nothing, if there are none. */
 export function section(title, ...cards) {
   const shown = present(cards);
@@ -36,7 +43,7 @@ export const facts = (entries) =>
     Object.entries(entries).map(([term, value]) => (value ? [h("dt", term), h("dd", value)] : [])),
   );
 
-/** One large figure, for a `dl.figures`. */
+/** One large number, for a `dl.tiles`. */
 export const tile = (label, value, ...notes) =>
   h(
     "div",
@@ -44,3 +51,7 @@ export const tile = (label, value, ...notes) =>
     h("dd.value", value),
     notes.filter(Boolean).map((note) => h("dd.small.muted", note)),
   );
+
+/** The tile of an `{ estimate, low, high }`; nothing, if there is none. */
+export const intervalTile = (label, interval, { show = percent, note } = {}) =>
+  interval && tile(label, show(interval.estimate), range(interval, show), note);

@@ -1,13 +1,13 @@
 // Buttons, fields and forms. Each shows the server's own words when what it does is refused.
 
-import { failure, notice } from "./blocks.js";
-import { fill, h } from "./dom.js";
+import { failure, name, notice, prose } from "./blocks.js";
+import { fill, h, present } from "./dom.js";
 
 const TOAST_MS = 8000;
 let lastId = 0;
 
 export function toast(tone, text) {
-  const note = notice(tone, text);
+  const note = notice(tone, prose(text));
   document.getElementById("toasts").append(note);
   setTimeout(() => note.remove(), TOAST_MS);
 }
@@ -59,6 +59,26 @@ export function select(options, chosen, attributes = {}) {
   );
 }
 
+export const checkbox = (label, input) => h("label.check", input, label);
+
+/** A box for each of `options`. `change` is given those that are ticked. With an `id`, a box keeps the focus when the page is redrawn. */
+export function checklist(legend, options, ticked, change, id) {
+  const boxes = options.map((value) =>
+    h("input", {
+      type: "checkbox",
+      id: id && `${id}-${value}`,
+      value,
+      checked: ticked.includes(value),
+    }),
+  );
+  const onchange = () => change(boxes.filter((box) => box.checked).map((box) => box.value));
+  const items = boxes.map((box) => checkbox(name(box.value), box));
+  return h("fieldset", { onchange }, h("legend", legend), h("div.checklist", items));
+}
+
+/** The lines of a text area that are not blank. */
+export const lines = (input) => present(input.value.split("\n").map((line) => line.trim()));
+
 /** The file input covers the whole zone, so dropping, clicking and the keyboard are all native. */
 export function dropzone(title, hint, take, { multiple = true } = {}) {
   const input = h("input", {
@@ -86,19 +106,19 @@ export function confirm(question, consequence, verb, tone = "accent") {
     h("button.button", "Cancel"),
     h(`button.button.primary.${tone}`, { value: "yes" }, verb),
   );
-  const dialog = h(
-    "dialog",
-    { "aria-label": question },
-    h("form.stack", { method: "dialog" }, h("h2", question), h("p.muted", consequence), answers),
+  const content = [h("h2", question), h("p.muted", consequence), answers];
+  const dialog = modal(question, h("form.stack", { method: "dialog" }, content));
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
   );
+}
+
+/** An open dialog, which leaves the page when it is closed. */
+export function modal(title, content) {
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, content);
   document.body.append(dialog);
   dialog.showModal();
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    }),
-  );
+  return dialog;
 }
 
 /** A placeholder that becomes what `content` resolves to, or the reason why it did not. */

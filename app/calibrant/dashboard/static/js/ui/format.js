@@ -38,9 +38,18 @@ export const points = withSign((value) => fixed(100 * value, 1));
 
 export const unsigned = (text) => text.replace(/^[+−]/, "");
 export const range = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
+export const withRange = (interval, format = percent) =>
+  interval ? `${format(interval.estimate)} (${range(interval, format)})` : "–";
 export const count = (n, one, many = `${one}s`) => `${whole(n)} ${n === 1 ? one : many}`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const list = (items) => new Intl.ListFormat("en-GB").format(items);
+/** The first few of some names, and how many more there are. */
+export function some(names, most = 5) {
+  const rest = names.length - most;
+  const first = names.slice(0, most).map((each) => `“${each}”`);
+  return list(rest > 0 ? [...first, `${whole(rest)} more`] : first);
+}
+
 export const versionName = (number) => (number ? `version ${number}` : "the raw model");
 export const versionLabel = (number) => (number ? `Version ${number}` : "Raw model");
 

@@ -57,8 +57,10 @@ export function table(label, columns, rows, { sortable = true } = {}) {
   );
 }
 
-function cell({ value, show = String, number }, row) {
-  return h(number ? "td.number" : "td", show(value?.(row), row));
+/** Where a narrow screen wraps a row, a number is shown after its `data-label`. */
+function cell({ label, value, show = String, number }, row) {
+  const attributes = { "data-label": number && typeof label === "string" && label };
+  return h(number ? "td.number" : "td", attributes, show(value?.(row), row));
 }
 
 export const textColumn = (label, value, show) => ({ label, value, show });

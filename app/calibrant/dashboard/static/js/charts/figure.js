@@ -1,4 +1,4 @@
-// The frame that every picture shares: a title, a legend, a Plot chart, and its numbers as a table.
+// The frame that every chart shares: a title, a legend, a Plot chart, and its numbers as a table.
 
 import { fill, h, present } from "../ui/dom.js";
 import { table } from "../ui/table.js";
@@ -63,12 +63,12 @@ export const tip = (rows, options, pointer = Plot.pointer) =>
   Plot.tip(rows, pointer({ lineWidth: 26, ...options }));
 
 /** `legend` has `{ label, color, mark }`. `numbers` are the columns and rows of the same as a table. */
-export function picture({ title, about, legend = [], numbers }, ...content) {
+export function figure({ title, about, legend = [], numbers }, ...content) {
   const key = ({ label, color, mark }) =>
     h("span", h("i", { class: mark, style: { color } }), label);
   const keys = present(legend).map(key);
   return h(
-    "figure.card.picture",
+    "figure.card.figure",
     h("figcaption.stack.tight", h("h3", title), h("p.small.muted", about)),
     keys.length > 0 && h("div.legend", keys),
     content,
