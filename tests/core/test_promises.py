@@ -201,7 +201,9 @@ def test_sets_hold_the_whole_of_a_tied_block(coverage):
     (new, truth), found = binary(3000, 99, 0.5), []
     for seed in range(8):
         logits, labels = binary(600, seed, 0.5)
-        version = fitted((logits / 4).round(), labels, coverage=coverage, coverage_by="marginal")
+        version = fitted(
+            (logits / 4).round(), labels, "beta", coverage=coverage, coverage_by="marginal"
+        )
         found.append(covered(version, (new / 4).round(), truth).mean())
     assert min(found) >= coverage - 0.02
 

@@ -244,7 +244,7 @@ def prior_shift(source: Vector, target: Vector) -> Affine:
 
 @dataclass(frozen=True)
 class Scored:
-    """A chunk of rows under an adjuster. Each figure is worked out when first asked for."""
+    """A chunk of rows under an adjuster. Each result is computed when first asked for."""
 
     adjuster: Adjuster
     outputs: Outputs

@@ -223,7 +223,7 @@ def logistic_regression(predictors: Vector, hits: Vector, rows: Vector) -> Vecto
         found = found - step
         if np.abs(step).max() <= 1e-4:
             break
-    return found
+    return np.asarray(found)
 
 
 @dataclass(frozen=True, slots=True)
