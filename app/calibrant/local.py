@@ -9,11 +9,11 @@ import re
 import reprlib
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 import numpy as np
 
@@ -42,6 +42,7 @@ from calibrant.formats.python_values import (
     DatasetOptions,
     FitOptions,
     as_column,
+    check_choice,
     is_path,
     keyed,
     plain,
@@ -65,7 +66,7 @@ _LABEL_TYPES: dict[str, Any] = {"int": int, "float": float, "bool": "True".__eq_
 """How a class's name becomes the caller's own value again, by the name of that value's type."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LocalVersion(Shown):
     """A fitted version, as `calibrant.fit` and `calibrant.load` return it. Threads may share it.
 
@@ -75,12 +76,23 @@ class LocalVersion(Shown):
         >>> version.save("version.safetensors")
     """
 
-    adjuster: Adjuster = field(repr=False)
-    metadata: Mapping[str, Any] = field(repr=False)
-    """The version's record as JSON: its method, parameters, metrics and warnings."""
-    fitted_on: LabelledData | None = field(default=None, repr=False, compare=False)
+    adjuster: Adjuster
+    metadata: Mapping[str, Any]
+    """The version's record as JSON: its `method`, `params`, `decision`, `needs` and so on.
+
+    Its fields are attributes of the version too.
+    """
+    fitted_on: LabelledData | None = None
     """The reference for `estimate`. These rows are never saved or pickled."""
-    held_out: HeldOutRows | None = field(default=None, repr=False, compare=False)
+    held_out: HeldOutRows | None = None
+
+    def __repr__(self) -> str:
+        return f"LocalVersion(method={self.metadata['method']!r}, classes={len(self.classes)})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("metadata", ()):
+            raise AttributeError(f"LocalVersion has no attribute {name!r}.")
+        return getattr(records.Version(self.metadata), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_bytes, (parts.dump(self.adjuster, self.metadata),)
@@ -421,6 +433,8 @@ def fit(
     from calibrant.core.selection.diagnostics import at_chance
 
     refuse_unknown(options, _Options.__annotations__)
+    check_choice("task", task, get_args(Task))
+    check_choice("device", re.sub(r"^cuda:\d+$", "cuda", str(device)), ("cpu", "cuda", "auto"))
     rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     asked = {name: rest.pop(name) for name in FitOptions.__annotations__ if name in rest}
     given = DatasetArguments.of(data, {"labels": labels, **rest})
@@ -441,9 +455,11 @@ def fit(
         rows = params["train"]
         train = in_memory.dataset(DatasetArguments.of(rows, {}), spec).labelled(spec)
         asked["params"] = {**params, "train": Path(rows).name if is_path(rows) else "train"}
+    if isinstance(target := asked.get("target"), Mapping) and target.get("class") in values:
+        asked["target"] = {**target, "class": spec.classes[list(values).index(target["class"])]}
     request = FitRequest(method, **{name: plain(keyed(value)) for name, value in asked.items()})
 
-    outcome = fit_on(device, labelled, spec, request, train=train, progress=progress)
+    outcome = fit_on(str(device), labelled, spec, request, train=train, progress=progress)
     if not outcome.promotable:
         warnings.warn(" ".join(outcome.warnings), stacklevel=2)
     record = outcome.record()

@@ -83,6 +83,26 @@ def test_labels_come_back_in_the_type_that_they_went_in(outputs, tmp_path, class
     assert version.report(z, y).accuracy == np.mean(found.labels == y)
 
 
+def test_classes_are_told_from_frames_and_flags(outputs, payments):
+    z, y = outputs(200)
+    assert quick(logits=pd.DataFrame(z).add_prefix("logit_"), labels=y).classes == (0, 1, 2)
+    assert quick(logits=pd.DataFrame(z, columns=PETS), labels=y).classes == tuple(PETS)
+    assert list(map(type, quick(z, np.eye(3)[y]).classes)) == [int] * 3
+    floats = payments["labels"].astype(float)
+    version = quick(
+        probabilities=payments["probabilities"],
+        labels=floats,
+        target={"class": 1, "threshold": 0.2},
+    )
+    assert version.decision.threshold == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("name", ["task", "device", "input", "labels_are"])
+def test_an_unknown_choice_is_refused(outputs, name):
+    with pytest.raises(InputError, match=f"`{name}` is 'other'"):
+        quick(*outputs(), **{name: "other"})
+
+
 def test_numbered_classes_in_a_file_come_back_as_numbers(outputs, tmp_path):
     z, y = outputs(200)
     (path := tmp_path / "classes.csv").write_text("name,count\n7,90\n8,9\n9,3\n")
@@ -112,6 +132,7 @@ def test_every_form_of_a_dataset_gives_the_same_version(outputs, tmp_path):
         quick({"logits": z, "labels": y, "loss": 0.3}),
         quick(tmp_path / "val.npz"),
         quick(table, "truth", classes=PETS),
+        quick(frame, names),
         quick(tmp_path / "val.csv", labels="truth", outputs=PETS, classes=PETS),
     ):
         assert probabilities(version, z) == pytest.approx(expected, abs=1e-5)

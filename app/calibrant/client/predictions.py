@@ -36,6 +36,7 @@ BATCH_VALUES = 1 << 20
 
 _NPZ = "application/x-npz"
 _WIDE = ("probabilities", "logits", "sets")
+_MANY_LABELS = 1000
 _LISTED_CLASSES = 200
 """How many classes to allow for when rows list only a few, and the model has not been read."""
 
@@ -76,7 +77,13 @@ def predict(
             query["version"], names = int(reply.pop("version")), reply.pop("classes", None)
             progress(len(replies) / len(batches))
     joined = {name: np.concatenate([each[name] for each in replies]) for name in replies[0]}
-    return Predictions(joined, () if names is None else names.tolist(), version=query["version"])
+    classes, tables = () if names is None else names.tolist(), {}
+    if (indices := joined.get("indices")) is not None and indices.size > _MANY_LABELS:
+        # A list of the same few strings is several times quicker to build than one of new ones.
+        row_of = np.zeros(indices.max() + 1, np.intp)
+        row_of[indices.ravel()] = np.arange(indices.size)
+        tables["labels"], joined["labels"] = joined["labels"].ravel()[row_of].tolist(), indices
+    return Predictions(joined, classes, version=query["version"], names=tables)
 
 
 def _read(

@@ -84,6 +84,8 @@ class DatasetArguments:
         parts = {name: value for name, value in options.items() if value is not None}
         read_as: tuple[str, ...] = ("input", "labels_are", "out_of_scope")
         query = {name: parts.pop(name) for name in read_as if name in parts}
+        check_choice("input", query.get("input"), _KINDS)
+        check_choice("labels_are", query.get("labels_are"), ("names", "indices", "signs"))
         if data is None and "outputs" in parts and not _are_names(parts["outputs"]):
             data = parts.pop("outputs")
         if is_whole(data):
@@ -131,6 +133,13 @@ def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
     if unknown := [name for name in options if name not in known]:
         hint = "".join(f" Did you mean {x!r}?" for x in get_close_matches(unknown[0], known, n=1))
         raise TypeError(f"There is no argument {unknown[0]!r}.{hint}")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a `value` that is neither None nor one of the `choices`."""
+    if value is not None and value not in choices:
+        cause = f"`{name}` is {reprlib.repr(value)}."
+        raise InputError("invalid_request", cause, f"Choose from {', '.join(choices)}.")
 
 
 def _names_a_file(text: str) -> bool:
@@ -277,6 +286,8 @@ def segment_columns(segments: Data) -> dict[str, Data]:
     """A data frame or a mapping of columns, as columns by name."""
     if is_frame(segments):
         return {str(name): segments[name] for name in column_names(segments)}
+    if isinstance(name := getattr(segments, "name", None), str):  # A series.
+        return {name: segments}
     if not isinstance(segments, Mapping):
         cause = f"`segments` is a {type(segments).__name__}."
         remedy = 'Pass a data frame, or columns by name, as in {"country": countries}.'

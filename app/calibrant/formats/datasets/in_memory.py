@@ -170,34 +170,55 @@ def _in_frame(frame: Data, layouts: Layouts) -> dict[str, Any]:
 
 def implied_classes(given: DatasetArguments, task: Task | None, head: Data) -> list[Any]:
     """Classes that nobody listed: the column indices or, as in scikit-learn, the sorted labels."""
-    parts = dict(given.parts)
-    if is_path(whole := parts.pop("file", None)) and Path(whole).suffix in (".npy", ".npz"):
-        with Source.of(whole).parsing():
-            whole = np.load(whole, mmap_mode="r")
-    if isinstance(whole, Mapping):
-        parts = {str(role_of(name)): whole[name] for name in whole} | parts
-    elif not is_path(whole):
-        parts.setdefault("logits", whole)
-    outputs = next((parts[kind] for kind in KINDS[:2] if parts.get(kind) is not None), None)
-    if outputs is None and (weight := _head_weight(head)) is not None:
-        outputs = weight.T
-    if outputs is None or is_path(outputs) or is_frame(whole):
-        raise _no_classes("The classes cannot be told from these outputs.")
-    labels = distinct_labels(parts.get("labels"), given.query.get("out_of_scope"))
-    if has_headings(outputs) and len(column_names(outputs)) > 1:
-        return column_names(outputs)
-    shape = (0, len(labels)) if lists_labels(outputs) else as_array(outputs, "logits").shape
+    outputs, given_labels = _outputs_and_labels(given, head)
+    found = distinct_labels(given_labels, given.query.get("out_of_scope"))
+    is_signed = set(found) == {-1, 1} and task != "multilabel"
+    labels = [label for label in found if label not in _UNLABELLED]
+    if has_headings(outputs) and _names_classes(headings := column_names(outputs), labels):
+        return headings
+    if is_matched_by_name := lists_labels(outputs) or has_headings(outputs):
+        shape: tuple[int, ...] = (0, len(labels))
+    else:
+        shape = as_array(outputs, "logits").shape
     width = max(shape[-1], 2) if len(shape) > 1 else 2
-    if width == 2 and set(labels) == {-1, 1} and task != "multilabel":
-        return sorted(labels)
-    labels = [label for label in labels if label not in _UNLABELLED]
-    if not lists_labels(outputs) and all(label in range(width) for label in labels):
-        are_flags = task == "multilabel" or (width > 2 and bool in map(type, labels))
-        return list(map(int if are_flags or not labels else type(labels[0]), range(width)))
+    if width == 2 and is_signed:
+        return sorted(found)
+    if (labels or not is_matched_by_name) and all(label in range(width) for label in labels):
+        are_flags = len(shape) > 1 and tuple(getattr(given_labels, "shape", ())) == shape
+        is_plain = labels and task != "multilabel" and not (are_flags and shape[-1] > 1)
+        return list(map(type(labels[0]) if is_plain else int, range(width)))
     if len(labels) != width or len({isinstance(label, str) for label in labels}) > 1:
         named = listed(map(str, labels)) or "not given"
         raise _no_classes(f"The outputs are for {width} classes, and the labels are {named}.")
     return sorted(labels)
+
+
+def _outputs_and_labels(given: DatasetArguments, head: Data) -> tuple[Data, Data]:
+    """Something with a column for each class, or a whole table; and the labels, if in memory."""
+    parts, whole = given.parts, given.parts.get("file")
+    if is_path(whole) and Path(str(whole)).suffix in (".npy", ".npz"):
+        with Source.of(str(whole)).parsing():
+            whole = np.load(str(whole), mmap_mode="r")
+    if isinstance(whole, Mapping) or is_frame(whole):
+        keys = column_names(whole) if is_frame(whole) else list(whole or ())
+        roles = {"labels" if k == given.query.get("labels") else role_of(str(k)): k for k in keys}
+        wanted = ("labels",) if is_frame(whole) else ("labels", *KINDS[:2])
+        parts = {role: whole[roles[role]] for role in wanted if role in roles} | parts
+    found = [parts[kind] for kind in KINDS[:2] if kind in parts]
+    found += [] if whole is None or isinstance(whole, Mapping) else [whole]
+    found += [] if (weight := _head_weight(head)) is None else [weight.T]
+    if not found or is_path(found[0]):
+        raise _no_classes("The classes cannot be told from these outputs.")
+    return found[0], parts.get("labels")
+
+
+def _names_classes(headings: list[Any], labels: list[Any]) -> bool:
+    """Whether a table's columns are the classes themselves, unlike `logit_0` or `probability`."""
+    if len(headings) < 2 or any(role_of(str(name)) for name in headings):
+        return False
+    if any(isinstance(label, str) for label in labels):
+        return set(labels) <= set(headings)
+    return not any(isinstance(name, str) and name[-1:].isdigit() for name in headings)
 
 
 def _head_weight(head: Data) -> Vector | None:
@@ -220,6 +241,7 @@ def distinct_labels(given: Data, out_of_scope: object = None) -> list[Any]:
         found = sorted({labels.min().item(), labels.max().item()})  # Flags can be very many.
     else:
         found = np.unique(labels).tolist()
+        found = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in found]
     return [label for label in found if label == label and label != out_of_scope]
 
 
