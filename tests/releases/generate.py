@@ -5,6 +5,7 @@ Run it once, just before a release. The archives of earlier releases are never c
 
 import io
 import json
+import lzma
 import tarfile
 import tempfile
 from contextlib import closing
@@ -16,6 +17,7 @@ from calibrant import __version__
 from calibrant.core.predict import ALWAYS_OFFERED
 from calibrant.services import keys
 from tests.support.server import Server
+from tests.support.tasks import shops, tagged
 
 PETS = ["cat", "dog", "bird", "fish"]
 TREE = {"animal": {"mammal": ["cat", "dog"], "other": ["bird", "fish"]}}
@@ -59,13 +61,55 @@ def fill(server):
     api.put("/v1/models/pets/hierarchy", json=TREE).raise_for_status()
     api.put("/v1/models/pets/costs", json=DENSE).raise_for_status()
     for method in api.get("/v1/methods").json():
-        run(server, "spam" if "binary" in method["needs"] else "pets", method=method["name"])
+        model = "spam" if "binary" in method["needs"] else "pets"
+        prior = "balanced" if "prior" in method["needs"] else None
+        run(server, model, method=method["name"], prior=prior)
     api.put("/v1/models/pets/costs", json=SPARSE).raise_for_status()
     run(server, "pets", "hierarchy/latent", replace=True)
     for method in ("min-cost", "min-lca"):
         run(server, "pets", method=method, **PROMISES)
+    run(server, "pets", objective="f1")
     api.put("/v1/models/pets/live", json={"version": 2}).raise_for_status()
-    return rows
+    return rows | {"fraud": fill_fraud(server), "topics": fill_topics(server)}
+
+
+def fill_fraud(server):
+    """Row columns, out-of-scope rows, and every decision rule of a binary model."""
+    api, path = server.api, "/v1/models/fraud"
+    logits, labels, segments, _ = shops(1500, 2, 1.5, seed=1)
+    random = np.random.default_rng(0)
+    names = np.array(["ok", "fraud", "other"])[np.where(random.random(1500) < 0.03, 2, labels)]
+    columns = {"amounts": random.exponential(50, 1500), "segment_country": segments["country"]}
+    weights = np.where(labels, 1, 20)
+    api.put(path, json={"classes": ["ok", "fraud"]}).raise_for_status()
+    costs = {"matrix": [[0, 5], [0, 5]], "per_amount": [[0, 0], [1, 0]]}
+    api.put(f"{path}/costs", json=costs).raise_for_status()
+    for name, arrays in {
+        "val": {"logits": logits, "labels": names, **columns},
+        "weighted": {"logits": logits, "labels": names, "weights": weights},
+        "small": {"logits": logits[:80], "labels": names[:80]},
+    }.items():
+        api.put(f"{path}/datasets/{name}?out_of_scope=other", **npz(**arrays)).raise_for_status()
+    run(server, "fraud", target={"recall": 0.8}, coverage=0.9, coverage_by="segment")
+    run(server, "fraud", method="min-cost", target_accuracy=0.8)
+    run(server, "fraud", dataset="weighted")
+    run(server, "fraud", dataset="small")
+    country = segments["country"][:4].tolist()
+    return {
+        "logits": logits[:4].tolist(),
+        "amounts": [1, 9, 80, 700],
+        "segments": {"country": country},
+    }
+
+
+def fill_topics(server):
+    logits, labels, _ = tagged(200, seed=1, tags=4)
+    body = {"classes": ["a", "b", "c", "d"], "task": "multilabel"}
+    server.api.put("/v1/models/topics", json=body).raise_for_status()
+    validation = npz(logits=logits, labels=labels)
+    server.api.put("/v1/models/topics/datasets/val", **validation).raise_for_status()
+    run(server, "topics", objective="f1")
+    return {"logits": logits[:4].tolist()}
 
 
 def answers(api, model, rows):
@@ -98,10 +142,13 @@ def main():
         with closing(Server(folder, worker=False)) as server:
             fit = {"dataset": "val", "method": "temperature"}
             queued = server.start().api.post("/v1/models/spam/fits", json=fit).json()["id"]
+            document = server.api.get("/openapi.json").content
             key = keys.create(server.store, "fixture", ["admin"])
             server.stop()
         expected = {"key": key, "queued_job": queued, "predictions": predictions}
         (folder / "expected.json").write_text(json.dumps(expected))
+        Path(__file__).with_name(f"{__version__}.openapi.xz").write_bytes(lzma.compress(document))
+        (folder / "data" / "calibrant.reserve").unlink(missing_ok=True)
         with tarfile.open(Path(__file__).with_name(f"{__version__}.tar.xz"), "w:xz") as archive:
             for member in ("data", "expected.json"):
                 archive.add(folder / member, member)
