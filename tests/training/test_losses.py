@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from calibrant.core.adjuster.costs import costs_document
+from calibrant.core.adjuster.costs import AmountCosts, costs_document
 from calibrant.core.adjuster.hierarchy import hierarchy_document
 from calibrant.errors import InputError
 from calibrant.training import CsadaLoss, LcaSoftLabelLoss, interpolate, targeted_adversaries
@@ -99,6 +99,37 @@ def test_the_attack_leaves_modes_statistics_and_gradients_alone():
     moved = targeted_adversaries(model, inputs, labels, (labels + 1) % 4, 0.5, bounds=(0, 1))
     assert moved.min() == 0
     assert moved.max() <= 1
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_an_rnn_is_attacked_without_dropout_in_the_mode_that_cudnn_can_differentiate(kind, device):
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = kind(3, 4, num_layers=2, dropout=0.5, batch_first=True)
+
+        def forward(self, inputs):
+            modes.append((self.rnn.training, self.rnn.dropout))
+            return self.rnn(inputs)[0][:, -1]
+
+    torch.manual_seed(0)
+    modes, model, inputs = [], Reader().to(device), torch.randn(32, 5, 3, device=device)
+    labels = model.eval()(inputs).argmax(dim=1)
+    modes.clear()
+    CsadaLoss(COSTS, 0.1, stochastic=False)(model.train(), inputs, labels).backward()
+    assert modes == [(True, 0.5), *[(True, 0.0)] * 7]
+    assert model.rnn.dropout == 0.5
+    assert model.rnn.weight_ih_l0.grad.any()
+
+
+def test_costs_by_amount_are_taken_at_the_amount_of_each_class():
+    classes, amounts = np.arange(4), np.array([1, 10, 0, 2])
+    reply = costs_document(AmountCosts((), COSTS, COSTS.T), names(4))
+    expected = CsadaLoss(COSTS + amounts[:, None] * COSTS.T, 1.0).shares(classes)
+    np.testing.assert_allclose(CsadaLoss(reply, 1.0, amount=amounts).shares(classes), expected)
+    with pytest.raises(InputError, match="typical amount"):
+        CsadaLoss(reply, 1.0)
 
 
 def test_costs_of_nothing_leave_plain_cross_entropy(case):

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from calibrant.core.adjuster.costs import DenseCosts
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
 from calibrant.core.adjuster.hierarchy import build_tree
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.scores import Scores
-from calibrant.core.outputs import Outputs
+from calibrant.core.outputs import Outputs, RowColumns
 from calibrant.core.request import FitRequest
 from calibrant.training.heads import TrainableHead, cross_entropy
 from calibrant.training.run import fit_on_device
@@ -77,6 +77,32 @@ def test_lca_head_trains_on_a_named_dataset_and_chooses_on_the_other():
     tried = [candidate["params"] for candidate in outcome.fitted.details["candidates"]]
     assert {params.get("form") for params in tried} == {None, "ce", "bce"}
     assert {params["alpha"] for params in tried} > {0, 0.5, 1}
+
+
+def with_columns(data, **columns):
+    return replace(data, outputs=replace(data.outputs, columns=RowColumns(**columns)))
+
+
+def test_weights_move_the_head_and_groups_share_a_fold():
+    spec, data = gaussians(240)
+    counts, groups = np.where(data.labels == 0, 8, 1), np.arange(240) // 8
+    request = FitRequest("csada", params={**QUICK, "lambda": 0.0})
+    weighted = fit_on_device(with_columns(data, weights=1.0 * counts, groups=groups), spec, request)
+    held_out = [set(groups[fold.rows]) for fold in weighted.fitted.folds]
+    assert sum(map(len, held_out)) == 30
+    unweighted = fit_on_device(data, spec, request)
+    common, even = (o.adjuster.score(data.outputs).decided == 0 for o in (weighted, unweighted))
+    assert common.mean() > even.mean() + 0.05
+
+
+def test_csada_aims_at_the_class_whose_rows_have_large_amounts():
+    spec, data = gaussians(600)
+    spec = replace(spec, costs=AmountCosts((), 1 - np.eye(3), 1 - np.eye(3)))
+    data = with_columns(data, amounts=np.where(data.labels == 2, 40.0, 0.0))
+    outcome = fit_on_device(data, spec, FitRequest("csada", params=QUICK))
+    held_out = outcome.fitted.details["held_out"]
+    assert held_out["csada"] < 0.7 * min(held_out["raw"], held_out["plain_head"])
+    assert held_out["csada"] == pytest.approx(outcome.metrics.cost)
 
 
 @pytest.mark.parametrize(("method", "params"), [("csada", {"tau": 1}), ("lca-head", {"power": 1})])

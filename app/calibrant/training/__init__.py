@@ -1,6 +1,5 @@
-"""What needs autograd. The losses here work with any `torch.nn.Module`."""
+"""Everything that needs torch. The losses here work with any `torch.nn.Module`."""
 
-from calibrant.training.csada import CsadaLoss, targeted_adversaries
-from calibrant.training.soft_labels import LcaSoftLabelLoss, interpolate
+from calibrant.training.losses import CsadaLoss, LcaSoftLabelLoss, interpolate, targeted_adversaries
 
 __all__ = ["CsadaLoss", "LcaSoftLabelLoss", "interpolate", "targeted_adversaries"]

@@ -11,14 +11,15 @@ from torch.optim.adam import adam
 from calibrant import limits
 from calibrant.core.adjuster.inputs import Head
 from calibrant.core.adjuster.steps import anchored
-from calibrant.core.arrays import Vector, beside, host, like
+from calibrant.core.arrays import Vector, beside, host, like, take_rows
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.data.priors import row_weights
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
+"""From a network, inputs on its device and labels on the CPU."""
 
 BATCH = 128
 _SAMPLE = 4096
+"""Rows to standardise by and to recover a head from: twice the width of ResNet-50's features."""
 _LOGIT_STEP = 0.3
 """Adam moves each weight by about its learning rate, so this bounds a logit's change a step."""
 _BIAS_STEP = 0.01
@@ -44,9 +45,9 @@ class _Adam:
 
     @torch.no_grad()
     def step(self) -> None:
-        slopes = [each.grad for each in self._weights if each.grad is not None]
+        gradients = [each.grad for each in self._weights if each.grad is not None]
         moments = self._means, self._squares
-        adam(self._weights, slopes, *moments, [], self._counts, lr=self._rate, **_ADAM)
+        adam(self._weights, gradients, *moments, [], self._counts, lr=self._rate, **_ADAM)
 
 
 class TrainableHead(nn.Module):
@@ -106,18 +107,17 @@ class TrainableHead(nn.Module):
         return Head(host(outward), host(self.bias.clone()), inner)
 
     def descend(
-        self, loss: Loss, data: LabelledData, mix: Vector | None, steps: int
+        self, loss: Loss, data: LabelledData, prior: Vector | None, steps: int
     ) -> Iterator[int]:
-        """Train in place on batches drawn with the class mix, yielding the count of steps taken."""
+        """Train in place on batches drawn by sample weight and `prior`, yielding the step count."""
         rate = _LOGIT_STEP / (len(self.centre) + len(self.inward))
         weights = [self.weight, self.inward, self.outward] if len(self.inward) else [self.weight]
         optimizers = _Adam(weights, rate), _Adam([self.bias], _BIAS_STEP)
-        chances = row_weights(data.labels, mix)
-        batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=chances)
+        batches = np.random.default_rng(0).choice(len(data), (steps, BATCH), p=data.shares(prior))
         for step, rows in enumerate(batches, 1):
             data.check_cancelled()
             inputs = (_features(data, rows) - self.centre) / self.spread
-            labels = torch.as_tensor(data.labels[rows], dtype=torch.int64, device=inputs.device)
+            labels = torch.from_numpy(data.labels[rows].astype(np.int64))
             with torch.enable_grad():
                 self.zero_grad()
                 torch.autograd.backward(loss(self, inputs, labels))
@@ -127,10 +127,9 @@ class TrainableHead(nn.Module):
 
 
 def cross_entropy(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(model(inputs), labels)
+    return nn.functional.cross_entropy(model(inputs), beside(labels, inputs))
 
 
 def _features(data: LabelledData, rows: Vector) -> Tensor:
-    features = data.outputs.arrays["features"]
-    chosen = features[beside(rows if data.index is None else data.index[rows], features)]
-    return torch.as_tensor(data.backend.floats(chosen), device=data.backend.device)
+    places = rows if data.index is None else data.index[rows]
+    return torch.as_tensor(data.backend.floats(take_rows(data.outputs.features, places)))
