@@ -81,7 +81,7 @@ def test_a_flat_or_circular_row_takes_1vs1_a_bounded_number_of_passes(row, monke
     passes, kappa = [], one_vs_one._kappa
     monkeypatch.setattr(one_vs_one, "_kappa", lambda *a: passes.append(1) or kappa(*a))
     decided = one_vs_one.OneVsOne(strengths, center=False).apply(np.float32([row])).argmax(axis=1)
-    assert len(passes) <= (2 if np.ptp(row) == 0 else one_vs_one.MOST_COUNTED)
+    assert len(passes) <= (2 if np.ptp(row) == 0 else one_vs_one.most_counted(row.size))
     if np.ptp(row) == 0:
         assert decided == (row * -strengths).argmax()
 

@@ -21,15 +21,17 @@ from calibrant.core.arrays import (
 LIFT = 1e-4
 """How far a winner's score is raised above the best other, as a share of that score."""
 
-MOST_COUNTED = 64
-"""The most classes whose wins are counted in one row, after which the best of those takes it.
-
-Only a row in which dozens of classes beat each other in circles gets that far. Without a limit,
-such a row would take K² work.
-"""
-
 _TABLE_CLASSES = 1_500
 """Up to here, the two K × K tables take under 20 MB."""
+
+
+def most_counted(classes: int) -> int:
+    """How many classes' wins are counted in one row, after which the best of those takes it.
+
+    That is all of them up to 1,024 classes. Past that, only a row in which dozens of classes beat
+    each other in circles reaches the limit, and without one it would take K² work.
+    """
+    return min(classes, max((1 << 20) // classes, 64))
 
 
 def simplex_angle(classes: int) -> float:
@@ -88,7 +90,7 @@ class OneVsOne:
 
         winners, counted, not_lost = copied(first), first[rows], ours[rows] >= theirs[rows]
         missed, strengths = xp.ones_like(not_lost, dtype=xp.int64), like(self.log_strengths, logits)
-        for _ in range(MOST_COUNTED - 1):
+        for _ in range(most_counted(classes) - 1):
             # Later classes with the same logit and strength win as often, and lose the tie.
             equals = logits[rows] == logits[rows, counted][:, None]
             equals &= strengths == strengths[counted][:, None]

@@ -17,7 +17,7 @@ from calibrant.core.adjuster.base import Penalty
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts, ExpectedCost, SparseCosts
 from calibrant.core.adjuster.hierarchy import Hierarchy, Latent, Tree
 from calibrant.core.adjuster.inputs import LARGEST_LOG_ODDS, NEAREST_TO_ONE, Head
-from calibrant.core.adjuster.one_vs_one import LIFT, MOST_COUNTED, OneVsOne, simplex_angle
+from calibrant.core.adjuster.one_vs_one import LIFT, OneVsOne, most_counted, simplex_angle
 from calibrant.core.adjuster.pooled import LEAST_SCALE, SegmentScaling, TagScaling
 from calibrant.core.adjuster.steps import Affine, Anchor, Average, GapCurve, Matrix, OddsCurve
 from calibrant.core.arrays import Vector
@@ -153,7 +153,7 @@ def _winners(log_strengths: Vector, logits: Value, scores: Value, guess: Value) 
         guess,
         guess.per_row(np.array([classes + 1])),
     ]
-    return logits.graph.loop(min(classes, MOST_COUNTED), start, count_wins)[2]
+    return logits.graph.loop(most_counted(classes), start, count_wins)[2]
 
 
 def _anchored(logits: Value, anchor: Anchor) -> Value:
