@@ -1,4 +1,4 @@
-"""The dashboard's results page as one HTML file, with its figures, code and styles inside."""
+"""The dashboard's results page as one HTML file, with its metrics, code and styles inside."""
 
 import json
 import re

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.encoders import jsonable_encoder
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic import TypeAdapter
 
 from calibrant.api.admission import COMPUTE_LIMIT
 from calibrant.api.auth import needs
@@ -18,6 +18,7 @@ from calibrant.services import reports
 
 router = APIRouter(tags=["reports"])
 
+_RESULTS = TypeAdapter(reports.Results)
 _FILES = StaticFiles(directory=STATIC)
 _POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; font-src 'self'; "
@@ -56,11 +57,11 @@ def get_html_report(
     version: VersionQuery = None,
     baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
 ) -> HTMLResponse:
-    """It holds the dashboard's verdict and pictures, and opens with no server and no network."""
+    """It holds the dashboard's summary and charts, and opens with no server and no network."""
     found = reports.gather_results(store, model, dataset, version, baseline)
     name = f"{model}-v{found.version.version}-{dataset}"
     return HTMLResponse(
-        render(name, jsonable_encoder(found)),
+        render(name, _RESULTS.dump_python(found, mode="json")),
         headers={"Content-Disposition": f'attachment; filename="{name}.html"'},
     )
 

@@ -32,6 +32,20 @@ const viewer = h("rapi-doc", {
   "allow-advanced-search": "false",
 });
 
+/** RapiDoc fills a request from a media type's `examples` only, and else invents placeholders. */
+function withExamples({ paths, components }) {
+  for (const operation of Object.values(paths).flatMap(Object.values)) {
+    const json = operation.requestBody?.content["application/json"];
+    const schema = json?.schema.anyOf?.[0] ?? json?.schema;
+    const named = components.schemas[schema?.$ref?.split("/").at(-1)];
+    const value = json?.example ?? (json?.schema.examples ?? named?.examples)?.[0];
+    if (!value) continue;
+    json.examples = { example: { value } };
+    delete json.example;
+  }
+  return paths;
+}
+
 const main = document.body.appendChild(h("main"));
 try {
   await signIn(main);
@@ -40,7 +54,7 @@ try {
   await viewer.loadSpec({
     ...api,
     info: { ...api.info, description: INTRODUCTION },
-    paths: Object.fromEntries(Object.entries(api.paths).sort(([a], [b]) => (a < b ? -1 : 1))),
+    paths: Object.fromEntries(Object.entries(withExamples(api)).sort(([a], [b]) => (a < b ? -1 : 1))),
     tags: FIRST.map((name) => ({ name })),
     servers: [{ url: SERVER }],
   });
