@@ -1,4 +1,4 @@
-"""How close estimates of accuracy come on models that were left out of the design.
+"""How close estimates of accuracy come under each kind of shift, and what `adapt` promotes.
 
 The first run trains the zoo (about fifteen CPU minutes) and installs NannyML. It needs Debian's
 dataset-fashion-mnist, wordnet-base and fortunes, and the `bench` extra.
@@ -24,7 +24,10 @@ from benchmarks.zoo.cases import Case, Model, Rows, models
 from benchmarks.zoo.tables import ROLES
 from calibrant.core.adjuster.costs import DenseCosts
 from calibrant.core.arrays import softmax
-from calibrant.core.shift.estimate import estimate, residual
+from calibrant.core.fit import fit
+from calibrant.core.request import FitRequest
+from calibrant.core.selection.promotion import PromotionConditions
+from calibrant.core.shift.estimate import adaptation, estimate, residual
 from calibrant.core.shift.label_shift import total_variation
 
 METHODS = [
@@ -134,6 +137,34 @@ def score(model, with_peer):
         yield row
 
 
+def adaptations(model):
+    """For each case, what `adapt` with `promote` does to the log loss of vector scaling."""
+    (reference, spec), data = model.prepared(), model.labelled(model.reference)
+    live = fit(data, spec, FitRequest("vector", "log_loss"))
+    for case in model.cases:
+        outputs, change = model.labelled(case.target).outputs, np.nan
+        if (found := adaptation(reference, outputs)).refusal is None:
+            new = fit(data, spec, FitRequest("vector", "log_loss", prior=found.prior))
+            if new.judge(live.version, PromotionConditions(None, found.plausible_priors)).promoted:
+                before, after = (
+                    each.adjuster.score(outputs).log_probability(case.target.labels).mean()
+                    for each in (live, new)
+                )
+                change = after / before - 1
+        yield {"shift": case.kind, "change": change}
+
+
+def print_adaptations(role):
+    changes = pd.DataFrame(row for model in models(role, zoo=False) for row in adaptations(model))
+    print_table(
+        ["adapt", "cases", "promoted", "log loss rose"],
+        (
+            [name, len(each), each.count(), (each > 0).sum()]
+            for name, each in changes.groupby("shift").change
+        ),
+    )
+
+
 def shared_models():
     def rows(model, split):
         data = shared_split(model, split)
@@ -190,7 +221,8 @@ def main():
         results, "shift", ["none", "class_mix", "other", "any moved", "class_prior", "em", "bbse"]
     )
     print_means(results, "group", ["shares", "precision", "recall", "cost"])
-    if options.role == "test":
+    print_adaptations(options.role)
+    if zoo.empty:
         return
     print_means(zoo, "shift", METHODS + SHARES)
     print_means(zoo, "model", METHODS + SHARES)

@@ -1,11 +1,10 @@
 """Fit the constants of `core/shift/base_estimates.py` and cross-validate them.
 
-It uses the design and validation models. Each data set is
-left out in turn, with all of its models. Run `benchmarks.shift` first, which trains the zoo.
+It uses every role but `test`. Each fold leaves out a fifth of the data sets, with all of their
+models. Run `benchmarks.shift` first, which trains the zoo.
 """
 
-from dataclasses import asdict, replace
-from itertools import chain
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -14,31 +13,32 @@ from scipy.optimize import minimize
 from benchmarks.support.timing import print_table
 from benchmarks.zoo.cases import models
 from calibrant.core.shift import normal_cdf
-from calibrant.core.shift.base_estimates import NAMES, Combination, Constants, Evidence
+from calibrant.core.shift.base_estimates import NAMES, Constants, Evidence, Mixture
 from calibrant.core.shift.estimate import Analysis
 
-WIDTHS = [name for name in asdict(Constants()) if name.startswith("width")]
-WEIGHTS = [name for name in asdict(Constants()) if name not in WIDTHS]
+FOLDS = 5
+SAMPLING = [f"sampling {number}" for number in range(4)]
 COVERAGE = 0.93
 """Above the interval's level, because a new model's cases tend to be missed together."""
+ERROR_WEIGHT = 6
+"""What a point of error counts for, beside a point of the interval score."""
 
 
 def analysed():
     """One row for each case: its base estimates, its evidence and the truth."""
-    for model in chain(models("design"), models("validation")):
+    for model in (each for role in ("design", "validation", "weak") for each in models(role)):
         reference, _ = model.prepared()
         for case in model.cases:
             found = Analysis.of(reference, model.labelled(case.target).outputs)
-            probits, combination = found.accuracies.probits, found.combination
-            sampling = found.accuracies.sampling_half_width(combination, combination.mean(probits))
+            sampling = found.accuracies.sampling_variances(found.mixture)
             yield {
                 "group": "zoo" if model.source == "zoo" else case.kind,
+                "source": model.source,
                 "data_set": model.data_set,
                 "model": model.name,
-                "case": case.name,
                 "truth": case.target.accuracy,
-                "sampling": sampling,
-                **dict(zip(NAMES, probits, strict=True)),
+                **dict(zip(SAMPLING, sampling, strict=True)),
+                **dict(zip(NAMES, found.accuracies.probits, strict=True)),
                 **asdict(found.evidence),
             }
 
@@ -46,47 +46,35 @@ def analysed():
 def estimator(cases):
     """From constants to every case's estimate and interval."""
     evidence = Evidence(**{name: cases[name].to_numpy() for name in Evidence.__annotations__})
-    probits, sampling = cases[list(NAMES)].to_numpy().T, cases.sampling.to_numpy()
-
-    def estimated(constants):
-        combination = Combination.of(evidence, probits, constants)
-        centre = combination.mean(probits) - combination.loss
-        low, high = combination.bounds(probits, centre, combination.half_width(probits), sampling)
-        return normal_cdf(centre), normal_cdf(low), normal_cdf(high)
-
-    return estimated
+    probits, sampling = cases[list(NAMES)].to_numpy().T, cases[SAMPLING].to_numpy().T
+    return lambda constants: normal_cdf(
+        Mixture.of(evidence, probits, constants).quantiles(probits, sampling)
+    )
 
 
 def fitted(cases):
-    """Least absolute error, then the best interval score. The zoo counts as two groups."""
+    """Least absolute error plus interval score. Label shift, which is rarest, counts half."""
     weights = 1 / cases.groupby("group").truth.transform("size").to_numpy()
-    weights *= np.where(cases.group == "zoo", 2, 1)
+    weights *= np.where(cases.group == "label shift", 1, 2)
     estimated, truth = estimator(cases), cases.truth.to_numpy()
+    shipped = np.array(list(asdict(Constants()).values()))
 
-    def error(constants):
-        return weights @ abs(estimated(constants)[0] - truth)
+    def loss(log_factors):
+        centre, low, high = estimated(Constants(*shipped * np.exp(log_factors)))
+        missed = np.maximum(np.maximum(low - truth, truth - high), 0)
+        score = high - low + 2 * missed / (1 - COVERAGE)
+        return weights @ (ERROR_WEIGHT * abs(centre - truth) + score)
 
-    def interval_score(constants):
-        _, low, high = estimated(constants)
-        excess = np.maximum(low - truth, truth - high)
-        return weights @ ((high - low) / 2 + np.maximum(excess, 0) / (1 - COVERAGE))
-
-    def least(loss, names, start):
-        def constants(values):
-            return replace(start, **dict(zip(names, abs(values).tolist(), strict=True)))
-
-        first, tolerances = [getattr(start, name) for name in names], {"xtol": 0.01, "ftol": 0.003}
-        return constants(
-            minimize(lambda x: loss(constants(x)), first, method="Powell", options=tolerances).x
-        )
-
-    return least(interval_score, WIDTHS, least(error, WEIGHTS, Constants()))
+    options = {"eps": 1e-3, "maxiter": 15, "maxfun": 300}
+    best = minimize(loss, 0 * shipped, method="L-BFGS-B", options=options)
+    return Constants(*shipped * np.exp(best.x))
 
 
 def scored(cases, constants):
     centre, low, high = estimator(cases)(constants)
     error, covered = abs(centre - cases.truth), cases.truth.between(low, high)
-    return cases.assign(error=error, covered=covered, width=high - low)
+    far_outside = ~cases.truth.between(low - 0.05, high + 0.05)
+    return cases.assign(error=error, covered=covered, width=high - low, far_outside=far_outside)
 
 
 def main():
@@ -96,16 +84,20 @@ def main():
         ["constant", "shipped", "refitted"],
         ([n, shipped[n], f"{refitted[n]:.2f}"] for n in shipped),
     )
-    folds = cases.groupby("data_set")
+    folds = cases.groupby(cases.groupby(["source", "data_set"]).ngroup() % FOLDS)
     validated = pd.concat(scored(part, fitted(cases.drop(part.index))) for _, part in folds)
     for title, result in {
         "shipped": scored(cases, Constants()),
         "cross-validated": validated,
     }.items():
-        means = 100 * result.groupby("group")[["error", "covered", "width"]].mean()
+        groups = result.groupby(["group", "source"])
+        means = 100 * groups[["error", "covered", "width", "far_outside"]].mean()
         print_table(
-            [title, *means], ([name, *(f"{x:.1f}" for x in row)] for name, row in means.iterrows())
+            [title, "source", "cases", *means],
+            ([*k, groups.size()[k], *(f"{x:.1f}" for x in row)] for k, row in means.iterrows()),
         )
+        by_model = result[result.group == "zoo"].groupby("model").covered.mean()
+        print(f"The zoo's worst model, {by_model.idxmin()}, is covered {by_model.min():.0%}.\n")
 
 
 if __name__ == "__main__":

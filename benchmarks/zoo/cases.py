@@ -136,7 +136,7 @@ class Model:
 
 
 def models(role: str, zoo: bool = True) -> Iterator[Model]:
-    """The `design`, `validation` or `test` models. The zoo has none for `test`."""
+    """The models of one of `tables.ROLES`. The zoo has only `design` and `validation` models."""
     for path in sorted((SHARED / "tabular").glob("*.npz")):
         if role == ("validation" if path.stem.split("-")[0] in SHARED_LEFT_OUT else "design"):
             yield _tabular(path, "shared tables")

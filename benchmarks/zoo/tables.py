@@ -79,7 +79,7 @@ VALIDATION = {
     "pharmacy": Table("Ecdat/VietNamI", "pharvis > 0", "pharvis commune",
         "commune < 100 and age >= 2.9", ("commune >= 100", "age < 2.9"), "gb nb"),
 }
-TEST = {
+WEAK = {
     "fertility": Table("AER/Fertility2", "work > 0", "work afam hispanic",
         "afam == 'no' and hispanic == 'no' and age < 33",
         ("afam == 'yes'", "hispanic == 'yes'", "age >= 33"), "gb lr"),
@@ -94,7 +94,26 @@ TEST = {
     "smoking": Table("AER/SmokeBan", "smoker", "smoker ban", "ban == 'yes' and hispanic == 'no'",
         ("ban == 'no'", "hispanic == 'yes'"), "lr knn"),
 }
-ROLES = {"design": DESIGN, "validation": VALIDATION, "test": TEST}
+TEST = {
+    "cover": Table("AER/HealthInsurance", "insurance", "insurance region selfemp",
+        "region != 'west' and selfemp == 'no' and ethnicity == 'cauc'",
+        ("region == 'west'", "selfemp == 'yes'", "ethnicity == 'afam'"), "gb knn"),
+    "hotels": Table("modeldata/hotel_rates",
+        "1 * (avg_price_per_room > 60) + 1 * (avg_price_per_room > 130)",
+        "avg_price_per_room country agent company arrival_date arrival_date_num",
+        "arrival_date_num < 2017.4 and country != 'gbr'",
+        ("arrival_date_num >= 2017.4", "country == 'gbr'"), "rf lr"),
+    "caravans": Table("ISLR/Caravan", "Purchase", "Purchase", "MGEMLEEF <= 3",
+        ("MGEMLEEF > 3",), "lr rf"),
+    "borrowers": Table("modeldata/credit_data", "Status", "Status Job",
+        "Job == 'fixed'", _each("Job", "freelance", "partime"), "gb nb"),
+    "pupils": Table("Ecdat/Star", "tmathssk > 480", "tmathssk race schidkn", "race == 'white'",
+        _each("race", "black"), "lr knn"),
+    "developers": Table("modeldata/stackoverflow", "Remote", "Remote Country",
+        "Country in ('United States', 'Canada', 'United Kingdom')",
+        _each("Country", "Germany", "India"), "gb nb"),
+}
+ROLES = {"design": DESIGN, "validation": VALIDATION, "weak": WEAK, "test": TEST}
 # fmt: on
 
 

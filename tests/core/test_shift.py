@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment, minimize
-from scipy.stats import chi2_contingency
+from scipy.stats import chi2_contingency, logistic, norm
 
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
@@ -18,6 +18,7 @@ from calibrant.core.outputs import Categorical, Outputs, RowColumns
 from calibrant.core.request import FitRequest
 from calibrant.core.selection.promotion import PromotionConditions
 from calibrant.core.shift import label_shift
+from calibrant.core.shift.base_estimates import Mixture
 from calibrant.core.shift.drift import homogeneity_p_value
 from calibrant.core.shift.estimate import adaptation, estimate, estimate_performance
 from calibrant.core.shift.published import transport
@@ -223,6 +224,28 @@ def test_a_weak_miscalibrated_model_with_no_shift_keeps_its_accuracy():
     assert sum(bool(each.moved_classes) for each in found) <= 1
 
 
+def test_the_interval_spans_the_class_mixes_that_a_weak_model_cannot_tell_apart():
+    """It nearly always decides for the commoner class, so its accuracy is that class's share."""
+    covered = []
+    for seed in range(30):
+        before = binary(0.22, seed, 1200, separation=0.35)
+        after = binary(np.random.default_rng(seed).uniform(0.1, 0.4), seed + 50, 800, 0.35)
+        found = estimate_performance(RAW_BINARY, BINARY, before, after.outputs)
+        covered.append(holds(found.accuracy, accuracy(after)))
+    assert np.mean(covered) >= 0.85
+
+
+def test_the_mixtures_quantiles_are_those_of_draws_from_it():
+    probabilities, errors = np.array([0.1, 0.5, 0.1, 0.3]), np.array([0, 0.1, 0.2, 0.4])
+    values, offsets = np.array([1, -0.5, 0, 0.8]), np.array([0, 0, 0, -0.3])
+    mixture, rng = Mixture(probabilities, np.eye(4), offsets, errors, 0), np.random.default_rng(0)
+    drawn = rng.choice(4, 200_000, p=probabilities)
+    noise = rng.logistic(size=len(drawn)) * norm.ppf(0.95) / logistic.ppf(0.95)
+    draws = (values + offsets)[drawn] + np.hypot(errors, 0.05)[drawn] * noise
+    found = mixture.quantiles(values, np.full(4, 0.05**2))
+    assert found == pytest.approx(np.quantile(draws, [0.5, 0.05, 0.95]), abs=0.01)
+
+
 def test_intervals_cover_the_natural_shifts_of_tabular_models():
     covered, widths = [], []
     for path in sorted(needs.shared("tabular").glob("*.npz")):
@@ -318,9 +341,9 @@ def test_adapting_is_refused_unless_label_shift_explains_the_drift(reference):
     biased = rows(seed=2, signal=0.6, bias=np.array([4, 0, 0, 0, 0]))
     assert "does not explain" in adaptation(reference, biased.outputs).refusal
     found = adaptation(reference, rows(seed=3, mix=SKEWED).outputs)
-    least, most = found.plausible_priors
+    (least,) = found.plausible_priors
     assert found.refusal is None
-    assert 0.2 < least[0] < found.prior[0] < most[0]
+    assert 0.2 < least[0] < found.prior[0]
 
 
 @pytest.mark.parametrize(("separation", "promoted"), [(2.5, True), (0.8, False)])

@@ -1,38 +1,40 @@
-"""Five accounts of what happened to a classifier, and how much weight the evidence gives each.
+"""Four models of what happened to a classifier, and the mixture that the evidence makes of them.
 
-Each account yields class probabilities for the target's rows, and so an estimate of any metric:
+Each model yields class probabilities for the target's rows, and so a base estimate of any metric:
 
-- unchanged: the reference's calibration still holds, as under covariate shift.
+- unchanged: the reference's calibration still holds, as under no shift or covariate shift.
 - adapted: only the class prior changed (label shift).
 - rescaled: the prior and the scale of the logits changed.
-- rebalanced: the prior is as it was, and the classifier has come to favour some classes.
-- realigned: the logits were moved and stretched.
+- realigned: the logits were moved and stretched, and the prior is as it was.
+
+The first three can be tested against the outputs. What probability they do not earn goes to a
+fourth component, other drift, which blends the base estimates and is far less sure of the result.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from calibrant.core.arrays import Vector
-from calibrant.core.shift import probit
+from calibrant.core.shift import LEVEL, Z, probit
 from calibrant.core.shift.drift import LabelShiftModel
-from calibrant.core.shift.label_shift import Calibration, matching_bias, reweighted
+from calibrant.core.shift.label_shift import Calibration
 from calibrant.core.shift.reference import Reference
-from calibrant.core.shift.sample import Sample, effective_rows
+from calibrant.core.shift.sample import Sample
 
-NAMES = ("unchanged", "adapted", "rescaled", "rebalanced", "realigned")
+NAMES = ("unchanged", "adapted", "rescaled", "realigned")
 
-_MARGIN = 0.3
-"""Standard errors more than `rejected_z`, which brings a test to the drift test's own level."""
-_LEAST_LOG_SCALE, _LEAST_DRIFT = 0.08, 0.04
-"""A smaller change of scale explains nothing, and this much drift is always supposed. Both were
-fitted with `Constants`."""
+_LEAST_DRIFT = 0.04
+"""In deviations: about the least that a test on a few thousand rows can see."""
+_TAIL = (1 - LEVEL) / 2
+_LOGISTIC_SCALE = Z / np.log(1 / _TAIL - 1)
+"""A logistic distribution of this scale has the normal's interval at `LEVEL`, and longer tails."""
 
 
 @dataclass(frozen=True, slots=True)
 class BaseEstimate:
-    """Probabilities of the target's rows, and the reference under the same account.
+    """Probabilities of the target's rows, and the reference under the same model.
 
     What the probabilities miss on the reference's labels is added back to the target's estimate.
     """
@@ -60,21 +62,8 @@ def base_estimates(
         same_prior(adapted.unadapted),
         new_prior(adapted),
         new_prior(rescaled),
-        same_prior(_rebalanced(reference, sample, rescaled.unadapted)),
         same_prior(_realigned(reference, sample)),
     ]
-
-
-def _rebalanced(reference: Reference, sample: Sample, probabilities: Vector) -> Vector:
-    """Add the bias that undoes as much of the change in class shares as is not noise."""
-    prior, rows = reference.prior, effective_rows(sample.weights)
-    shares = sample.weights.astype(np.float32) @ probabilities
-    noise = np.sum(prior * (1 - prior) / (shares + prior)) * (1 / rows + 1 / reference.rows)
-    kept = min(1.0, noise / max(np.sum((shares - prior) ** 2 / (shares + prior)), 1e-12))
-    sizes = rows * (prior + kept * (shares - prior))
-    return reweighted(
-        probabilities, np.exp(matching_bias(probabilities, rows * sample.weights, sizes))
-    )
 
 
 def _realigned(reference: Reference, sample: Sample) -> Vector:
@@ -91,131 +80,151 @@ class Evidence:
 
     classes: int
     reference_accuracy: float
+    identification: float
+    """Tjur's R² on the reference: near 0 for a weak classifier, and 1 for a perfect one."""
     prior_z: float
     """The evidence that the prior changed, in standard errors."""
     extrapolated: float
     """The part of that change which a weak classifier's outputs do not show."""
     adapted_z: float
     """The evidence against label shift alone."""
+    adapted_explained: float
+    """How much drift label shift alone explains."""
     adapted_unexplained: float
-    """How much drift label shift alone leaves."""
+    """How much it leaves."""
     rescaled_z: float
     """The evidence against label shift with a change of scale."""
     explained: float
     """How much drift those two explain."""
     unexplained: float
     """How much they leave."""
-    log_scale: float
 
 
 @dataclass(frozen=True, slots=True)
 class Constants:
     """Fitted on real models and rounded. `python -m benchmarks.shift_design` fits them afresh."""
 
-    changed_z: float = 2.4
-    """At this many standard errors, a change of prior is half believed."""
-    rejected_z: float = 2.8
-    """At this many, label shift is half rejected."""
-    large_change: float = 4.2
-    """Other drift can pass for a large, weakly identified change, so that must fit more closely."""
-    unchanged: float = 0.1
-    """The weight of `unchanged` under drift that no model explains."""
+    changed_z: float = 1.4
+    """At this many standard errors, label shift is as likely as no shift."""
+    rejected_z: float = 3.25
+    """At this many against it, a model is as likely wrong as right."""
+    extrapolation: float = 3.9
+    """Log odds against label shift for each unit of `extrapolated`. Covariate shift passes for a
+    large change of prior when the classifier is weak."""
     spurious_change: float = 3.0
     """The apparent label shift that comes with each deviation of unexplained drift."""
-    spurious_rebalancing: float = 0.33
-    """The same for the gap between `realigned` and `rebalanced`, in probits."""
-    loss: float = 0.25
-    """Probits of accuracy that unexplained drift takes unseen, times the reference's error rate."""
-    further_loss: float = 0.12
+    binary_unchanged: float = 0.3
+    """The weight of `unchanged` under other drift, when there are two classes."""
+    loss: float = 0.45
+    """Probits of accuracy that other drift takes unseen, times the reference's error rate."""
+    further_loss: float = 0.4
     """The same for each probit of loss that the base estimates do see."""
-    width_disagreement: float = 1.3
-    """The method's half-width for each probit of weighted disagreement among base estimates."""
-    width_label_shift: float = 0.07
-    """Its least half-width under label shift."""
-    width_least: float = 0.1
-    """Its least half-width under drift that no model explains."""
-    width_error_rate: float = 0.25
-    """What the reference's error rate adds to that."""
-    width_drift: float = 0.4
-    """What each deviation of unexplained drift adds."""
-    width_binary: float = 0.45
-    """The same for explained drift, when two classes leave little to test the explanation by."""
-    width_above: float = 0.75
-    """The half-width above the estimate over that below. Drift seldom helps a model."""
+    error_least: float = 0.06
+    """A standard error, in probits, that every shift adds."""
+    error_extrapolation: float = 0.13
+    """What each probit between a component and `unchanged` adds."""
+    error_rate: float = 0.28
+    """Under other drift: what the reference's error rate adds."""
+    error_change: float = 0.32
+    """Under other drift: what each probit of estimated change adds."""
+    error_binary: float = 0.65
+    """Under other drift: what an apparent label shift adds, when two classes cannot test it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Combination:
-    """The estimate is the weighted mean of the base estimates' probits, less `loss`."""
+class Mixture:
+    """The distribution of a metric, with a component for each of no shift, label shift, label
+    shift with a change of scale, and other drift. Arrays have the components first."""
 
-    weights: Vector
-    loss: float
-    drift_half_width: float
-    """What drift that no model explains adds to an interval, in probits."""
-    constants: Constants
+    probabilities: Vector
+    blends: Vector
+    """The weight that each component gives each base estimate."""
+    offsets: Vector
+    """What each adds to that blend, in probits of accuracy."""
+    errors: Vector
+    """Each one's own standard error, in probits of accuracy."""
+    extrapolation_error: float
+    factor: float = 1.0
+    """The residual correction's, on all but the sampling error."""
 
     @classmethod
     def of(cls, evidence: Evidence, probits: Vector, constants: Constants | None = None) -> Self:
-        """Weigh base estimates of accuracy. Each model of the shift is tried, the simplest first.
-
-        Fields of `evidence` may be arrays, to weigh many cases at once.
-        """
+        """From base estimates of accuracy. A last axis on the inputs holds many cases at once."""
         e, c = evidence, constants or Constants()
-        fits = _below(e.adapted_z, c.rejected_z + _MARGIN)
-        no_shift = _below(e.prior_z, c.changed_z) * fits
-        misfit = np.hypot(e.adapted_z, np.sqrt(c.large_change) * e.extrapolated)
-        label_shift = _below(misfit, c.rejected_z)
-        # With two classes a row has one number, and a change of its scale cannot be tested.
-        scale_shift = _below(e.rescaled_z, c.rejected_z + _MARGIN) * (e.classes > 2)
-        scale_shift *= np.maximum(fits, 1 - _below(abs(e.log_scale), _LEAST_LOG_SCALE))
-        adapted, other = (1 - no_shift) * label_shift, (1 - no_shift) * (1 - label_shift)
-        rest = other * (1 - scale_shift)
+        binary, error_rate = e.classes == 2, 1 - e.reference_accuracy
 
-        # No model fits. An apparent change is believed as far as it exceeds what such drift fakes.
-        drift = e.unexplained + e.adapted_unexplained / 2 + _LEAST_DRIFT
-        real_change = 1 - _below(e.explained, c.spurious_change * drift, 2)
-        rebalancing = np.maximum(probits[4] - probits[3], 0)
-        real_bias = _below(rebalancing, c.spurious_rebalancing * drift, 2)
-        corrected = rest * (1 - c.unchanged)
-        weights = np.array(
+        def fits(z: float) -> Vector:
+            return _logistic((c.rejected_z**2 - z**2) / 2 - c.extrapolation * e.extrapolated)
+
+        changed, label_shift = _logistic((e.prior_z**2 - c.changed_z**2) / 2), fits(e.adapted_z)
+        # With two classes a row has one number, and a change of its scale cannot be tested.
+        scale_shift = fits(e.rescaled_z) * (1 - binary)
+        probabilities = np.array(
             [
-                no_shift + rest * c.unchanged,
-                adapted,
-                other * scale_shift + corrected * real_change,
-                corrected * (1 - real_change) * real_bias,
-                corrected * (1 - real_change) * (1 - real_bias),
+                label_shift * (1 - changed),
+                label_shift * changed,
+                (1 - label_shift) * scale_shift,
+                (1 - label_shift) * (1 - scale_shift),
             ]
         )
-        error_rate = 1 - e.reference_accuracy
-        seen = np.maximum(probit(e.reference_accuracy) - np.sum(weights * probits, axis=0), 0)
-        loss = rest * (c.loss * error_rate + c.further_loss * seen)
-        untested = (e.classes == 2) * np.minimum(np.hypot(e.explained, e.log_scale), 1)
-        width = c.width_least + c.width_error_rate * error_rate + c.width_binary * untested
-        width += c.width_drift * np.minimum(e.unexplained, 1)
-        return cls(weights, loss, np.sqrt(rest) * width, c)
 
-    def mean(self, values: Vector) -> Vector:
-        return np.asarray(np.sum(self.weights * values, axis=0))
+        # Under other drift, a new prior is believed as far as it exceeds what such drift fakes.
+        drift = np.minimum(e.unexplained + e.adapted_unexplained / 2, 1) + _LEAST_DRIFT
+        real = e.explained**2 / (e.explained**2 + (c.spurious_change * drift) ** 2)
+        kept, zero = c.binary_unchanged * binary, 0 * real
+        other = np.array([kept, zero, (1 - kept) * real, (1 - kept) * (1 - real)])
+        blends = np.array([*np.multiply.outer(np.eye(4)[:3], zero + 1), other])
 
-    def half_width(self, values: Vector, unit: float = 1.0) -> Vector:
-        """The method's own error. `unit` is what one probit of accuracy is worth in `values`."""
-        c, variance = self.constants, np.abs(self.mean((values - self.mean(values)) ** 2))
-        least = np.hypot(c.width_label_shift * self.weights[1], self.drift_half_width)
-        return np.asarray(np.hypot(c.width_disagreement * np.sqrt(variance), unit * least))
-
-    def bounds(self, probits: Vector, centre: Any, method: Any, sampling: Any) -> Vector:
-        """The ends of an interval. The errors are independent, so they add in squares.
-
-        Covariate shift can look exactly like label shift, so the interval reaches `unchanged`.
-        """
-        gap = self.weights[1] * (probits[0] - probits[1])
-        below = method**2 + np.minimum(gap, 0) ** 2
-        above = (self.constants.width_above * method) ** 2 + np.maximum(gap, 0) ** 2
-        return np.array(
-            [centre - np.sqrt(below + sampling**2), centre + np.sqrt(above + sampling**2)]
+        # Models lose more than their outputs show, but a weak one has little to lose.
+        seen, strength = probit(e.reference_accuracy) - (other * probits).sum(0), e.identification
+        loss = np.sqrt(strength) * (c.loss * error_rate + c.further_loss * np.maximum(seen, 0))
+        variance = (
+            c.error_least**2
+            + (c.error_rate * error_rate) ** 2
+            + (c.error_change * (seen + loss)) ** 2
+            + (c.error_binary * binary * np.minimum(e.adapted_explained, 1)) ** 2 * strength
         )
+        errors = np.array([zero, zero + c.error_least, zero + c.error_least, np.sqrt(variance)])
+        offsets = np.array([zero, zero, zero, -loss])
+        return cls(probabilities, blends, offsets, errors, c.error_extrapolation)
+
+    @property
+    def weights(self) -> Vector:
+        """Of the base estimates, over all components."""
+        return np.asarray(self.probabilities @ self.blends)
+
+    @property
+    def offset(self) -> float:
+        return float(self.probabilities @ self.offsets)
+
+    def corrected(self, offset: float, factor: float) -> Self:
+        return replace(self, offsets=self.offsets + offset, factor=factor)
+
+    def blended(self, values: Vector) -> Vector:
+        """Each component's mean of one value for each base estimate."""
+        return np.asarray((self.blends * values).sum(axis=1))
+
+    def method_variances(self, values: Vector, unit: float = 1.0) -> Vector:
+        """Each component's. `unit` is what one probit of accuracy is worth in `values`."""
+        means = self.blended(values)
+        disagreement = np.abs(self.blended(values**2) - means**2)
+        extrapolation = self.extrapolation_error * (means + unit * self.offsets - values[0])
+        return self.factor**2 * (disagreement + extrapolation**2 + (unit * self.errors) ** 2)
+
+    def quantiles(self, values: Vector, sampling_variances: Vector, unit: float = 1.0) -> Vector:
+        """The median and the ends of the interval, from a metric's base estimates, by bisection."""
+        centres = self.blended(values) + unit * self.offsets
+        variances = sampling_variances + self.method_variances(values, unit)
+        scales = _LOGISTIC_SCALE * np.sqrt(variances) + 1e-100
+        shares = np.multiply.outer([0.5, _TAIL, 1 - _TAIL], np.ones_like(centres[0]))
+        low, high = (centres - 3 * scales).min(axis=0), (centres + 3 * scales).max(axis=0)
+        for _ in range(30):
+            middle = (low + high) / 2 + 0 * shares
+            below = self.probabilities * _logistic((middle[:, None] - centres) / scales)
+            short = below.sum(axis=1) < shares
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return np.asarray(high)
 
 
-def _below(value: Vector | float, threshold: float, power: int = 12) -> Vector:
-    """A smooth step from 1 down to 0, which is a half at `threshold`."""
-    return np.asarray(1 / (1 + np.minimum(value / threshold, 1e6) ** power))
+def _logistic(log_odds: Vector | float) -> Vector:
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

@@ -19,12 +19,12 @@ from calibrant.core.shift import LEVEL, Z, drift, metrics, normal_cdf, probit
 from calibrant.core.shift.base_estimates import (
     NAMES,
     BaseEstimate,
-    Combination,
     Evidence,
+    Mixture,
     base_estimates,
 )
 from calibrant.core.shift.drift import Drift, LabelShiftModel
-from calibrant.core.shift.label_shift import PriorFit, arcsine, bbse, total_variation
+from calibrant.core.shift.label_shift import PriorFit, arcsine, bbse, share, total_variation
 from calibrant.core.shift.metrics import RateEstimates
 from calibrant.core.shift.published import ByMethod
 from calibrant.core.shift.reference import Reference, common_floor, floor_of
@@ -52,11 +52,11 @@ _MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
 _CLASS_ERROR = 1.4
 """How much larger the method's error is for one class's precision or recall than for accuracy.
 It was set on the design models."""
-_COVARIATE_SHARE = 0.6
+_COVARIATE_SHARE = 0.5
 """How much of a change's extrapolated part `adapt` discounts. At 1, no model with an R² under a
-half could ever adapt. At 0, natural shifts harmed five of the benchmark's models."""
-_PRIOR_ERROR = 0.5
-"""The error of the prior for each probit that drift adds to the interval of accuracy. It
+half could ever adapt. At 0.3, four natural shifts of the benchmark were promoted, with harm."""
+_PRIOR_ERROR = 0.8
+"""The error of the prior for each probit that other drift adds to the error of accuracy. It
 was set on the design models."""
 
 
@@ -132,7 +132,7 @@ class Analysis:
     class_mix_p_value: float
     other_p_value: float
     evidence: Evidence
-    combination: Combination
+    mixture: Mixture
 
     @classmethod
     def of(cls, reference: Reference, outputs: Outputs, rows: Vector | None = None) -> "Analysis":
@@ -165,18 +165,19 @@ class Analysis:
         evidence = Evidence(
             classes=classes,
             reference_accuracy=reference.accuracy,
+            identification=reference.identification,
             prior_z=-float(probit(class_mix_p_value / 2, 1e-15)),
             extrapolated=fit.extrapolated,
             adapted_z=adapted_z,
+            adapted_explained=fit.explained,
             adapted_unexplained=adapted.unexplained,
             rescaled_z=max([rescaled.z, *(each.z for each in by_features)]),
             explained=rescaled.fit.explained,
             unexplained=rescaled.unexplained,
-            log_scale=math.log(rescaled.scale),
         )
         p_values = class_mix_p_value, drift.bonferroni(adapted_z, len(tests))
         parts = reference, sample, summary, adapted, rescaled, bases, accuracies
-        return cls(*parts, *p_values, evidence, Combination.of(evidence, accuracies.probits))
+        return cls(*parts, *p_values, evidence, Mixture.of(evidence, accuracies.probits))
 
     @property
     def is_other(self) -> bool:
@@ -186,7 +187,14 @@ class Analysis:
     def shift_features(self) -> Vector:
         """Shifts that are close in these make for similar errors."""
         e, changes = self.evidence, self.accuracies.probits - probit(self.reference.accuracy)
-        return np.arcsinh([*changes, e.unexplained, e.explained, e.log_scale])
+        scale = math.log(self.rescaled.scale)
+        return np.arcsinh([*changes, e.unexplained, e.explained, scale])
+
+    @property
+    def method_half_width(self) -> float:
+        """What the interval of accuracy owes to other errors than sampling, in probits."""
+        variances = self.mixture.method_variances(self.accuracies.probits)
+        return Z * math.sqrt(self.mixture.probabilities @ variances)
 
 
 def estimate_performance(
@@ -225,7 +233,7 @@ def estimate(
     shift does not explain.
     """
     analysis = Analysis.of(reference, outputs)
-    sample, combination, summary = analysis.sample, analysis.combination, analysis.summary
+    sample, mixture, summary = analysis.sample, analysis.mixture, analysis.summary
     withheld = _why_withheld(analysis)
     learned = residuals() if analysis.is_other and not withheld else {}
     prior, low, high, moved = _prior(analysis, bool(withheld))
@@ -251,7 +259,7 @@ def estimate(
         base_estimates=dict(
             zip(NAMES, normal_cdf(analysis.accuracies.probits).tolist(), strict=True)
         ),
-        base_weights=dict(zip(NAMES, combination.weights.tolist(), strict=True)),
+        base_weights=dict(zip(NAMES, mixture.weights.tolist(), strict=True)),
         by_method=by_method,
         class_prior=prior.tolist(),
         class_prior_low=low.tolist(),
@@ -279,34 +287,32 @@ def target_column(adjuster: Adjuster, prior: Vector) -> int | None:
 def _with_metrics(
     found: Estimate, analysis: Analysis, spec: ModelSpec, residuals: Mapping[str, Residual]
 ) -> Estimate:
-    combination, probits = analysis.combination, analysis.accuracies.probits
-    given = analysis.reference, analysis.sample, analysis.bases
-    half_width, fit = float(combination.half_width(probits)), analysis.adapted.fit
+    given, fit = (analysis.reference, analysis.sample, analysis.bases), analysis.adapted.fit
     correction, factor = residual_correction(
-        analysis.shift_features, half_width, list(residuals.values())
+        analysis.shift_features, analysis.method_half_width, list(residuals.values())
     )
-    accuracy = analysis.accuracies.interval(combination, correction, factor)
-    mistakes = max(1 - accuracy.estimate, 1e-9)
-    extra_mistakes = mistakes / max(float(normal_cdf(-combination.mean(probits))), 1e-9)
+    mixture = analysis.mixture.corrected(correction, factor)
+    accuracy = analysis.accuracies.interval(mixture)
+    blend, step = mixture.weights @ analysis.accuracies.probits, min(mixture.offset, -0.1)
+    mistakes_per_probit = float(1 - normal_cdf(-blend - step) / normal_cdf(-blend)) / step
 
     def of_target(rate: Callable[[int], metrics.Rate]) -> Interval | None:
         if found.target_class is None:
             return None
         rates = RateEstimates.of(rate(spec.classes.index(found.target_class)), *given, fit)
-        if rates is None:
-            return None
-        return rates.interval(combination, correction, _CLASS_ERROR * max(factor, 1))
+        return rates and rates.interval(replace(mixture, factor=_CLASS_ERROR * max(factor, 1)))
 
     def mean_of(penalty: Penalty | None) -> Interval | None:
         if penalty is None or _lacks_amounts(analysis, penalty):
             return None
-        return metrics.mean_penalty(penalty, *given, fit, combination, extra_mistakes)
+        return metrics.mean_penalty(penalty, *given, fit, mixture, mistakes_per_probit)
 
+    mistakes = max(1 - accuracy.estimate, 1e-9)
     cost, lca = mean_of(spec.costs), mean_of(spec.hierarchy)
     return replace(
         found,
         accuracy=accuracy,
-        balanced_accuracy=metrics.balanced_accuracy(*given, combination, correction),
+        balanced_accuracy=metrics.balanced_accuracy(*given, mixture),
         precision=of_target(metrics.precision),
         recall=of_target(metrics.recall),
         cost=None if cost is None else cost.estimate,
@@ -322,16 +328,18 @@ def _lacks_amounts(analysis: Analysis, penalty: Penalty) -> bool:
 
 def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, list[MovedClass]]:
     """The base estimates' weighted prior, the ends of its intervals, and the classes that moved."""
-    source, weights = analysis.reference.prior, analysis.combination.weights
+    source, weights = analysis.reference.prior, analysis.mixture.weights
     if withheld:
         return source, np.zeros(len(source)), np.ones(len(source)), []
     prior = weights @ np.array([base.prior for base in analysis.bases])
     model = analysis.rescaled if analysis.is_other else analysis.adapted
-    unexplained = _PRIOR_ERROR * analysis.combination.drift_half_width
+    unexplained = (
+        _PRIOR_ERROR * math.sqrt(analysis.mixture.probabilities[3]) * analysis.mixture.errors[3]
+    )
 
     def bounds(z: float) -> tuple[Vector, Vector]:
         low, high = model.fit.bounds(z, unexplained)
-        if weights[1:3].sum() < 0.5:  # Accounts in which the prior is as it was have most weight.
+        if weights[1:3].sum() < 0.5:  # Models in which the prior is as it was have most weight.
             low, high = np.minimum(low, source), np.maximum(high, source)
         return np.minimum(low, prior), np.maximum(high, prior)
 
@@ -367,11 +375,6 @@ def _why_withheld(analysis: Analysis) -> str | None:
 def _warnings(analysis: Analysis, spec: ModelSpec, found: Drift, by_method: ByMethod) -> list[str]:
     reference = analysis.reference
     rows = effective_rows(reference.summary.weights)
-    variance = (
-        reference.sample.weights.astype(np.float32) @ reference.probabilities**2
-        - reference.prior**2
-    )
-    identification = variance.sum() / (reference.prior @ (1 - reference.prior))
     cautions = {
         f"With fewer than {FEW_ROWS} rows in the dataset or labelled rows in the reference, the "
         "estimate is rough and drift is hard to detect.": (
@@ -382,7 +385,7 @@ def _warnings(analysis: Analysis, spec: ModelSpec, found: Drift, by_method: ByMe
             (1 - reference.accuracy) * rows < 4.5
         ),
         "The model tells the classes apart so poorly that its outputs say little of a shift, and "
-        "the interval may be too narrow. Label some rows.": identification < _WEAK,
+        "the interval may be too narrow. Label some rows.": reference.identification < _WEAK,
         f"The class mix seems to have moved by {found.class_mix_distance:.0%}. A model that has "
         "collapsed onto a few classes looks the same: if the mix has not really changed, "
         f"accuracy is nearer `cot`, {by_method.cot:.2f}.": (
@@ -404,33 +407,26 @@ class Adaptation:
     refusal: str | None
     """Why it must not, if label shift does not explain the drift."""
     plausible_priors: list[list[float]]
-    """The least and the most that the prior may have moved. The version must gain under both."""
+    """The version must gain under these too: the least that the prior may have moved. A gain is
+    linear in the prior, so a move further than `prior` only adds to it."""
 
 
 def adaptation(reference: Reference, outputs: Outputs) -> Adaptation:
     """What `adapt` needs to know of unlabelled outputs."""
     analysis = Analysis.of(reference, outputs)
-    withheld, weights = _why_withheld(analysis), analysis.combination.weights
-    prior, classes = _prior(analysis, bool(withheld))[0], len(reference.prior)
-    refusal = withheld
+    refusal = withheld = _why_withheld(analysis)
     if not withheld and drift.drift_kind(analysis.class_mix_p_value, 1) == "none":
         refusal = "The class mix has not clearly changed."
-    elif not withheld and (analysis.is_other or weights[1] + weights[2] * (classes > 2) < 0.5):
+    elif not withheld and (analysis.is_other or analysis.mixture.probabilities[3] > 0.5):
         refusal = "A change of class mix does not explain the drift."
 
-    # Two things move a weak classifier's estimate a long way: other drift just too small for the
-    # test to find, and covariate shift, under which only the identified part of a change is real.
-    noise = math.sqrt(1 / effective_rows(analysis.sample.weights) + 1 / reference.rows)
-    fit = analysis.adapted.fit
-    extrapolated = (1 - fit.identification) * (arcsine(fit.em) - arcsine(fit.source))
-    covariate = _COVARIATE_SHARE * extrapolated * np.sqrt(fit.identification) / Z
-    low, high = fit.bounds(Z, np.hypot(2.5 * noise * math.sqrt(2 / classes), covariate))
-    least = np.clip(reference.prior, low, high)
-    most = np.where(fit.em > reference.prior, high, low)
-    # With many classes, not all of them are at the far end at once.
-    most = prior + (most - prior) / math.sqrt(classes - 1)
-    ends = [(each / each.sum()).tolist() for each in (least, most)]
-    return Adaptation(prior.tolist(), refusal, ends)
+    # Under covariate shift, which no test can rule out, only the identified part is a real change.
+    fit, prior = analysis.adapted.fit, _prior(analysis, bool(withheld))[0]
+    change = arcsine(prior) - arcsine(fit.source)
+    credible = np.abs(change) * (1 - _COVARIATE_SHARE * (1 - fit.identification))
+    sure = np.sign(change) * np.maximum(credible - Z * np.sqrt(fit.variance), 0)
+    least = share(arcsine(fit.source) + sure)
+    return Adaptation(prior.tolist(), refusal, [(least / least.sum()).tolist()])
 
 
 def residual(reference: Reference, data: LabelledData) -> Residual | None:
@@ -444,11 +440,10 @@ def residual(reference: Reference, data: LabelledData) -> Residual | None:
     analysis = Analysis.of(reference, data.outputs, positions(known))
     if not analysis.is_other or _why_withheld(analysis):
         return None
-    sample, combination, accuracies = analysis.sample, analysis.combination, analysis.accuracies
+    sample, mixture, accuracies = analysis.sample, analysis.mixture, analysis.accuracies
     true = float(probit(sample.weights @ (sample.decided == known.labels), 0.5 / len(known)))
-    noise = accuracies.sampling_half_width(combination, true)
+    noise = Z * math.sqrt(mixture.probabilities @ accuracies.sampling_variances(mixture))
     if true - probit(reference.accuracy) > noise:
         return None
-    error = true - float(combination.mean(accuracies.probits) - combination.loss)
-    method = float(combination.half_width(accuracies.probits))
-    return Residual(analysis.shift_features, error, method, noise)
+    error = true - float(probit(accuracies.interval(mixture).estimate))
+    return Residual(analysis.shift_features, error, analysis.method_half_width, noise)

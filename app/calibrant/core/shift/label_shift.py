@@ -50,7 +50,7 @@ class Calibration:
             curvature = counts @ (np.einsum("nk,nk->n", probabilities, squares) - means**2)
             step = counts @ (pick(logits, labels) - means) / max(curvature, 1e-30)
             factor = float(np.clip(1 + step / fitted.scale, 0.7, 1.4))
-            bias = fitted.bias + matching_bias(probabilities, counts, sizes, ridge, fitted.bias)
+            bias = fitted.bias + _matching_bias(probabilities, counts, sizes, ridge, fitted.bias)
             moved = max(abs(factor - 1), float(np.abs(bias - fitted.bias).mean()) / 3)
             fitted = cls(fitted.scale * (factor if makes_mistakes else 1), bias)
             if moved < 0.01:
@@ -66,12 +66,12 @@ def _ridge(probabilities: Vector, counts: Vector, sizes: Vector) -> float:
     return float(np.clip(0.5 / max(variance, 1e-9), _WEAK_RIDGE, 100))
 
 
-def matching_bias(
+def _matching_bias(
     probabilities: Vector,
     counts: Vector,
     sizes: Vector,
-    ridge: float = _WEAK_RIDGE,
-    start: Vector | float = 0.0,
+    ridge: float,
+    start: Vector,
 ) -> Vector:
     """What to add to logits, which hold the bias `start`, for the classes to sum to `sizes`.
 

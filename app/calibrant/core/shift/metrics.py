@@ -1,6 +1,5 @@
 """Metrics of unlabelled rows, as the base estimates' probabilities imply them."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,14 +9,20 @@ import numpy as np
 from calibrant.core.adjuster.base import Penalty
 from calibrant.core.arrays import Vector, pick, row_slices
 from calibrant.core.metrics.intervals import Interval
-from calibrant.core.shift import Z, normal_cdf, probit
-from calibrant.core.shift.base_estimates import BaseEstimate, Combination
+from calibrant.core.shift import normal_cdf, probit
+from calibrant.core.shift.base_estimates import BaseEstimate, Mixture
 from calibrant.core.shift.label_shift import PriorFit
 from calibrant.core.shift.reference import Reference
 from calibrant.core.shift.sample import Sample, decision_probability, effective_rows
 
 _PSEUDO_ROWS = 2.0
 """What the probabilities expect of the reference counts as this many of its labelled rows."""
+
+_PRIOR_ERROR = 1.4
+"""EM's standard errors suppose perfect calibration. This factor brings the benchmark's weakest
+models close to their coverage under label shift."""
+_ESTIMATES_PRIOR = np.array([0, 1, 1, 0])
+"""The components of a `Mixture` that carry the error of the prior."""
 
 Rate: TypeAlias = Callable[[Vector, Callable[[Vector], Vector]], tuple[Vector, Vector]]
 """Each row's hits and trials, from its decision and the probability of any class for each row."""
@@ -85,26 +90,19 @@ class RateEstimates:
         )
         return cls(np.array(probits), np.array(inverse), _prior_error(reference, influence, fit))
 
-    def sampling_half_width(self, combination: Combination, centre: float) -> float:
-        """The binomial error of both datasets and the error of the prior, in probits."""
-        inverse = float(combination.mean(self.inverse_trials))
-        centre = float(probit(normal_cdf(centre), min(inverse, 0.25)))
-        rate, density = (
-            float(normal_cdf(centre)),
-            math.exp(-(centre**2) / 2) / math.sqrt(2 * math.pi),
-        )
-        variance = rate * (1 - rate) * inverse + _prior_weight(combination) * self.prior_error**2
-        return Z * math.sqrt(variance) / density
+    def sampling_variances(self, mixture: Mixture) -> Vector:
+        """For each component: the binomial error of both datasets, and the error of the prior."""
+        inverse = mixture.blended(self.inverse_trials)
+        rates = normal_cdf(mixture.blended(self.probits) + mixture.offsets)
+        rates = np.clip(rates, np.minimum(inverse, 0.25), np.maximum(1 - inverse, 0.75))
+        variances = rates * (1 - rates) * inverse + _ESTIMATES_PRIOR * self.prior_error**2
+        return np.asarray(variances * 2 * np.pi * np.exp(probit(rates) ** 2))
 
-    def interval(self, combination: Combination, correction: float, factor: float) -> Interval:
-        """`correction` and `factor` are the residual correction's."""
-        centre = float(combination.mean(self.probits) - combination.loss + correction)
-        method = factor * float(combination.half_width(self.probits))
-        sampling = self.sampling_half_width(combination, centre)
-        ends = combination.bounds(self.probits, centre, method, sampling)
-        middle, low, high = normal_cdf(np.append(centre, ends)).tolist()
+    def interval(self, mixture: Mixture) -> Interval:
+        quantiles = mixture.quantiles(self.probits, self.sampling_variances(mixture))
+        middle, low, high = normal_cdf(quantiles).tolist()
         # A rate of a few rows can be exactly 0 or 1, which no probit reaches.
-        one_trial = float(combination.mean(self.inverse_trials))
+        one_trial = float(mixture.weights @ self.inverse_trials)
         return Interval(middle, low * (low > one_trial), high if high < 1 - one_trial else 1.0)
 
 
@@ -123,11 +121,6 @@ def _expected(
     return _ratio(hits, trials, weights)
 
 
-def _prior_weight(combination: Combination) -> float:
-    """How much of the prior's variance counts. Some always does: a small change goes undetected."""
-    return max(float(combination.weights[1:3].sum()), 0.25)
-
-
 def _prior_error(reference: Reference, influence: Vector, fit: PriorFit) -> float:
     """By the delta method: each class's mean `influence` times the error of its share."""
     classes, labels, weights = len(fit.prior), reference.labels, reference.sample.weights
@@ -136,7 +129,7 @@ def _prior_error(reference: Reference, influence: Vector, fit: PriorFit) -> floa
     low, high = fit.bounds(1)
     # Hundreds of unidentified shares cannot all be large, because they sum to 1.
     errors = np.abs(slopes) * np.minimum((high - low) / 2, np.maximum(fit.prior, 1 / classes))
-    return float(errors.sum() if classes == 2 else np.sqrt(errors @ errors))
+    return _PRIOR_ERROR * float(errors.sum() if classes == 2 else np.sqrt(errors @ errors))
 
 
 def mean_penalty(
@@ -145,11 +138,11 @@ def mean_penalty(
     sample: Sample,
     bases: Sequence[BaseEstimate],
     fit: PriorFit,
-    combination: Combination,
-    extra_mistakes: float,
+    mixture: Mixture,
+    mistakes_per_probit: float,
 ) -> Interval:
-    """The mean cost or LCA distance. Mistakes are `extra_mistakes` times as common as the base
-    estimates say, in step with the estimated accuracy."""
+    """The mean cost or LCA distance. Each probit of accuracy lost multiplies the mistakes by
+    1 + `mistakes_per_probit`."""
     old = reference.sample
     losses = penalty.at(old.columns.amounts).between(reference.labels, old.decided)
     old_right = _penalty_if_right(penalty, old, reference.probabilities.shape[1])
@@ -159,8 +152,8 @@ def mean_penalty(
     mistakes = np.count_nonzero(losses != old_right)
     values, variances = np.zeros((2, len(bases)))
     for number, base in enumerate(bases):
-        if number and combination.weights[number] < 1e-3:
-            values[number] = values[0]
+        if number and mixture.weights[number] < 1e-3:
+            values[number], variances[number] = values[0], variances[0]
             continue
         weights = base.reference_weights
         after = _expected_penalty(penalty, sample, base.probabilities)
@@ -169,7 +162,7 @@ def mean_penalty(
         ratio = (
             (measured / implied) ** (mistakes / (mistakes + 10)) if measured * implied > 0 else 1
         )
-        values[number] = right + ratio * extra_mistakes * (sample.weights @ after - right)
+        values[number] = right + ratio * (sample.weights @ after - right)
         # The reference's costs stand for the target's, scaled if those are larger on the whole.
         old_mean, new_mean = weights @ losses, sample.weights @ after
         scale = np.clip(abs(new_mean / old_mean), 1, 100) if old_mean else 1.0
@@ -179,18 +172,14 @@ def mean_penalty(
         )
         variances[number] = spread * (1 / effective_rows(sample.weights) + weights @ weights)
 
-    centre = float(combination.mean(values))
     prior_error = _prior_error(reference, losses - reference.weights(fit.prior) @ losses, fit)
-    sampling = Z * math.sqrt(
-        combination.mean(variances) + _prior_weight(combination) * prior_error**2
-    )
-    # Near an accuracy of 0.85, one probit multiplies the mistakes by about e to the power 1.5.
-    half = math.hypot(sampling, float(combination.half_width(values, 1.5 * (centre - right))))
+    sampling = mixture.blended(variances) + _ESTIMATES_PRIOR * prior_error**2
+    unit = -mistakes_per_probit * (mixture.weights @ values - right)
+    centre, low, high = mixture.quantiles(values, sampling, unit).tolist()
     if centre <= 0 or losses.min() < 0:
-        return Interval(centre, centre - half, centre + half)
-    return Interval(
-        centre, max(centre - half, 0.0), centre + half * (1 + min(half / centre, 1) / 2)
-    )
+        return Interval(centre, low, high)
+    # A few rows carry much of a cost, so the interval reaches further up than down.
+    return Interval(centre, max(low, 0.0), high + (high - centre) * min(high / centre - 1, 1) / 2)
 
 
 def _penalty_if_right(penalty: Penalty, rows: Sample, classes: int) -> Vector:
@@ -211,8 +200,7 @@ def balanced_accuracy(
     reference: Reference,
     sample: Sample,
     bases: Sequence[BaseEstimate],
-    combination: Combination,
-    correction: float,
+    mixture: Mixture,
 ) -> float:
     """The mean recall over the classes that the reference has."""
     old, classes = reference.sample, len(reference.prior)
@@ -235,5 +223,5 @@ def balanced_accuracy(
         - mean_recall(old, base.reference_probabilities, base.reference_weights)
         for base in bases
     ]
-    change = combination.mean(np.array(changes)) - combination.loss + correction
+    change = mixture.quantiles(np.array(changes), np.full(4, 1 / reference.rows))[0]
     return float(normal_cdf(probit(float(recalls.mean())) + change))

@@ -161,6 +161,13 @@ class Reference:
         """The effective size of `sample`."""
         return self.source.rows
 
+    @property
+    def identification(self) -> float:
+        """Tjur's R² over all classes: how much of the labels' variance the outputs explain."""
+        squares = np.einsum("nk,nk->n", self.probabilities, self.probabilities)
+        chance = self.prior @ self.prior
+        return float(np.clip((self.sample.weights @ squares - chance) / (1 - chance), 0, 1))
+
     def weights(self, prior: Vector) -> Vector:
         """Importance weights, summing to 1, under which `sample` stands for rows of `prior`."""
         weights = self.sample.weights * ((prior / self.prior)[self.labels] + 1e-12)
