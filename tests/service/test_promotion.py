@@ -213,6 +213,7 @@ def test_rows_that_the_live_version_was_fitted_on_are_known_by_their_content(net
     assert report["log_loss"] == pytest.approx(fresh["log_loss"])
     assert (fresh["in_sample"], fresh["version_dataset_state"]) == (False, "replaced")
     assert network.get("datasets/val/compare")["rows"] == 300
+    assert network.api.get(f"{network.url}/datasets/val/report.html").status_code == 200
     assert network.get("datasets/val/report?version=0&unseen_by=1")["rows"] == 300
     assert network.get("datasets/val/report?keep_shared=true")["rows"] == 1800
     assert network.fit("val", method="matrix")["promoted"]

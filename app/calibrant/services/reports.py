@@ -113,7 +113,7 @@ def _rows_to_score(
     known = np.flatnonzero(data.row_labels >= 0)
     shared = _shared_rows(record, data.known(), scored)
     rows = np.any([np.zeros(len(known), bool), *shared.values()], axis=0)
-    left_out = bool(shared) and not keep_shared and np.count_nonzero(~rows) >= FEWEST_ROWS
+    left_out = bool(shared and not keep_shared and np.count_nonzero(~rows) >= FEWEST_ROWS)
 
     warnings = []
     for each, flags in sorted(shared.items()):
