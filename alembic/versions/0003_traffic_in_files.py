@@ -33,7 +33,7 @@ def upgrade() -> None:
         *_of_window("traffic_label_files"),
         sa.Column("blob", sa.String(), nullable=False),
         sa.Column("size", INTEGER, nullable=False),
-        sa.Column("labelled", INTEGER, nullable=False),
+        sa.Column("is_counted", sa.Boolean(), nullable=False),
         sa.Column("gauges", sa.JSON(none_as_null=True)),
         sa.PrimaryKeyConstraint(*WINDOW, name=op.f("pk_traffic_label_files")),
     )

@@ -1,7 +1,7 @@
 """Live traffic: through a real server, and with several monitors on one store."""
 
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -98,6 +98,7 @@ def test_traffic_is_estimated_then_labelled_then_refitted_on(server, api, model_
     assert labelled["realised_accuracy"]["estimate"] == accuracy(first)
     assert (labelled["accuracy"], labelled["label_sample"]) == (window["accuracy"], "fair")
     estimates.refresh_realised(server.store)
+    label(api, path, ids[:1], names[:1])  # The gauge must not lapse until it is next refreshed.
     assert gauges(api, model_name)["realised_accuracy"] == accuracy(first)
 
     made = api.post(f"{path}/traffic/datasets", json={"name": "live"}).json()
@@ -464,7 +465,7 @@ def test_the_cap_drops_old_common_rows_first_and_never_labelled_ones(store, mode
 def test_a_label_may_come_before_its_row_and_keeps_it_from_being_thinned(store, model, travel):
     elsewhere = Monitor(store)
     serve(elsewhere, model, range(30))
-    assert labels.post(store, "m", range(30), ["even"] * 30).matched == 0
+    assert labels.post(store, "m", range(30), ["even", "odd"] * 15).matched == 0
     labels.post(store, "m", [0], ["odd"])
     elsewhere.flush(store)
     serve(elsewhere, model, range(30, 100_000))
@@ -473,7 +474,7 @@ def test_a_label_may_come_before_its_row_and_keeps_it_from_being_thinned(store, 
     monitor.expire(store)
     (window,) = shown(store)
     assert window.labelled_rows == 30
-    assert window.realised_accuracy.estimate == pytest.approx(14 / 30)
+    assert window.realised_accuracy.estimate == pytest.approx(29 / 30)
 
 
 def test_a_label_that_comes_while_its_window_is_thinned_is_not_lost(store, model, monkeypatch):
@@ -500,6 +501,26 @@ def test_a_backup_holds_the_rows_and_their_labels(store, model, tmp_path):
         maintenance.restore(tmp_path / "backup", restored)
         assert shown(restored) == shown(store)
         assert kept(restored).tolist() == list(range(10))
+
+
+def test_replicas_on_a_bucket_share_rows_and_forget_deleted_ones(s3, tmp_path):
+    shared = {"database_url": f"sqlite:///{tmp_path}/shared.db", "storage_url": s3.new_bucket()}
+    with ExitStack() as stack:
+        one, other = (
+            stack.enter_context(closing(open_store(Settings(data_dir=tmp_path / name, **shared))))
+            for name in "ab"
+        )
+        model = models.register(one, "m", ["even", "odd"])
+        for replica, numbers in ((one, range(5)), (other, range(5, 10))):
+            serve(monitor_for(replica), model, numbers)
+            monitor.flush(replica)
+        assert labels.post(one, "m", range(10), ["odd"] * 10).matched == 10
+        assert shown(other)[0].realised_accuracy.estimate == 0.5
+        monitor.clear(one, "m")
+        assert list((tmp_path / "b" / "cache").iterdir())
+        monitor.expire(other)
+        assert other.blobs.backend.listing() == {}
+        assert not list(tmp_path.glob("?/cache/*"))
 
 
 def test_deleted_traffic_does_not_come_back_from_another_process(store, model):

@@ -248,9 +248,10 @@ class TrafficLabel(Base):
     opens: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     blob: Mapped[BlobKey]
     size: Mapped[int]
-    labelled: Mapped[int]
+    is_counted: Mapped[bool]
+    """Whether the version's `gauges` have been worked out since the file was written."""
     gauges: Mapped[dict[str, Any] | None]
-    """The version's realised metrics, for Prometheus. None until new labels have been counted."""
+    """The version's realised metrics, for Prometheus. Its newest window has the latest."""
 
 
 class TrafficPost(Base):

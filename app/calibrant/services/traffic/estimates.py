@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift.drift import Drift
 from calibrant.core.shift.estimate import Estimate, MovedClass
-from calibrant.errors import InputError, NotFoundError
+from calibrant.errors import CalibrantError, InputError, NotFoundError
 from calibrant.limits import MIB
 from calibrant.services import models, versions
 from calibrant.services.shift.references import StoredReference
@@ -159,11 +159,6 @@ def costs_checksum(store: Store, model: Model) -> str | None:
         return None if costs is None else costs.blob.partition("-")[2]
 
 
-def target_class(stored: StoredWindow) -> str | None:
-    """The class that the window's estimate gave precision and recall for."""
-    return (stored.row.estimate or {}).get("target_class")
-
-
 def refresh(store: Store, window: Window) -> None:
     """Estimate a window for the gauges. A version that has no reference is passed over."""
     with store.reading() as db:
@@ -178,36 +173,33 @@ def refresh(store: Store, window: Window) -> None:
 
 def refresh_realised(store: Store) -> None:
     """Work out the realised gauges of each version that has new labels."""
-    is_new = TrafficLabel.gauges.is_(None)
-    query = sa.select(Model.name, Model.id, TrafficLabel.version, TrafficLabel.blob).where(is_new)
+    query = sa.select(Model.name, TrafficLabel).where(Model.id == TrafficLabel.model_id)
     new = defaultdict(list)
     with store.reading() as db:
-        for name, model_id, number, blob in db.execute(
-            query.where(Model.id == TrafficLabel.model_id)
-        ):
-            new[name, model_id, number].append(blob)
+        for name, file in db.execute(query.where(~TrafficLabel.is_counted)):
+            new[name, file.model_id, file.version].append(file.blob)
     for (name, model_id, number), blobs in new.items():
         which = (TrafficWindow.model_id == model_id) & (TrafficWindow.version == number)
         evidence, target, newest = Evidence(), None, -1
         for stored in windows.read(store, which & windows.HAS_LABELS, _POOLED_WINDOWS):
             evidence += Evidence.of(stored)
-            target, newest = target or target_class(stored), max(newest, stored.row.opens)
+            target = target or (stored.row.estimate or {}).get("target_class")
+            newest = max(newest, stored.row.opens)
             if evidence.labelled_rows >= _POOLED_LABELS:
                 break
-        found = evidence.metrics(models.load_spec(store, name), target)
+        try:
+            found = evidence.metrics(models.load_spec(store, name), target)
+        except NotFoundError:
+            continue  # The model has just been deleted.
         values = _intervals("realised", found) | {
             "realised_rows": found.labelled_rows,
             "late_labels_unfair": found.label_sample == "unfair",
             "reused_ids": evidence.reused_rows,
         }
-        is_newest = Window(model_id, number, newest).rows_in(TrafficLabel)
+        update, window = sa.update(TrafficLabel), Window(model_id, number, newest)
         with store.writing() as db:
-            # The newest window holds the gauges. One that has had more labels since stays new.
-            for rows, content in (
-                (TrafficLabel.blob.in_(blobs), {}),
-                (is_newest & ~is_new, values),
-            ):
-                db.connection().execute(sa.update(TrafficLabel).where(rows).values(gauges=content))
+            db.execute(update.where(TrafficLabel.blob.in_(blobs)).values(is_counted=True))
+            db.execute(update.where(window.rows_in(TrafficLabel)).values(gauges=values))
 
 
 def gauges(store: Store) -> Iterator[Gauge]:
@@ -265,7 +257,7 @@ def _decision_rates(store: Store, model: Model, number: int, totals: Totals) -> 
     counts = (totals + Totals(decisions=np.zeros(len(model.classes), np.int64))).decisions
     names = tuple(model.classes)
     if len(counts) > len(names):
-        with suppress(NotFoundError):
+        with suppress(CalibrantError):  # The version is gone, or cannot be read just now.
             names = _decision_names(store, model.name, model.id, number)
     for at in np.argsort(-counts[: len(names)], kind="stable")[:MOST_DECISIONS]:
         yield Gauge("decision_rate", {"decision": names[at]}, counts[at] / totals.served)

@@ -4,15 +4,20 @@ import logging
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import Outputs
 from calibrant.errors import UnavailableError
+from calibrant.limits import MIB
 from calibrant.services.traffic import estimates, labels, windows
-from calibrant.services.traffic.sampling import Buffer, RowId, Totals
+from calibrant.services.traffic.sampling import Buffer, RowId, Totals, row_bytes
 from calibrant.services.traffic.upgrade import move_old_traffic
 from calibrant.services.traffic.windows import Window
 from calibrant.storage.store import Store
@@ -24,6 +29,8 @@ ESTIMATE_SECONDS = 30.0
 REALISED_SECONDS = 5.0
 DUTY = 0.005
 """The share of a process's time that each task may take. A slow one is repeated less often."""
+_MOST_QUEUED, _QUEUED_BYTES = 256, MIB
+"""A batch costs some 50 µs whatever its size, and its rows are held in memory until it is full."""
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +41,10 @@ class Monitor:
     def __init__(self, store: Store) -> None:
         self._settings = store.settings
         self._seconds = store.settings.traffic_window_seconds
+        self._queue: list[tuple[Any, ...]] = []
+        self._most_queued = 0
+        self._began, self._opens, self._due = 0.0, 0, 0
+        """When the queue was begun, and the start and end of the window that its rows are in."""
         self._buffers: dict[Window, Buffer] = {}
         self._totals: dict[Window, Totals] = {}
         self._unwritten: dict[Window, Buffer] = {}
@@ -50,11 +61,21 @@ class Monitor:
         confidences: Vector,
         ids: Sequence[RowId] | None = None,
     ) -> None:
-        """Note a reply, in about a microsecond. The rows that are kept are copied."""
-        key = (model_id, version, time.time() // self._seconds * self._seconds)
-        with self._observing:
-            buffer = self._buffers.get(key) or self._open(*key)  # type: ignore[call-overload]
-            buffer.add(outputs, indices, confidences, ids)
+        """Note a reply. Single rows are queued, to be counted and sampled a batch at a time."""
+        if time.time() >= self._due or len(self._queue) >= self._most_queued:
+            with self._observing:
+                self._empty_queue()
+                self._began = time.time()
+                self._opens = int(self._began) // self._seconds * self._seconds
+                self._due = self._opens + self._seconds
+                self._most_queued = min(_MOST_QUEUED, _QUEUED_BYTES // row_bytes(outputs))
+        if (count := len(indices)) == 1:
+            self._queue.append(
+                ((model_id, version, ids is None), outputs, indices, confidences, ids)
+            )
+        elif count:
+            with self._observing:
+                self._buffer(model_id, version).add(outputs, indices, confidences, ids)
 
     def flush(self, store: Store, patience: float = -1) -> None:
         """Write all that has been observed. While the database is away it stays in memory.
@@ -67,6 +88,7 @@ class Monitor:
             self._forget_old_windows()
             self._write(store)
             with self._observing:
+                self._empty_queue()
                 self._unwritten, self._buffers = self._buffers, {}
                 for window, buffer in self._unwritten.items():
                     self._totals[window] = buffer.earlier + buffer.totals()
@@ -77,6 +99,7 @@ class Monitor:
     def forget(self, model_id: str) -> None:
         """Drop what is held for a model, so that its sample starts afresh."""
         with self._writing, self._observing:
+            self._empty_queue()
             self._keep(lambda window: window.model_id != model_id)
 
     def next_to_estimate(self) -> Window | None:
@@ -86,16 +109,30 @@ class Monitor:
                 del self._unestimated[window]
             return window
 
-    def _open(self, model_id: str, version: int, opens: float) -> Buffer:
-        window = Window(model_id, version, int(opens))
-        buffer = self._buffers[window] = Buffer(self._settings, self._totals.get(window, Totals()))
-        return buffer
+    def _buffer(self, model_id: str, version: int) -> Buffer:
+        window = Window(model_id, version, self._opens)
+        if window not in self._buffers:
+            earlier = self._totals.get(window, Totals())
+            self._buffers[window] = Buffer(self._settings, earlier, self._began)
+        return self._buffers[window]
+
+    def _empty_queue(self) -> None:
+        """Needs `_observing`. Replies may be appended meanwhile, so only a slice is taken."""
+        replies, groups, self._due = self._queue[:], defaultdict(list), 0
+        del self._queue[: len(replies)]
+        for reply in replies:
+            groups[reply[0]].append(reply)
+        for (model_id, version, has_no_ids), group in groups.items():
+            _, outputs, indices, confidences, ids = zip(*group, strict=True)
+            names = None if has_no_ids else [each[0] for each in ids]
+            arrays = np.concatenate(indices), np.concatenate(confidences)
+            self._buffer(model_id, version).add(outputs, *arrays, names)
 
     def _write(self, store: Store) -> None:
         while self._unwritten:
             window, buffer = self._unwritten.popitem()
             try:
-                totals = windows.append(store, window, buffer) if buffer.totals().served else None
+                totals = windows.append(store, window, buffer)
             except UnavailableError:
                 self._unwritten[window] = buffer
                 raise
@@ -110,6 +147,7 @@ class Monitor:
         """Bounds memory through a long outage."""
         oldest = time.time() - self._seconds - windows.UNWRITTEN_SECONDS
         with self._observing:
+            self._empty_queue()
             held = (*self._buffers.items(), *self._unwritten.items())
             lost = sum(each.totals().served for window, each in held if window.opens < oldest)
             self._keep(lambda window: window.opens >= oldest)

@@ -7,13 +7,11 @@ A kept row stands for 1 / inclusion served rows.
 
 import io
 import json
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from random import random
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import xxhash
@@ -31,7 +29,7 @@ NO_ID = 0
 _BOOKKEEPING_BYTES = 64
 """What a kept row takes beside its outputs, with an id of ordinary length."""
 _RARE_TAG = 0.2
-_MOST_UNCOUNTED = 4096
+_MOST_UNCOUNTED = 1 << 16
 _SAME_ROW = 0.01
 """Fingerprints this close are of one input, run again on hardware that rounds differently."""
 _INDEX = ("draws", "inclusion", "decided", "confidences", "keys", "ids", "fingerprints")
@@ -120,14 +118,15 @@ class SampledRows:
         texts = [
             b"" if i is None else f"{'s' if isinstance(i, str) else 'i'}{i}".encode() for i in ids
         ]
+        keys = id_keys(ids)
         return cls(
             draws,
             inclusion,
             decided.astype(np.int32),
             confidences.astype(np.float32),
-            id_keys(ids),
+            keys,
             np.array(texts, "S"),
-            _fingerprints(outputs),
+            _fingerprints(outputs) if keys.any() else np.zeros(len(keys), np.float32),
             outputs,
             flags,
         )
@@ -153,7 +152,7 @@ class SampledRows:
 
     def to_bytes(self) -> bytes:
         """A safetensors file, in order of `keys` so that ids can be found by bisection."""
-        rows = self[np.argsort(self.keys)]
+        rows = self[np.argsort(self.keys)] if self.keys.any() else self
         arrays = {name: getattr(rows, name) for name in _INDEX} | {"flags": rows.flags}
         arrays |= {str(kind): array for kind, array in rows.outputs.arrays.items()}
         arrays["ids"] = rows.ids.view(np.uint8).reshape(len(rows), -1)
@@ -185,11 +184,12 @@ class SampledRows:
     def thinned(self, chances: Vector | float) -> "SampledRows":
         """With no row's inclusion above its entry in `chances`."""
         inclusion = np.minimum(self.inclusion, chances)
-        return replace(self, inclusion=inclusion)[self.draws < inclusion]
+        rows, stays = replace(self, inclusion=inclusion), self.draws < inclusion
+        return rows if stays.all() else rows[stays]
 
     def rare_chances(self, totals: Totals, settings: Settings) -> Vector:
         """Each row's chance of being kept for a late label; 0 unless it has a rare decision."""
-        rows = _rare_rows(settings, _row_bytes(self.outputs))
+        rows = _rare_rows(settings, row_bytes(self.outputs))
         by_decision = totals.rare(rows, self.flags is not None)
         return np.asarray(by_decision.take(self.decided, mode="clip") * (self.keys != NO_ID))
 
@@ -248,10 +248,10 @@ def complete(outputs: Outputs) -> Outputs:
 
 
 class _Piece(NamedTuple):
-    """The rows that are kept of one reply, copied so that its body can be freed."""
+    """Rows that are kept, copied so that the body of their request can be freed."""
 
-    draws: Any
-    inclusion: Any
+    draws: Vector
+    inclusion: Vector
     indices: Vector
     confidences: Vector
     ids: Sequence[RowId | None]
@@ -261,53 +261,81 @@ class _Piece(NamedTuple):
 class Buffer:
     """What one process has served in one window since it last wrote."""
 
-    def __init__(self, settings: Settings, earlier: Totals) -> None:
-        self.began = time.time()
+    def __init__(self, settings: Settings, earlier: Totals, began: float) -> None:
+        self.began = began
         self.earlier = earlier
         """The window's totals before these rows, as far as this process knows."""
         self._settings, self._totals = settings, Totals()
-        self._replies: list[Vector] = []
-        """The indices and confidences of replies that are yet to be counted, by turns."""
+        self._uncounted: list[Vector] = []
+        """The indices and the confidences of replies, by turns."""
         self._pieces: list[_Piece] = []
         self._rows_until_count = self._row_bytes = 0
         self._uniform, self._with_id = 1.0, np.ones(1)
+        self._skip = 0
+        """The rows without ids that will pass before one is kept. Most replies only lower it."""
         self._rng = np.random.default_rng()
 
     def add(
-        self, outputs: Outputs, indices: Vector, confidences: Vector, ids: Sequence[RowId] | None
+        self,
+        outputs: Outputs | Sequence[Outputs],
+        indices: Vector,
+        confidences: Vector,
+        ids: Sequence[RowId] | None,
     ) -> None:
-        """For a multi-label model, `indices` are flags and `confidences` are probabilities."""
-        self._replies += indices, confidences
-        self._rows_until_count -= (size := indices.size)
+        """Count some rows, and keep a few.
+
+        Args:
+            outputs: Those of all the rows, or of each row apart.
+            indices: The decisions, or flags for a multi-label model.
+            confidences: Those of the decisions, or the probability of every tag.
+            ids: The rows' ids, if they were sent.
+        """
+        self._uncounted += indices, confidences
+        self._rows_until_count -= indices.size
         if self._rows_until_count <= 0:
-            self._count(outputs)
-        if size > 1:
-            self._sample(outputs, indices, confidences, ids)
-        elif size:
-            chance = self._uniform if ids is None else self._chance_with_id(indices.item())
-            if (draw := random()) < chance:
-                kept = indices, confidences, ids or (None,), outputs.map(np.array)
-                self._pieces.append(_Piece((draw,), (chance,), *kept))
+            self._count(outputs if isinstance(outputs, Outputs) else outputs[-1])
+        if ids is None and self._skip >= len(indices):
+            self._skip -= len(indices)
+            return
+        draws = self._rng.random(len(indices))
+        if ids is None:
+            chances = np.full(len(indices), self._uniform)
+            draws[: self._skip] = 1
+            draws[self._skip] *= self._uniform
+            self._skip = int(self._rng.geometric(self._uniform)) - 1
+        else:
+            chances = self._with_id.take(_decided(indices, self._totals), mode="clip")
+        for rows, kept in _taken(outputs, (draws < chances).nonzero()[0]):
+            names = [None] * len(rows) if ids is None else [ids[row] for row in rows.tolist()]
+            arrays = draws[rows], chances[rows], indices[rows], confidences[rows]
+            self._pieces.append(_Piece(*arrays, names, kept))
 
     def totals(self) -> Totals:
-        if self._replies:
-            indices, confidences = (np.concatenate(self._replies[at::2]) for at in (0, 1))
+        if self._uncounted:
+            indices, confidences = (np.concatenate(self._uncounted[at::2]) for at in (0, 1))
             for piece in self._pieces[-1:]:
-                self._row_bytes = max(self._row_bytes, _row_bytes(piece.outputs))
+                self._row_bytes = max(self._row_bytes, row_bytes(piece.outputs))
             decisions = np.bincount(indices) if indices.ndim == 1 else indices.sum(axis=0)
             confidence = float(_row_confidences(indices, confidences).sum(dtype=np.float64))
             self._totals += Totals(len(indices), len(indices) / self._room, confidence, decisions)
-            self._replies.clear()
+            self._uncounted.clear()
         return self._totals
 
     def rows(self) -> list[SampledRows]:
+        """The rows to write: those whose draws are still low enough, in a part for each layout."""
         totals, groups, parts = self.earlier + self.totals(), defaultdict(list), []
         for piece in self._pieces:
+            if piece.ids[0] is None:  # Most of these go, and copying wide rows is the cost.
+                rows = np.flatnonzero(piece.draws < totals.uniform)
+                arrays = (array[rows] for array in piece[:4])
+                piece = _Piece(*arrays, [None] * len(rows), piece.outputs[rows])  # type: ignore[call-arg]
             groups[layout(piece.outputs)].append(piece)
         for pieces in groups.values():
-            *arrays, ids, outputs = zip(*pieces, strict=True)
-            draws, inclusion, indices, confidences = map(np.concatenate, arrays)
-            rows = SampledRows.of(
+            *columns, ids, outputs = zip(*pieces, strict=True)
+            draws, inclusion, indices, confidences = map(np.concatenate, columns)
+            if not len(draws):
+                continue
+            part = SampledRows.of(
                 draws,
                 inclusion,
                 _decided(indices, totals),
@@ -316,8 +344,8 @@ class Buffer:
                 _join_outputs(outputs, list(map(len, ids))),
                 indices if indices.ndim > 1 else None,
             )
-            rare = rows.rare_chances(totals, self._settings)
-            parts.append(rows.thinned(np.maximum(rare, totals.uniform)))
+            rare = part.rare_chances(totals, self._settings)
+            parts.append(part.thinned(np.maximum(rare, totals.uniform)))
         return list(filter(len, parts))
 
     @property
@@ -327,38 +355,34 @@ class Buffer:
         return min(self._settings.traffic_sample_rows, by_size)
 
     def _count(self, outputs: Outputs) -> None:
-        """Bring the chances up to date. Until then they are a little high, which wastes no row."""
-        self._row_bytes = max(self._row_bytes, _row_bytes(outputs))
-        of_tags, totals = self._replies[0].ndim > 1, self.earlier + self.totals()
-        self._uniform = totals.uniform
+        """Bring the chances up to date. Until then they are a little high, which biases nothing."""
+        self._row_bytes = max(self._row_bytes, row_bytes(outputs))
+        of_tags, totals = self._uncounted[0].ndim > 1, self.earlier + self.totals()
         rare = totals.rare(_rare_rows(self._settings, self._row_bytes), of_tags)
-        self._with_id = np.maximum(rare, self._uniform)
+        self._uniform, self._with_id = totals.uniform, np.maximum(rare, totals.uniform)
+        self._skip = int(self._rng.geometric(self._uniform)) - 1
         self._rows_until_count = int(min(max(totals.served, self._room) / 4, _MOST_UNCOUNTED))
 
-    def _chance_with_id(self, decided: int) -> float:
-        return self._with_id.item(min(decided, len(self._with_id) - 1))
 
-    def _sample(
-        self, outputs: Outputs, indices: Vector, confidences: Vector, ids: Sequence[RowId] | None
-    ) -> None:
-        draws = self._rng.random(len(indices))
-        chances: Any = self._uniform
-        if ids is not None:
-            decided = indices if indices.ndim == 1 else _decided(indices, self._totals)
-            chances = self._with_id.take(decided, mode="clip")
-        if len(rows := (draws < chances).nonzero()[0]):
-            inclusion = [chances] * len(rows) if ids is None else chances[rows]
-            names = [None] * len(rows) if ids is None else [ids[row] for row in rows.tolist()]
-            kept = indices[rows], confidences[rows], names, outputs[rows]
-            self._pieces.append(_Piece(draws[rows], inclusion, *kept))
+def _taken(outputs: Outputs | Sequence[Outputs], rows: Vector) -> Iterator[tuple[Vector, Outputs]]:
+    """Copies of these rows, with their numbers, in a part for each layout."""
+    if isinstance(outputs, Outputs):
+        if len(rows):
+            yield rows, outputs[rows]
+        return
+    groups = defaultdict(list)
+    for row in rows.tolist():
+        groups[layout(outputs[row])].append(row)
+    for some in groups.values():
+        yield np.array(some), _join_outputs([outputs[row] for row in some], [1] * len(some))
 
 
-def _row_bytes(outputs: Outputs) -> int:
+def row_bytes(outputs: Outputs) -> int:
     return 4 * sum(width for _, width in layout(outputs))
 
 
-def _rare_rows(settings: Settings, row_bytes: int) -> float:
-    return settings.traffic_sample_mb * limits.MIB / (row_bytes + _BOOKKEEPING_BYTES)
+def _rare_rows(settings: Settings, size: int) -> float:
+    return settings.traffic_sample_mb * limits.MIB / (size + _BOOKKEEPING_BYTES)
 
 
 def _decided(indices: Vector, totals: Totals) -> Vector:

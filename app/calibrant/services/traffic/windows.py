@@ -262,10 +262,10 @@ def thin(store: Store, window: Window, kept: Kept = Kept.ALL, largest: float = n
 def save_labels(store: Store, stored: StoredWindow, labels: Labels) -> bool:
     """Replace a window's labels, unless it has been labelled or thinned since it was read."""
     key, content = Window.of(stored.row)._asdict(), tensor_bytes(labels._asdict())
-    count = int(is_labelled(labels.labels).sum())
+    is_empty = not (is_labelled(labels.labels) | labels.reused).any()
     with store.blobs.adding(content) as blob, store.writing() as db:
-        new = TrafficLabel(**key, blob=blob, size=len(content), labelled=count, gauges=None)
-        if (row := _unchanged(db, stored.row)) and (count or labels.reused.any()):
+        new = TrafficLabel(**key, blob=blob, size=len(content), is_counted=False)
+        if (row := _unchanged(db, stored.row)) and not is_empty:
             db.merge(new)
             return True
         if row and (old := db.get(TrafficLabel, key)):
