@@ -25,6 +25,8 @@ from calibrant.formats.datasets.contents import labels_in
 from calibrant.formats.datasets.dataset import Conversion, opened
 from calibrant.formats.datasets.labels import read_labels
 from calibrant.formats.datasets.layout import NO_OPTIONS, SEGMENT, Layouts, ReadOptions
+from calibrant.formats.export import version_file
+from calibrant.formats.export.parts import is_stored_part
 from calibrant.formats.names import Column, is_id, listed, role_of
 from calibrant.formats.resources.classes import ClassList, read_counts, read_model
 from calibrant.formats.resources.costs import read_costs
@@ -33,7 +35,7 @@ from calibrant.formats.resources.hierarchy import read_hierarchy
 from calibrant.formats.source import Source
 
 FileKind: TypeAlias = Literal[
-    "dataset", "costs", "head", "counts", "classes", "hierarchy", "labels", "unknown"
+    "dataset", "costs", "head", "counts", "classes", "hierarchy", "labels", "version", "unknown"
 ]
 
 _ROWS, _CLASSES, _COLUMNS = 5, 10, 200
@@ -113,6 +115,8 @@ def reading_of(part: Any, classes: Sequence[str] = (), warnings: Sequence[str] =
         names = [*classes, *part.actions]
         fixed = part.at(0.0)
         cells = {names[d]: fixed.between(some, np.full_like(some, d)).tolist() for d in decisions}
+        if part.needs:
+            found.warnings.append("These are the fixed costs. `per_amount` is added to them.")
     elif isinstance(part, Hierarchy):
         paths = ([part.names[node] for node in part.levels[:, k]] for k in some)
         groups = (dict.fromkeys(name for name in path if name != path[-1]) for path in paths)
@@ -227,6 +231,8 @@ def _guessed(source: Source, task: Task, options: ReadOptions) -> Reading:
 def _identified(source: Source, spec: ModelSpec, options: ReadOptions) -> Reading:
     """The reading of the first reader that accepts the file, or else of one that recognises it."""
     classes = spec.classes
+    if source.format == "safetensors" and is_stored_part(source):
+        return _version(source)
     readers: dict[FileKind, Callable[[], Reading]] = {
         "dataset": lambda: _dataset({"file": source}, spec, options),
         "head": lambda: reading_of(read_head(source, len(classes)), classes),
@@ -267,6 +273,16 @@ def _dataset(parts: Mapping[str, Source], spec: ModelSpec, options: ReadOptions)
         if error.code == "probabilities_as_logits" and options.kind is None:
             return _dataset(parts, spec, replace(options, kind="probabilities"))
         return Reading("dataset", spec.classes, 0, _shown(layouts.columns), error=_problem(error))
+
+
+def _version(source: Source) -> Reading:
+    """An exported version, with its own classes."""
+    try:
+        size = source.path.stat().st_size
+        limits.within(size, limits.VERSION_BYTES, "bytes", source.name, "Export it again.")
+        return Reading("version", version_file.read(source.path.read_bytes())[0].classes)
+    except InputError as error:
+        return Reading("version", error=_problem(error))
 
 
 def _counts(source: Source, spec: ModelSpec) -> Reading:

@@ -219,10 +219,18 @@ class Results:
 
 
 def gather_results(
-    store: Store, model: str, dataset: str, number: int | None, baseline: int
+    store: Store,
+    model: str,
+    dataset: str,
+    number: int | None,
+    baseline: int,
+    positive: str | None = None,
 ) -> Results:
+    """`positive` is the class of the precision-recall curve; by default that of the threshold."""
     version, record = versions.get(store, model, number), models.describe(store, model)
     has_angles = record.counts is not None and record.class_count > 2
+    has_angles &= record.task == "multiclass"
+    options = Options(positive=positive or version.decision.get("class"))
     return Results(
         model=model,
         made_at=datetime.now(UTC),
@@ -230,8 +238,8 @@ def gather_results(
         version=version,
         baseline=versions.get(store, model, baseline),
         comparison=of_two_versions(store, model, dataset, version.version, baseline),
-        after=of_version(store, model, dataset, version.version, unseen_by=[baseline]),
-        before=of_version(store, model, dataset, baseline, unseen_by=[version.version]),
+        after=of_version(store, model, dataset, version.version, options, unseen_by=[baseline]),
+        before=of_version(store, model, dataset, baseline, options, unseen_by=[version.version]),
         angles=compare_angles(store, model, {}) if has_angles else None,
         tuned=version if version.curve else _newest_tuned(store, model),
     )

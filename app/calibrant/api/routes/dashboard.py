@@ -56,9 +56,12 @@ def get_html_report(
     dataset: DatasetName,
     version: VersionQuery = None,
     baseline: Annotated[int, Query(ge=0, description="By default the raw model.")] = 0,
+    positive: Annotated[
+        str | None, Query(alias="class", description="The class of the precision-recall curve.")
+    ] = None,
 ) -> HTMLResponse:
     """It holds the dashboard's summary and charts, and opens with no server and no network."""
-    found = reports.gather_results(store, model, dataset, version, baseline)
+    found = reports.gather_results(store, model, dataset, version, baseline, positive)
     name = f"{model}-v{found.version.version}-{dataset}"
     return HTMLResponse(
         render(name, _RESULTS.dump_python(found, mode="json")),

@@ -23,7 +23,13 @@ from calibrant.core.arrays import Vector
 from calibrant.core.data import spec
 from calibrant.core.uncertainty import abstention, ood, sets
 from calibrant.errors import InputError
-from calibrant.formats.arrays.binary import parse_tensors, tensor_header, write_tensors
+from calibrant.formats.arrays.binary import (
+    parse_tensors,
+    read_safetensors,
+    tensor_header,
+    write_tensors,
+)
+from calibrant.formats.source import Source
 
 T = TypeVar("T")
 
@@ -57,6 +63,14 @@ def parse(data: bytes, expected: type[T]) -> T: ...
 def parse(data: bytes, expected: type[Any] = object) -> Any:
     """The part in `data`."""
     return parse_with_metadata(data, expected)[0]
+
+
+def is_stored_part(source: Source) -> bool:
+    """Whether a safetensors file was written by `dump`, by its header alone."""
+    try:
+        return _KEY in read_safetensors(source)[1]
+    except InputError:
+        return False
 
 
 def parse_with_metadata(data: bytes, expected: type[T]) -> tuple[T, dict[str, Any]]:
