@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift.drift import Drift
 from calibrant.core.shift.estimate import Estimate, MovedClass
@@ -159,6 +160,17 @@ def costs_checksum(store: Store, model: Model) -> str | None:
         return None if costs is None else costs.blob.partition("-")[2]
 
 
+def spec_for(store: Store, model: Model, number: int, spec: ModelSpec) -> ModelSpec:
+    """`spec`, without costs whose actions have changed since the version was fitted."""
+    if spec.costs is None or not spec.costs.actions:
+        return spec
+    with suppress(NotFoundError):
+        actions = _decision_names(store, model.name, model.id, number)[len(spec.classes) :]
+        if actions == spec.costs.actions[: len(actions)]:
+            return spec
+    return replace(spec, costs=None)
+
+
 def refresh(store: Store, window: Window) -> None:
     """Estimate a window for the gauges. A version that has no reference is passed over."""
     with store.reading() as db:
@@ -188,9 +200,10 @@ def refresh_realised(store: Store) -> None:
             if evidence.labelled_rows >= _POOLED_LABELS:
                 break
         try:
-            found = evidence.metrics(models.load_spec(store, name), target)
+            spec = spec_for(store, models.get(store, name), number, models.load_spec(store, name))
         except NotFoundError:
             continue  # The model has just been deleted.
+        found = evidence.metrics(spec, target)
         values = _intervals("realised", found) | {
             "realised_rows": found.labelled_rows,
             "late_labels_unfair": found.label_sample == "unfair",

@@ -95,10 +95,14 @@ def get(
             warnings.append(f"Version {number} has {lacks}. {error}")
         return WindowEstimate()
 
+    def realised_of(number: int, evidence: Evidence) -> Realised:
+        priced = estimates.spec_for(store, model, number, spec) if evidence.labels else spec
+        return evidence.metrics(priced, targets[number])
+
     for stored in windows.read(store, span.of(store, model), limit):
         found, evidence, number = estimate(stored), Evidence.of(stored), stored.row.version
         targets[number] = targets.get(number) or found.target_class
-        realised = evidence.metrics(spec, targets[number])
+        realised = realised_of(number, evidence)
         records.append(_describe(stored, len(model.classes), found, realised))
         if stored.labels:
             pooled[number] += evidence
@@ -109,7 +113,7 @@ def get(
 
     by_version = []
     for number, evidence in sorted(pooled.items()):
-        realised = evidence.metrics(spec, targets[number])
+        realised = realised_of(number, evidence)
         values = {each.name: getattr(realised, each.name) for each in fields(realised)}
         reused = sum(each.reused_ids for each in records if each.version == number)
         by_version.append(VersionRealised(**values, version=number, reused_ids=reused))
