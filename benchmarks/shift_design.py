@@ -5,11 +5,13 @@ models. Run `benchmarks.shift` first, which trains the zoo.
 """
 
 from dataclasses import asdict
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
+from benchmarks.shift import shared_models
 from benchmarks.support.timing import print_table
 from benchmarks.zoo.cases import models
 from calibrant.core.shift import normal_cdf
@@ -18,7 +20,9 @@ from calibrant.core.shift.estimate import Analysis
 
 FOLDS = 5
 SAMPLING = [f"sampling {number}" for number in range(4)]
-COVERAGE = 0.93
+GROUP_WEIGHTS = {"none": 2, "label shift": 1, "natural": 2, "zoo": 2, "shared": 0.35}
+"""Pure label shift is rare in practice, and the shared sets have only seven corruptions."""
+COVERAGE = 0.94
 """Above the interval's level, because a new model's cases tend to be missed together."""
 ERROR_WEIGHT = 6
 """What a point of error counts for, beside a point of the interval score."""
@@ -26,7 +30,7 @@ ERROR_WEIGHT = 6
 
 def analysed():
     """One row for each case: its base estimates, its evidence and the truth."""
-    for model in (each for role in ("design", "validation", "weak") for each in models(role)):
+    for model in chain(*map(models, ("design", "validation", "weak")), shared_models()):
         reference, _ = model.prepared()
         for case in model.cases:
             found = Analysis.of(reference, model.labelled(case.target).outputs)
@@ -53,9 +57,9 @@ def estimator(cases):
 
 
 def fitted(cases):
-    """Least absolute error plus interval score. Label shift, which is rarest, counts half."""
+    """Least absolute error plus interval score. Each group of cases has its own weight."""
     weights = 1 / cases.groupby("group").truth.transform("size").to_numpy()
-    weights *= np.where(cases.group == "label shift", 1, 2)
+    weights *= cases.group.map(GROUP_WEIGHTS).to_numpy()
     estimated, truth = estimator(cases), cases.truth.to_numpy()
     shipped = np.array(list(asdict(Constants()).values()))
 
@@ -65,7 +69,7 @@ def fitted(cases):
         score = high - low + 2 * missed / (1 - COVERAGE)
         return weights @ (ERROR_WEIGHT * abs(centre - truth) + score)
 
-    options = {"eps": 1e-3, "maxiter": 15, "maxfun": 300}
+    options = {"eps": 1e-5, "maxiter": 12, "maxfun": 260}
     best = minimize(loss, 0 * shipped, method="L-BFGS-B", options=options)
     return Constants(*shipped * np.exp(best.x))
 

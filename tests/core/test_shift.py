@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.stats import chi2_contingency, logistic, norm
 
+import calibrant
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
 from calibrant.core.adjuster.inputs import InputTransform
@@ -271,6 +272,25 @@ def test_intervals_cover_the_natural_shifts_of_tabular_models():
             widths.append(found.high - found.low)
     assert np.mean(covered) >= 0.85
     assert np.mean(widths) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("model", "split", "kind"), [("delay-nb", "test", "none"), ("wine-rf", "shift_red", "other")]
+)
+def test_a_local_version_is_not_told_of_a_class_mix_that_would_harm_it(model, split, kind):
+    """EM alone moves the mix of each by far more than it has moved."""
+    arrays = np.load(needs.shared("tabular") / f"{model}.npz")
+    version = calibrant.fit(
+        probabilities=arrays["val_probabilities"], labels=arrays["val_labels"], method="vector"
+    )
+    outputs, labels = (arrays[f"{split}_{key}"][:1000] for key in ("probabilities", "labels"))
+    found = version.estimate(probabilities=outputs)
+    before, after = (
+        np.mean(version.predict(probabilities=outputs, prior=prior).indices == labels)
+        for prior in (None, list(found.class_prior))
+    )
+    assert found.drift.kind == kind and holds(found.accuracy, before)
+    assert after > before - 0.01
 
 
 def test_intervals_cover_covariate_shift_that_looks_like_label_shift():

@@ -102,7 +102,7 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class Constants:
-    """Fitted on real models and rounded. `python -m benchmarks.shift_design` fits them afresh."""
+    """Fitted on real models, with errors rounded up. `benchmarks.shift_design` fits them afresh."""
 
     changed_z: float = 1.4
     """At this many standard errors, label shift is as likely as no shift."""
@@ -111,21 +111,21 @@ class Constants:
     extrapolation: float = 3.9
     """Log odds against label shift for each unit of `extrapolated`. Covariate shift passes for a
     large change of prior when the classifier is weak."""
-    spurious_change: float = 3.0
+    spurious_change: float = 3.3
     """The apparent label shift that comes with each deviation of unexplained drift."""
-    binary_unchanged: float = 0.3
+    binary_unchanged: float = 0.4
     """The weight of `unchanged` under other drift, when there are two classes."""
-    loss: float = 0.45
+    loss: float = 0.5
     """Probits of accuracy that other drift takes unseen, times the reference's error rate."""
-    further_loss: float = 0.4
+    further_loss: float = 0.22
     """The same for each probit of loss that the base estimates do see."""
     error_least: float = 0.06
     """A standard error, in probits, that every shift adds."""
     error_extrapolation: float = 0.13
     """What each probit between a component and `unchanged` adds."""
-    error_rate: float = 0.28
+    error_rate: float = 0.26
     """Under other drift: what the reference's error rate adds."""
-    error_change: float = 0.32
+    error_change: float = 0.38
     """Under other drift: what each probit of estimated change adds."""
     error_binary: float = 0.65
     """Under other drift: what an apparent label shift adds, when two classes cannot test it."""

@@ -52,9 +52,9 @@ _MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
 _CLASS_ERROR = 1.4
 """How much larger the method's error is for one class's precision or recall than for accuracy.
 It was set on the design models."""
-_COVARIATE_SHARE = 0.5
+_COVARIATE_SHARE = 0.6
 """How much of a change's extrapolated part `adapt` discounts. At 1, no model with an R² under a
-half could ever adapt. At 0.3, four natural shifts of the benchmark were promoted, with harm."""
+half could ever adapt. At 0.55, a natural shift of the benchmark was promoted, with harm."""
 _PRIOR_ERROR = 0.8
 """The error of the prior for each probit that other drift adds to the error of accuracy. It
 was set on the design models."""
@@ -327,11 +327,14 @@ def _lacks_amounts(analysis: Analysis, penalty: Penalty) -> bool:
 
 
 def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, list[MovedClass]]:
-    """The base estimates' weighted prior, the ends of its intervals, and the classes that moved."""
+    """The likelier of the old and new priors, its intervals' ends, and the classes that moved."""
     source, weights = analysis.reference.prior, analysis.mixture.weights
     if withheld:
         return source, np.zeros(len(source)), np.ones(len(source)), []
-    prior = weights @ np.array([base.prior for base in analysis.bases])
+    # A mean of the two would inflate rare classes by a part of whatever other drift fakes.
+    new = weights[1:3] @ np.array([base.prior for base in analysis.bases[1:3]])
+    changed = new.sum() >= 0.5
+    prior = new / new.sum() if changed else source
     model = analysis.rescaled if analysis.is_other else analysis.adapted
     unexplained = (
         _PRIOR_ERROR * math.sqrt(analysis.mixture.probabilities[3]) * analysis.mixture.errors[3]
@@ -339,8 +342,6 @@ def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, 
 
     def bounds(z: float) -> tuple[Vector, Vector]:
         low, high = model.fit.bounds(z, unexplained)
-        if weights[1:3].sum() < 0.5:  # Models in which the prior is as it was have most weight.
-            low, high = np.minimum(low, source), np.maximum(high, source)
         return np.minimum(low, prior), np.maximum(high, prior)
 
     low, high = bounds(Z)

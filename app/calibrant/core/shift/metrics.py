@@ -21,6 +21,9 @@ _PSEUDO_ROWS = 2.0
 _PRIOR_ERROR = 1.4
 """EM's standard errors suppose perfect calibration. This factor brings the benchmark's weakest
 models close to their coverage under label shift."""
+_USUAL_CHANGE = 0.2
+"""However weak the classifier, a share errs by no more than shares tend to move: this times
+`_PRIOR_ERROR` is about how far the benchmark's label shifts move one of two classes."""
 _ESTIMATES_PRIOR = np.array([0, 1, 1, 0])
 """The components of a `Mixture` that carry the error of the prior."""
 
@@ -128,7 +131,8 @@ def _prior_error(reference: Reference, influence: Vector, fit: PriorFit) -> floa
     slopes = np.bincount(labels, weights * influence, classes) / sizes
     low, high = fit.bounds(1)
     # Hundreds of unidentified shares cannot all be large, because they sum to 1.
-    errors = np.abs(slopes) * np.minimum((high - low) / 2, np.maximum(fit.prior, 1 / classes))
+    largest = np.minimum(np.maximum(fit.prior, 1 / classes), _USUAL_CHANGE)
+    errors = np.abs(slopes) * np.minimum((high - low) / 2, largest)
     return _PRIOR_ERROR * float(errors.sum() if classes == 2 else np.sqrt(errors @ errors))
 
 
