@@ -258,3 +258,16 @@ def test_sets_cover_each_segment_and_need_its_column():
     np.testing.assert_array_equal(unseen, covered(whole, new, truth))
     with pytest.raises(InputError, match="'site'"):
         version.predict(new, include="sets")
+
+
+def test_default_sets_hold_a_hard_class_that_has_few_rows():
+    def rows(seed, each):
+        labels = np.arange(16).repeat(each)
+        margins = np.where(labels == 0, 1.2, 2.5)[:, None] * np.eye(16)[labels]
+        return np.random.default_rng(seed).standard_normal(margins.shape) + margins, labels
+
+    (new, truth), held = rows(99, 300), []
+    for seed in range(12):
+        version = fitted(*rows(seed, 12), coverage=0.9)
+        held += [0 in each for each in version.predict(new[truth == 0], include="sets").sets]
+    assert np.mean(held) >= 0.85

@@ -254,3 +254,8 @@ def test_any_locales_spelling_of_a_number(cents, marks):
     group, mark = marks
     text = f"{cents / 100:,.2f}".translate(str.maketrans({",": group, ".": mark}))
     assert parse_number(text, mark) == cents / 100
+
+
+def test_a_vector_from_write_table_in_r(tmp_path):
+    source = saved(tmp_path, "classes.txt", '"x"\n"1" "cat"\n"2" "big dog"\n')
+    assert read_model(source).classes == ("cat", "big dog")

@@ -10,7 +10,7 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.formats import source
 from calibrant.formats.datasets.dataset import read_dataset
 from calibrant.formats.datasets.layout import ReadOptions
-from tests.support.files import PETS, refused, saved
+from tests.support.files import PETS, refused, saved, written
 
 LOGITS = [[2.5, -1.25, 0.5], [-3.0, 1.125, 4.0]]
 
@@ -35,6 +35,8 @@ def read(tmp_path):
         "Unnamed: 0,sample_id,0,1,2,target\n0,a,2.5,-1.25,.5,0.0\n1,b,-3,1.125,4,2.0\n",
         ",logit_0,logit_1,logit_2,label\n0,2.5,-1.25,.5,0\n1,-3,1.125,4,2\n",
         "class_0,class_1,class_2,class\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
+        '"cat" "dog" "bird" "label"\n"1" 2.5 -1.25 .5 "cat"\n"7" -3 1.125 4 "bird"\n',
+        '"label"\t"cat"\t"dog"\t"bird"\n"a"\t0\t2.5\t-1.25\t.5\n"b"\t2\t-3\t1.125\t4\n',
         "V1,V2,V3,label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
         "z(cat),z(dog),z(bird),label\n2.5,-1.25,.5,cat\n-3,1.125,4,bird\n",
         "sep=;\ncat;dog;bird;label\n2,5;-1,25;0,5;cat\n-3;1,125;4;bird\n",
@@ -305,3 +307,28 @@ def test_the_labels_of_a_multi_label_table(read, header, cells):
     found = read(text, task="multilabel")
     assert found.labels.tolist() == [[1, 0, 1], [0, 0, 0]] and not found.warnings
     assert found.outputs.probabilities.tolist() == [[1, 0.5, 0.75], [0, 0, 0]]
+
+
+def test_a_workbook_is_read_as_its_csv_is(read):
+    frame = pd.DataFrame(LOGITS, columns=PETS).assign(label=["cat", None], note=["a\tb", '"c'])
+    found = read(written(frame.to_excel, startrow=2), name="val.xlsx", segments=("note",))
+    assert found.outputs.logits.tolist() == LOGITS
+    assert found.labels.tolist() == [0, -1]
+    assert found.outputs.columns.segments["note"].values == ('"c', "a\tb")
+
+
+def test_decimal_commas_are_not_taken_for_row_names(read):
+    with refused("bad_row", "Line 2"):
+        read("id,label,logit\n1,0,0,8\n2,1,1,5\n", ("no", "yes"))
+
+
+@pytest.mark.parametrize("rows", ["no,0,1\nyes,50,2", "yes,50,2\nno,0,1"])
+def test_costs_with_unheaded_rows_and_a_price_for_right_answers_are_no_dataset(read, rows):
+    with refused("costs_as_dataset"):
+        read(f",no,yes\n{rows}", ("no", "yes"))
+
+
+def test_flags_beside_predictions_are_the_labels(read):
+    found = read("cat,dog,bird,cat_pred,dog_pred,bird_pred\n1,1,0,.5,.25,0", task="multilabel")
+    assert found.labels.tolist() == [[1, 1, 0]]
+    assert found.outputs.probabilities.tolist() == [[0.5, 0.25, 0]]

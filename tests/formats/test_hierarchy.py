@@ -45,6 +45,11 @@ def node(name, *children):
         lines("Our taxonomy", "", "Child,Parent", "animal,", *(edge[::-1] for edge in EDGES)),
         lines("parent,child", *EDGES, *EDGES).replace("beagle", " Beagle "),
         lines(*EDGES),
+        lines('"parent" "child"', *(f'"{n}" "{a}" "{b}"' for n, (a, b) in enumerate(EDGES))),
+        lines(
+            "id,name,parent_id",
+            *(f"{n},{k},{float(IDS[PARENTS[k]]) if k in PARENTS else ''}" for k, n in IDS.items()),
+        ),
         lines(*PATHS),
         lines("path", *(f"/{path}/" for path in PATHS)),
         lines("class,path", *(f"{path.split('/')[-1]},{path}" for path in PATHS)),
@@ -225,3 +230,8 @@ def test_refusals_name_the_cause(read, content, code, words):
         read(content)
     assert refused.value.code == code
     assert words in str(refused.value)
+
+
+def test_tied_counts_are_not_groups(read):
+    with pytest.raises(InputError, match="a count, not a group"):
+        read("name,count\nbeagle,5\npoodle,5\ncat,3\nbus,2")

@@ -18,7 +18,7 @@ from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.priors import effective_size, row_weights
 from calibrant.core.metrics.curves import NEVER, Curve
 from calibrant.core.metrics.intervals import group_totals, ratio
-from calibrant.core.metrics.scores import Scores, measure
+from calibrant.core.metrics.scores import Decisions, Measure, Scores, measure
 from calibrant.core.request import Target, TargetMetric
 from calibrant.core.selection.folds import HeldOut
 from calibrant.core.uncertainty.base import both_fits
@@ -247,24 +247,30 @@ def fit_operating_point(
     data: LabelledData,
     held_out: HeldOut,
     prior: Vector | None,
+    outside: LabelledData | None = None,
 ) -> TargetRule:
-    """The rule that serves `target`, for `adjuster`, which was fitted on `data` for `prior`."""
+    """The rule that serves `target`, for `adjuster`, which was fitted on `data` for `prior`.
+
+    The out-of-scope rows `outside` count as negatives.
+    """
     if (index := target.column) is None:
         return TargetRule(_fit_macro_f1(adjuster, data, held_out, prior))
     # Calibration keeps a binary model's rows in order, so none needs holding out.
     keeps_order = data.classes == 2 and not replace(adjuster, rule=None).needs
     choices = []
+    more: dict[str, Measure] = {"score": lambda scored, _: scored.probability_of(index)}
     for fit in [HeldOut([(adjuster, data)])] if keeps_order else both_fits(held_out, adjuster):
-        scores = Scores.of(fit.parts, {"score": lambda scored, _: scored.probability_of(index)})
+        rows = Decisions.of(Scores.of(fit.parts, more), prior)
+        rows = rows.with_out_of_scope(adjuster, data, outside, more)
         choices.append(
             choose_threshold(
-                scores.more["score"],
-                scores.labels == index,
+                rows.more["score"],
+                rows.labels == index,
                 target.metric,
                 target.value or 0.0,
-                scores.weights(prior),
+                rows.weights,
                 confidence,
-                scores.columns.groups,
+                rows.groups,
             )
         )
     caution = {"recall": -1, "precision": 1, "rate": 1}.get(target.metric, 0)

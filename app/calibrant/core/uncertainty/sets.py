@@ -1,6 +1,6 @@
 """Conformal prediction: sets of classes (Sadinle et al., 2019), and a class's ancestors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from calibrant.errors import InputError
 
 _EXPECTED_MISSES = 3
 """A class or segment has rows enough for its own threshold once this many should be missed."""
+
+_CLASS_MISSES = 1.5
+"""By default a class is missed at most this many times as often as asked: 85% coverage for 90%."""
 
 _FALSE_FINDINGS = 0.4
 """By default, how many well-covered classes a fit may take for under-covered ones, on average.
@@ -144,6 +147,20 @@ class _Calibration:
                 # The other classes no longer have to make up for these.
                 shared = thresholds[sharing] = max(shared, self.threshold(sharing[labels]))
 
+    def class_limits(self, labels: Vector, classes: int) -> Vector:
+        """The highest threshold that each class may have by default; inf if it has too few rows.
+
+        A test can miss an under-covered class, so each is also held to a lower coverage outright.
+        Among many classes that takes `enough` rows, or the sets would grow by a third.
+        """
+        fewest = self.coverage / (1 - self.coverage) if classes <= self.enough else self.enough
+        looser = replace(self, coverage=1 - _CLASS_MISSES * (1 - self.coverage))
+        limits = np.full(classes, np.inf)
+        for index in np.flatnonzero(self.sizes(labels, classes)[1] >= max(fewest - 1e-9, 1)):
+            if (threshold := looser.threshold(labels == index)) >= 0:
+                limits[index] = threshold
+        return limits
+
     def by_segment(self, name: str, column: Categorical) -> SegmentThresholds:
         """Values with too few rows are pooled. They get the whole's threshold if that is lower."""
         codes, count = column.codes % (len(column.values) + 1), len(column.values)
@@ -176,7 +193,9 @@ def fit_sets(evidence: Evidence) -> Sets | None:
         _check_masks(rows, labels, [f"the rows of {name!r}" for name in evidence.adjuster.classes])
         thresholds = rows.by_class(labels, classes)
     elif by is None:
-        thresholds = rows.for_neglected_classes(labels, classes)
+        thresholds = np.minimum(
+            rows.for_neglected_classes(labels, classes), rows.class_limits(labels, classes)
+        )
     else:
         thresholds = np.array([rows.threshold(slice(None))])
     if by == "segment":

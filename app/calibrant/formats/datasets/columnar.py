@@ -110,7 +110,7 @@ def _dense(kind: str, vectors: pa.StructArray, start: int) -> pa.Array:
 def _check_numeric(name: str, kind: pa.DataType) -> None:
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)):
         cause = f"The column {quoted(name)} holds values of type {kind!s:.60}."
-        remedy = "Store floating-point numbers: a column a class, or one flat list a row."
+        remedy = "Store numbers: a column a class, or one flat list a row. Send tokens in an npz."
         raise InputError("wrong_type", cause, remedy)
 
 

@@ -35,7 +35,7 @@ from calibrant.formats.datasets.layout import SEGMENT, Layouts, ReadOptions
 from calibrant.formats.names import Column, filled_rows, listed, quoted, role_of
 from calibrant.formats.source import TEXT, Source, parse_json
 
-FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", *TEXT)
+FORMATS = ("npz", "npy", "safetensors", "parquet", "arrow", "xlsx", *TEXT)
 _COLUMNS = ("labels", "weights", "groups", "amounts")
 _PARTS = (*KINDS, *_COLUMNS)
 _OBJECT = re.compile(rb"\s*\{")

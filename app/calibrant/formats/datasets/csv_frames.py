@@ -1,9 +1,11 @@
-"""Datasets in CSV and TSV.
+"""Datasets in CSV, TSV and Excel workbooks.
 
 Arrow parses a batch of lines at a time, off the interpreter's lock. A batch that it rejects is read
 again cell by cell, which either copes with it or names the line and column at fault.
 """
 
+import csv
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from calibrant.formats.names import ROLES
 from calibrant.formats.source import Source, lines_of
 from calibrant.formats.tables import delimited
 from calibrant.formats.tables.delimited import Mark, decimal_mark, parse_number
+from calibrant.formats.tables.sheets import sheet_rows
 from calibrant.formats.tables.table import Table, filled, read_table
 
 _LONGEST_CELL = 1 << 18
@@ -28,10 +31,12 @@ _LIST = re.compile(r"\[[-+.,\w\s]*\]")
 
 
 def csv_frame(source: Source, layouts: Layouts) -> Frame | None:
-    pieces = _whole_cells(source.pieces(limits.DECOMPRESSED_BYTES))
+    pieces = _whole_cells(_text(source, layouts))
     top = delimited.top_lines(lines_of(opening := next(pieces, "")))
+    if delimiter := delimited.row_name_delimiter(top):
+        opening = f'""{delimiter}{opening}'
     space = " " if source.format == "txt" else ""  # What numpy's savetxt separates with.
-    delimiter = delimited.find_delimiter(source, top, layouts.score, space)
+    delimiter = delimiter or delimited.find_delimiter(source, top, layouts.score, space)
     rows = list(islice(delimited.split(lines_of(opening), delimiter, source.name), len(top) + 1))
     if (position := _header_position([cells for _, cells in rows], layouts)) is None:
         return None
@@ -47,6 +52,16 @@ def csv_frame(source: Source, layouts: Layouts) -> Frame | None:
     parser = _Parser(source.name, header, delimiter, layout, lists)
     body = chain([opening[sum(map(len, islice(lines_of(opening), start))) :]], pieces)
     return layout, parser.batches(body, start)
+
+
+def _text(source: Source, layouts: Layouts) -> Iterator[str]:
+    """The file in pieces. A workbook's sheet is written as the text that Excel would save."""
+    if source.format != "xlsx":
+        return source.pieces(limits.DECOMPRESSED_BYTES)
+    text = io.StringIO()
+    rows = (cells for _, cells in sheet_rows(source, layouts.score))
+    csv.writer(text, delimiter="\t").writerows(rows)
+    return iter([text.getvalue()])
 
 
 def table_column(source: Source, role: str, layouts: Layouts) -> list[str | None]:
@@ -115,7 +130,7 @@ class _Parser:
 
     def _quickly(self, text: str, rows: int) -> Batch | None:
         import pyarrow as pa
-        from pyarrow import csv
+        import pyarrow.csv as arrow_csv
 
         from calibrant.formats.datasets.columnar import stacked
 
@@ -128,11 +143,13 @@ class _Parser:
         data = text.encode()
         names = [str(column) for column in range(len(self.header))]
         try:
-            table = csv.read_csv(
+            table = arrow_csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                csv.ParseOptions(delimiter=self.delimiter),
-                csv.ConvertOptions(
+                arrow_csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(data) + 1
+                ),
+                arrow_csv.ParseOptions(delimiter=self.delimiter),
+                arrow_csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
                     null_values=[],

@@ -98,7 +98,7 @@ def gather(frame: Frame, layouts: Layouts, source: Source, files: ExitStack) -> 
     """Spool each kind to a nameless file, since the number of rows is known only at the end."""
     layout, batches = frame
     tags = layouts.names if layouts.task == "multilabel" else None
-    labels = RawLabels(is_text=source.format in ("csv", "tsv", "txt"), tags=tags)
+    labels = RawLabels(is_text=source.format in ("csv", "tsv", "txt", "xlsx"), tags=tags)
     columns = {role: RowColumn(role) for role in layout.others if role != "labels"}
     if not layouts.is_binary or len(next(iter(layout.outputs.values()))) > 1:
         columns.pop("predicted", None)
@@ -170,16 +170,17 @@ def _refuse_costs(contents: Contents, layout: Layout, layouts: Layouts) -> None:
         return
     if (matrix := scores.whole()).min() < 0 or layouts.task == "multilabel":
         return
-    own, least = np.argsort(layout.outputs["logits"]), np.zeros(classes)
+    is_least, own = (
+        matrix == matrix.min(axis=1, keepdims=True),
+        np.argsort(layout.outputs["logits"]),
+    )
     if contents.labels is not None:
-        own, least = (
-            read_labels(contents.labels, ModelSpec(tuple(layouts.classes)), "names"),
-            matrix.min(axis=1),
-        )
-    if (
-        len(set(own.tolist())) == classes == len(own)
-        and (matrix[np.arange(classes), own] == least).all()
-    ):
+        own = read_labels(contents.labels, ModelSpec(tuple(layouts.classes)), "names")
+    elif layouts.columns[0].role:
+        is_least = matrix == 0
+    else:  # The first column, which is not read, may name the rows' classes in any order.
+        own = own if is_least[np.arange(classes), own].all() else matrix.argmin(axis=1)
+    if len(set(own.tolist())) == classes == len(own) and is_least[np.arange(classes), own].all():
         raise InputError(
             code="costs_as_dataset",
             cause="The table has one row for each class, and that class has the row's least "

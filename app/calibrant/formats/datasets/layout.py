@@ -20,7 +20,7 @@ _SEPARATOR = re.compile(r"[_.:=\s-]+")
 _BRACKETED = re.compile(r"(.*?)\s*[(\[](?:.*=)?(.*)[)\]]")
 _NUMBERED = re.compile(r"(\D*?)[_.:\s-]*(\d{1,6})")
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
-_SUFFIX = re.compile(r"(?i)[_.\s-](predict(ion|ed_proba)|logits?|prob(s|as?|ability)?|scores?)$")
+_SUFFIX = re.compile(r"(?i)[_.\s-](pred(ict(ion|ed_proba))?|logits?|prob(s|as?|ability)?|scores?)$")
 _KIND_WORDS = {
     "logits": re.compile("logit|logprob|logodds"),
     "probabilities": re.compile("prob(?!lem|e$)"),

@@ -21,7 +21,7 @@ _NAME = (
     *("name", "class_name", "display_name", "class", "label", "category", "label_name"),
     *("classes", "names", "labels", "class_names"),
 )
-_COUNT = (
+COUNT_HEADINGS = (
     *("count", "counts", "train_count", "training_count", "n_samples", "num_samples"),
     *("samples", "examples", "frequency", "freq", "support", "n"),
 )
@@ -56,7 +56,7 @@ def read_model(source: Source, task: Task | None = None, column: str | None = No
         read_model(Source.of("labels.txt")).classes
     """
     found = _read(source, column)
-    if source.format == "txt" and (not found.header or len(found.header) == 1):
+    if source.format == "txt" and len(found.header) < 2 and found.delimiter != " ":
         return replace(_from_lines(source, found.header), task=task)
     return _from_table(found, task, column) if isinstance(found, Table) else model_of(found, task)
 
@@ -140,7 +140,7 @@ def checked_counts(counts: Any, classes: Sequence[str], task: Task | None = None
 
 def _read(source: Source, column: str | None = None) -> Any:
     if source.format != "npy":
-        return read_document(source, (*_NAME, *_COUNT, *filter(None, [column])))
+        return read_document(source, (*_NAME, *COUNT_HEADINGS, *filter(None, [column])))
     array = read_npy(source)
     limits.within(array.size, limits.CLASSES, "values", source.name, "Send one a class.")
     return array.whole().tolist()
@@ -187,7 +187,7 @@ def _from_table(table: Table, task: Task | None, named: str | None) -> ClassList
     for row in (row for row, cells in enumerate(table.rows) if not cells[column]):
         cause = f"There is no class name at {table.where(row, column)}."
         raise InputError("bad_class_name", cause, "Name the class, or remove the row.")
-    count, index = table.column(*_COUNT), table.column(*_INDEX)
+    count, index = table.column(*COUNT_HEADINGS), table.column(*_INDEX)
     others = [key for key in keys if key not in (column, count)]
     for index in [index] if index is not None else others[:1]:  # noqa: B020
         given, in_order = [row[index] for row in table.rows], list(map(str, range(len(table.rows))))
@@ -256,7 +256,7 @@ def _check_count(count: Any, subject: str, task: Task | None) -> None:
 
 def _without_total(table: Table, classes: Sequence[str]) -> Table:
     """The table without a last row that is called a total, and is one."""
-    column, last = table.column(*_COUNT), table.rows[-1]
+    column, last = table.column(*COUNT_HEADINGS), table.rows[-1]
     is_called_so = any(heading(cell).rstrip(":") in _TOTAL and cell not in classes for cell in last)
     if column is None or len(table.rows) < 3 or not is_called_so:
         return table
@@ -269,7 +269,7 @@ def _table_counts(
 ) -> Vector:
     """Without a header, the counts are the second of two columns, or the only one."""
     width, known = len(table.rows[0]), Names(classes)
-    column = table.require(*_COUNT) if table.header or width > 2 else width - 1
+    column = table.require(*COUNT_HEADINGS) if table.header or width > 2 else width - 1
     counts = table.numbers([column], whole=True)[:, 0].tolist()
     if in_order or width == 1:
         return checked_counts(counts, classes, task)

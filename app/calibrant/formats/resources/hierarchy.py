@@ -19,6 +19,7 @@ from calibrant.core.adjuster.hierarchy import (
 from calibrant.core.arrays import Vector
 from calibrant.errors import InputError
 from calibrant.formats.names import KEY, Names, caseless, heading, listed, quoted, split_list
+from calibrant.formats.resources.classes import COUNT_HEADINGS
 from calibrant.formats.source import Source
 from calibrant.formats.tables.table import Table, read_document, table_of
 
@@ -144,11 +145,16 @@ def _table_edges(table: Table, names: Names) -> list[Edge]:
             return _placed(list(zip(nodes, paths, strict=True)), names)
         return _edges(paths, names)
     parents, children, groups = cells(*_PARENT), cells(*_CHILDREN), cells(*_GROUP)
+    as_floats = {f"{key}.0": key for key in ids}  # As pandas writes a column that has a blank.
+    if as_floats.keys().isdisjoint(ids):
+        parents = [as_floats.get(up, up) for up in parents]
     if (parents or children) and (nodes or ids):
         return _linked(nodes or ids, ids, parents, children, names)
     if parents and children:
         return _linked(parents, [], [], children, names)
     rows = table.rows
+    if len(rows[0]) == 2 and cells(*COUNT_HEADINGS):
+        raise _unreadable(f"{table.name} gives each class a count, not a group.")
     if any(
         names.find(cell) is not None and heading(cell) not in _HEADINGS for cell in table.header
     ):

@@ -90,6 +90,17 @@ def find_delimiter(source: Source, top: Sequence[str], score: Score, also: str =
     return max(("\t,;|" if source.format == "tsv" else ",;\t|") + also, key=merit)
 
 
+def row_name_delimiter(top: Sequence[str]) -> str:
+    """The separator, if this is from R's `write.table`, whose quoted row names have no heading."""
+    if len(top) > 1 and top[0].rstrip().endswith('"') and all(line[:1] == '"' for line in top):
+        for delimiter in " \t,;":
+            with suppress(csv.Error):
+                header, *rows = csv.reader(top, delimiter=delimiter, strict=True)
+                if {len(cells) for cells in rows} == {len(header) + 1}:
+                    return delimiter
+    return ""
+
+
 def find_header(rows: Sequence[list[str]], score: Score) -> int | None:
     """The position of the row with the most headings, unless the rows above it look like data."""
     scores = [score(cells) for cells in rows[:HEADER_WITHIN]]

@@ -137,7 +137,9 @@ def read_table(source: Source, headings: Iterable[str]) -> Table:
             return _under_header(source.name, sheet_rows(source, score), score, None)
     lines = source.lines(limits.TABLE_BYTES)
     top = delimited.top_lines(lines)
-    delimiter = delimited.find_delimiter(source, top, score)
+    if delimiter := delimited.row_name_delimiter(top):
+        top[0] = f'""{delimiter}{top[0]}'
+    delimiter = delimiter or delimited.find_delimiter(source, top, score)
     rows = delimited.split(chain(top, lines), delimiter, source.name)
     return _under_header(source.name, rows, score, delimiter)
 
@@ -198,7 +200,7 @@ def filled(name: str, header: list[str], rows: Iterable[Row], delimiter: str | N
             raise InputError(
                 code="bad_row",
                 cause=f"Line {line} of {name} has {len(cells)} cells under {len(header)} headings.",
-                remedy=f"Put quotes around any cell that contains {delimiter!r}.",
+                remedy=f"Head every column, and put quotes around a cell with {delimiter!r}.",
             )
         width = max(width, len(cells))
         _check_size(count, count * width, name)
