@@ -105,7 +105,7 @@ class LocalVersion(Shown):
 
     @property
     def metrics(self) -> "HeldOutMetrics | None":
-        """Out-of-fold figures, beside the `raw` model's and the `change` between them."""
+        """Out-of-fold metrics, beside the `raw` model's and the `change` between them."""
         return records.Version(self.metadata).metrics
 
     @property
@@ -440,7 +440,7 @@ def fit(
     given = DatasetArguments.of(data, {"labels": labels, **rest})
 
     values = in_memory.implied_classes(given, task, head) if classes is None else classes
-    spec, cautions = in_memory.model_spec(values, task, counts, hierarchy, costs, head)
+    spec, remarks = in_memory.model_spec(values, task, counts, hierarchy, costs, head)
     values = in_memory.listed_classes(values) or _typed_as_labels(spec.classes, given)
     dataset = in_memory.dataset(_with_named_labels(given, values), spec)
     labelled, train = dataset.labelled(spec), None
@@ -463,7 +463,7 @@ def fit(
     if not outcome.promotable:
         warnings.warn(" ".join(outcome.warnings), stacklevel=2)
     record = outcome.record()
-    record["warnings"] = [*cautions, *dataset.warnings, *record["warnings"]]
+    record["warnings"] = [*remarks, *dataset.warnings, *record["warnings"]]
     record["dataset"] = Path(data).name if is_path(data) else None
     record["counts"], record["out_of_scope"] = plain([spec.counts, rest.get("out_of_scope")])
     if len(types := {type(value).__name__ for value in values}) == 1:

@@ -9,7 +9,7 @@ from benchmarks.support.service import finished
 MODEL = "/v1/models/{model}"
 DATASET = MODEL + "/datasets/{dataset}"
 VERSION = MODEL + "/versions/{version}"
-REQUEST = "/label-requests/{request}"
+REQUEST = "/label-requests/{request_id}"
 JOB = "/v1/jobs/{job}"
 V2 = "/v2/models/{model}"
 TABLES = {
@@ -118,7 +118,7 @@ def _label_requests(call, scene):
         if reply := call("POST", f"{source}/label-requests", json={"rows": 100}):
             request = reply.json()
             labels = scene.data.labels[list(map(int, request["rows"]))].tolist()
-            asked = {"json": {"labels": labels}, "at": {"request": request["id"]}}
+            asked = {"json": {"labels": labels}, "at": {"request_id": request["id"]}}
             call("PUT", source + REQUEST, **asked)
     if reply:
         call("PUT", MODEL + REQUEST, **asked)

@@ -129,7 +129,7 @@ def test_late_labels_become_a_dataset(run, model, tmp_path):
     (tmp_path / "late.csv").write_text("id,label\n007,bird\na,dog\n")
     assert run(f"label {model.name} late.csv --json")["received"] == 2
     assert run(f"traffic {model.name} --save kept --json")["rows"] == 2
-    assert "realised" in run(f"traffic {model.name}").out
+    assert "From 2 late labels" in run(f"traffic {model.name}").out
 
 
 def test_a_line_from_a_table(run, tmp_path):

@@ -29,6 +29,7 @@ REPLIES = {
     records.Angles: ("get", "/v1/models/{model}/boundary-angles"),
     records.Estimate: ("get", f"{DATASET}/ood-estimate"),
     records.Line: ("post", "/v1/ood-estimates/line"),
+    records.LabelRequest: ("get", "/v1/models/{model}/label-requests/{request_id}"),
     records.Timeline: ("get", "/v1/models/{model}/traffic"),
     Job: ("get", "/v1/jobs/{job}"),
 }
@@ -69,7 +70,7 @@ def test_declared_fields_are_the_apis(openapi, kind):
                 continue
             is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
             declared = {json_type(each) for each in (typing.get_args(hint) if is_union else [hint])}
-            assert declared == {each["type"] for each in options(fields[name])}, (kind, name)
+            assert declared == {each.get("type") for each in options(fields[name])}, (kind, name)
 
     method, path = REPLIES[kind]
     check(

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
@@ -86,3 +87,23 @@ def test_amounts_and_extra_actions_reach_the_decisions():
     assert fitted.predict_proba(X[TEST]).shape == (600, 2)
     assert set(fitted.predict(X[TEST], amounts=np.zeros(600))) == {0}
     assert {1, "ask"} <= set(fitted.predict(X[TEST], amounts=np.full(600, 50)))
+
+
+def test_weights_and_segments_are_routed_through_a_pipeline(payments):
+    scores, y, segments = (payments[name] for name in ("probabilities", "labels", "segments"))
+    log_odds = np.log(scores / (1 - scores))[:, None]
+    with config_context(enable_metadata_routing=True):
+        last = CalibrantClassifier(LogisticRegression(), cv=2)
+        last.set_fit_request(sample_weight=True, segments=True).set_predict_proba_request(
+            segments=True
+        )
+        pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), last)
+        pipeline.fit(log_odds, y, sample_weight=1 + 3 * (y == 0), segments=segments)
+        found = pipeline.predict_proba(log_odds, segments=segments)[:, 1]
+    assert last.version_.needs == ["segments.channel"]
+    weights = 1 + 3 * (y == 0)
+    assert np.average(found, weights=weights) == pytest.approx(
+        np.average(y, weights=weights), rel=0.1
+    )
+    with pytest.raises(ValueError, match="channel"):
+        last.predict_proba(log_odds)

@@ -214,11 +214,11 @@ class Report(Record, _Report):
     warnings: list[str]
 
     def tables(self) -> Iterator[Table]:
-        figures = {**self, "lca": (self.get("lca") or {}).get("all")}
+        metrics = {**self, "lca": (self.get("lca") or {}).get("all")}
         rows = [
-            (title, written(name, figures[name]), span(name, self["intervals"].get(name)))
+            (title, written(name, metrics[name]), span(name, self["intervals"].get(name)))
             for name, title in TITLES.items()
-            if figures.get(name) is not None
+            if metrics.get(name) is not None
         ]
         title = _title(self, f"{self.rows:,} rows")
         yield Table(("", "value", "95% interval"), rows, title, self.notes())
@@ -417,6 +417,8 @@ class Timeline(Record):
     window_seconds: int
     classes: list[str]
     windows: Records[Record]
+    realised: Records[Record]
+    stored_bytes: int
     warnings: list[str]
 
     def tables(self) -> Iterator[Table]:
@@ -424,14 +426,14 @@ class Timeline(Record):
             (
                 *(when(each.start), each.version, each.rows),
                 *(_estimate(each.accuracy), _estimate(each.realised_accuracy), _drift(each.drift)),
-                [label(state) for state in each.get("states", ())] or "",
+                [label(state) for state in each.states] or "",
             )
             for each in self.windows
         ]
         notes = self.notes() or ["No predictions have been recorded yet."] * (not rows)
         header = ("from", "version", "rows", "estimated", "realised", "drift", "")
         yield Table(header, rows, "", notes)
-        for each in self.get("realised", ()):
+        for each in self["realised"]:
             title = f"From {each['labelled_rows']:,} late labels, {version_name(each['version'])}"
             yield Table(rows=list(_estimates(each, "cost")), title=title)
 

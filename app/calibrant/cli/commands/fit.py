@@ -224,7 +224,7 @@ def adapt(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a version for the class mix of an unlabelled dataset."""
+    """Fit a version for the class prior of an unlabelled dataset."""
     with connect(url) as client:
         handle = client.model(model)
         fitted = handle.adapt(

@@ -195,12 +195,13 @@ def implied_classes(given: DatasetArguments, task: Task | None, head: Data) -> l
 
 def _outputs_and_labels(given: DatasetArguments, head: Data) -> tuple[Data, Data]:
     """Something with a column for each class, or a whole table; and the labels, if in memory."""
-    parts, whole = given.parts, given.parts.get("file")
+    parts = given.parts
+    whole: Data = parts.get("file")
     if is_path(whole) and Path(str(whole)).suffix in (".npy", ".npz"):
         with Source.of(str(whole)).parsing():
             whole = np.load(str(whole), mmap_mode="r")
     if isinstance(whole, Mapping) or is_frame(whole):
-        keys = column_names(whole) if is_frame(whole) else list(whole or ())
+        keys = column_names(whole) if is_frame(whole) else list(whole)
         roles = {"labels" if k == given.query.get("labels") else role_of(str(k)): k for k in keys}
         wanted = ("labels",) if is_frame(whole) else ("labels", *KINDS[:2])
         parts = {role: whole[roles[role]] for role in wanted if role in roles} | parts
