@@ -257,6 +257,10 @@ class _Piece(NamedTuple):
     ids: Sequence[RowId | None]
     outputs: Outputs
 
+    def take(self, rows: Vector) -> "_Piece":
+        arrays = self.draws[rows], self.inclusion[rows], self.indices[rows], self.confidences[rows]
+        return _Piece(*arrays, [self.ids[row] for row in rows.tolist()], self.outputs[rows])
+
 
 class Buffer:
     """What one process has served in one window since it last wrote."""
@@ -326,9 +330,7 @@ class Buffer:
         totals, groups, parts = self.earlier + self.totals(), defaultdict(list), []
         for piece in self._pieces:
             if piece.ids[0] is None:  # Most of these go, and copying wide rows is the cost.
-                rows = np.flatnonzero(piece.draws < totals.uniform)
-                arrays = (array[rows] for array in piece[:4])
-                piece = _Piece(*arrays, [None] * len(rows), piece.outputs[rows])  # type: ignore[call-arg]
+                piece = piece.take(np.flatnonzero(piece.draws < totals.uniform))
             groups[layout(piece.outputs)].append(piece)
         for pieces in groups.values():
             *columns, ids, outputs = zip(*pieces, strict=True)

@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session
 from calibrant.core.arrays import Vector
 from calibrant.core.outputs import UNLABELLED
 from calibrant.core.shift.late_labels import is_labelled
-from calibrant.errors import ConflictError, DamagedError
+from calibrant.errors import ConflictError, DamagedError, UnavailableError
 from calibrant.formats.arrays.binary import map_tensors
 from calibrant.limits import MIB
 from calibrant.services import audit, models
@@ -364,7 +364,9 @@ def expire_cache(store: Store) -> None:
 def _thin_or_log(store: Store, window: Window, kept: Kept) -> None:
     try:
         thin(store, window, kept)
-    except DamagedError as error:  # The other windows must still be thinned.
+    except (DamagedError, UnavailableError) as error:
+        if error.code not in ("damaged_blob", "disk_full"):  # After those, others can still go.
+            raise
         log.warning("A window of traffic cannot be thinned: %s", error.cause)
 
 
