@@ -24,7 +24,7 @@ from calibrant.core.methods.mla import Multiplicative
 from calibrant.core.methods.temperature import fit_temperature
 from calibrant.core.predict import Predictor
 from calibrant.core.request import FitRequest
-from calibrant.training.run import fit_on_device, on_device
+from calibrant.training.devices import fit_on_device, on_device
 
 ALL_PAIRS_ROWS = 1_000
 REPEATS = {"temperature": 3} | dict.fromkeys(

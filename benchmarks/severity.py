@@ -83,7 +83,7 @@ def rules():
 
 
 def heads():
-    from calibrant.training.run import fit_on_device
+    from calibrant.training.devices import fit_on_device
 
     def rows():
         for name in LONG_TAILED:

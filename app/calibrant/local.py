@@ -417,7 +417,8 @@ def fit(
         head: The last linear layer, as an `nn.Linear` or a mapping of `weight` and `bias`.
         task: "multilabel" if a row may have any number of classes.
         method: A method's name, or several joined by `+`. `auto` chooses by cross-validation.
-        device: `cpu`, which uses numpy, or `cuda`, `cuda:N` or `auto`, which import torch.
+        device: `cpu`, which uses numpy, or `cuda` or `cuda:N`. `auto` takes whichever is faster
+            for data of this size. All but `cpu` import torch.
         progress: Called with the share of the fit that is done.
         **options: The row columns `weights`, `groups`, `amounts` and `segments`, as values or as
             names of the table's columns. How to read the data: `outputs`, `input`, `labels_are`
@@ -480,25 +481,44 @@ def fit_on(
     live: Version | None = None,
     train: LabelledData | None = None,
     progress: OnProgress = lambda done: None,
-    use_torch: bool = False,
+    fastest: bool = False,
 ) -> "Outcome":
-    """Run the core's fit for the library, the command line or a worker.
+    """Choose the backend and run the core's fit, for the library, the command line or a worker.
 
-    The CPU computes with numpy unless `use_torch` is set, and other devices with torch. A method
-    that trains imports torch when it runs, and `auto` leaves it out if torch is not installed.
+    `cpu` computes with numpy, and a named GPU with torch. With `auto` or `fastest`, only data that
+    is large enough to gain goes to torch. Multi-label fits always use numpy. A method that trains
+    imports torch when it runs, and the method `auto` leaves it out if torch is not installed.
     """
     from calibrant.core.fit import fit
     from calibrant.core.request import method_named
     from calibrant.core.selection import METHODS
 
-    if device != "cpu" or use_torch:
-        data = _on_device(data, device)
-    trained = [name for name, method in METHODS.items() if method.trains and find_spec("torch")]
-    if not trained and method_named(request.method).trains:
-        cause = f"The method {request.method!r} trains with torch, which is not installed."
+    has_torch, trains = find_spec("torch") is not None, method_named(request.method).trains
+    if not has_torch and (trains or device not in ("cpu", "auto")):
+        what = f"The method {request.method!r}" if trains else f"The device {device!r:.80}"
+        cause = f"{what} needs torch, which is not installed."
         raise InputError("missing_torch", cause, "Install torch, or use `auto`.")
+    if has_torch and device != "cpu":
+        from calibrant.training.devices import resolve_device
+
+        device, fastest = resolve_device(device), fastest or device == "auto"
+    use_torch = has_torch and (_gains_from_torch(data, device) if fastest else device != "cpu")
+    if use_torch and spec.task != "multilabel":
+        from calibrant.training.devices import fit_on_device
+
+        return fit_on_device(
+            data, spec, request, device=device, live=live, train=train, progress=progress
+        )
+    trained = [name for name, method in METHODS.items() if method.trains and has_torch]
     trainers = {name: partial(_train, name) for name in trained}
     return fit(data, spec, request, live=live, train=train, trainers=trainers, progress=progress)
+
+
+def _gains_from_torch(data: LabelledData, device: str) -> bool:
+    """Whether torch measured faster than numpy at this size. See docs/benchmarks/gpu.md."""
+    if device == "cpu":
+        return data.classes > 32 and len(data) * data.classes >= 1 << 23
+    return len(data) * (data.classes - 2) >= 1 << 17
 
 
 def load(path: str | os.PathLike[str]) -> LocalVersion:
@@ -534,14 +554,7 @@ def _with_named_labels(given: DatasetArguments, classes: Sequence[Any]) -> Datas
     return replace(given, query={**given.query, "labels_are": "names"})
 
 
-def _on_device(data: LabelledData, device: str) -> LabelledData:
-    from calibrant.training.run import on_device
-
-    return on_device(data, device)
-
-
 def _train(name: str, data: LabelledData, problem: "Problem") -> "Fitted":
     from calibrant.training.trainers import TRAINERS
 
-    is_numpy = data.backend.xp is np
-    return TRAINERS[name](_on_device(data, "cpu") if is_numpy else data, problem)
+    return TRAINERS[name](data, problem)

@@ -12,7 +12,7 @@ from calibrant.core.fit import fit
 from calibrant.core.methods import CALIBRATORS
 from calibrant.core.selection import METHODS
 from calibrant.formats.export import parts
-from calibrant.training.run import fit_on_device
+from calibrant.training.devices import fit_on_device
 from calibrant.training.trainers import TRAINERS
 from tests.support.calibration import repeated, with_columns
 from tests.support.equipped import NEED_LABELS, equipped, quick

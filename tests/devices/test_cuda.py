@@ -18,14 +18,13 @@ from calibrant.core.fit import fit
 from calibrant.core.request import FitRequest
 from calibrant.core.selection import METHODS, folds
 from calibrant.errors import InputError
+from calibrant.local import fit_on
 from calibrant.training import CsadaLoss, LcaSoftLabelLoss
-from calibrant.training.run import fit_on_device, resolve_device
+from calibrant.training.devices import fit_on_device, resolve_device
 from calibrant.training.trainers import TRAINERS
 from tests.devices.simulated import SimulatedCuda, counting_real_syncs
 from tests.support.equipped import equipped, quick
 from tests.support.tasks import PRIOR, biased, shops, tagged
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:tests")
 
 GPU, HAS_GPU = "cuda:0", torch.cuda.is_available()
 ROWS = 240
@@ -153,6 +152,7 @@ def options():
 OPTIONS = options()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # So few rows cannot meet every target.
 @pytest.mark.parametrize("name", OPTIONS)
 def test_every_option_gives_numpys_answers(cuda, name):
     given = OPTIONS[name]
@@ -204,6 +204,30 @@ def test_a_fit_keeps_to_the_memory_that_there_is(free, largest, device, retries,
     assert (outcome.metadata.device, len(caplog.records)) == (device, retries)
     assert gpu.peak <= 1e6
     assert_alike(outcome, fit(data, spec, request), data.outputs)
+
+
+@pytest.mark.parametrize(
+    ("rows", "asked", "fastest", "device"),
+    [
+        (50, GPU, False, GPU),
+        (50, GPU, True, "cpu"),
+        (50, "auto", False, "cpu"),
+        (1500, "auto", False, GPU),
+    ],
+)
+def test_small_data_stays_on_the_cpu_unless_the_gpu_is_required(rows, asked, fastest, device):
+    spec, data = long_tailed(rows, 100)
+    with SimulatedCuda():
+        outcome = fit_on(asked, data, spec, FitRequest("temperature"), fastest=fastest)
+    assert outcome.metadata.device == device
+
+
+def test_unmasked_logits_are_searched_for_masks_only_once():
+    spec, data = equipped("mla", ROWS)
+    with SimulatedCuda() as device:
+        fit_on_device(data, spec, FitRequest("mla"), device=GPU)
+    assert device.syncs["training/devices.py:on_device"] == 1
+    assert not [site for site in device.syncs if "inputs.py" in site]
 
 
 @pytest.mark.parametrize("asked", ["cuda:1", "cuda:x", "gpu", "mps"])

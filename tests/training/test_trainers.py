@@ -14,8 +14,8 @@ from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.scores import Scores
 from calibrant.core.outputs import Outputs, RowColumns
 from calibrant.core.request import FitRequest
+from calibrant.training.devices import fit_on_device
 from calibrant.training.heads import TrainableHead, cross_entropy
-from calibrant.training.run import fit_on_device
 
 CLASSES = ("a", "b", "c")
 MEANS = np.array([[1, 0], [-0.5, 0.87], [-0.5, -0.87]], np.float32) * 1.5

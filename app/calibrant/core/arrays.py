@@ -22,7 +22,6 @@ Vector: TypeAlias = NDArray[Any]
 
 _NUMPY_TYPES = (np.ndarray, np.generic)
 _CACHE_SIZED = 1 << 18
-_DEVICE_SIZED = 1 << 26
 _NARROW = 20
 """Up to this many columns, a softmax measured faster on columns than on rows, the copy included."""
 _FEW_ROWS = 256
@@ -46,11 +45,8 @@ class Backend:
 
     xp: Any = np
     device: Any = "cpu"
-
-    @property
-    def chunk_size(self) -> int:
-        """Numbers to work on at once: few enough for a CPU's cache, enough to fill a GPU."""
-        return _CACHE_SIZED if str(self.device) == "cpu" else _DEVICE_SIZED
+    chunk_size: int = _CACHE_SIZED
+    """Numbers to work on at once: few enough for a CPU's cache, or enough to fill a GPU."""
 
     def put(self, array: Array) -> Array:
         """`array` on this backend; shared, not copied, where that is possible."""

@@ -80,6 +80,8 @@ class Outputs:
     probabilities: Array | None = None
     features: Array | None = None
     columns: RowColumns = NO_COLUMNS
+    may_mask: bool = True
+    """False once no logit is known to be masked. Looking in each chunk would stall a GPU."""
 
     @classmethod
     def of(cls, arrays: Mapping[Any, Array], columns: RowColumns = NO_COLUMNS) -> "Outputs":
@@ -108,5 +110,6 @@ class Outputs:
 
     def map(self, function: Callable[[Array], Array]) -> "Outputs":
         """With `function` applied to each array of outputs, and the row columns as they are."""
-        arrays = {kind: function(array) for kind, array in self.arrays.items()}
-        return Outputs.of(arrays, self.columns)
+        arrays = (self.logits, self.probabilities, self.features)
+        logits, probabilities, features = (None if a is None else function(a) for a in arrays)
+        return Outputs(logits, probabilities, features, self.columns, self.may_mask)

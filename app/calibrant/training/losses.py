@@ -176,7 +176,7 @@ class CsadaLoss(nn.Module):
         adversaries = targeted_adversaries(model, inputs[rows], labels, targets, *attack)
         with _evaluating(model):
             losses = functional.cross_entropy(model(adversaries), labels, reduction="none")
-        return loss + self.weight * (losses * shares).sum()
+        return loss + self.weight * torch.sum(losses * shares)
 
     def _all_pairs(self, true: Vector) -> tuple[Vector, Vector, Vector]:
         shares = self.shares(true).astype(np.float32)

@@ -18,7 +18,7 @@ def working_device(asked: str) -> str:
         return asked
     import torch
 
-    from calibrant.training.run import resolve_device
+    from calibrant.training.devices import resolve_device
 
     if (device := resolve_device(asked)) == "cpu":
         return device

@@ -14,9 +14,6 @@ from calibrant.local import fit_on
 from calibrant.services import datasets, fits, latent, models, scoring, versions
 from calibrant.worker.runner import RunningJob
 
-_TORCH_CLASSES, _TORCH_LOGITS = 32, 1 << 23
-"""On a CPU, numpy is 2 to 10 times faster under these sizes. Past them, torch uses every core."""
-
 
 def run_fit(job: RunningJob) -> None:
     store, model, asked = job.store, job.model.name, dict(job.request)
@@ -34,7 +31,7 @@ def run_fit(job: RunningJob) -> None:
         models.load_spec(store, model),
         request,
         live=versions.load(store, model) if request.inherit else None,
-        use_torch=data.classes > _TORCH_CLASSES and len(data) * data.classes >= _TORCH_LOGITS,
+        fastest=True,
         train=train,
         progress=job.progress,
     )

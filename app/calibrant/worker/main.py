@@ -40,7 +40,7 @@ def work(settings: Settings, worker_id: str) -> None:
             heartbeat.beat()
     heartbeat.device = gpu.working_device(settings.device)
     _repeat(heartbeat.beat, heartbeat.interval)
-    from calibrant.worker.jobs import JOBS  # Only now: it may import torch.
+    from calibrant.worker.jobs import JOBS  # Only now: the first heartbeat need not wait for it.
 
     runner = Runner(store, worker_id, heartbeat.device, JOBS, heartbeat.stop)
 

@@ -64,11 +64,11 @@ class InputTransform:
         if self.task == "multilabel":
             return self._log_odds(outputs), None
         if self.retrained or outputs.kind == "features":
-            return self._through_head(outputs.features), _mask_of(outputs.logits)
+            return self._through_head(outputs.features), _mask_of(outputs)
         if (probabilities := outputs.probabilities) is not None:
             floored = probabilities.clip(self.floor, np.inf)  # With one bound, numpy is slower.
             return namespace(floored).log(floored, out=floored), None
-        return _unmasked(outputs.logits)
+        return _unmasked(outputs.logits, _mask_of(outputs))
 
     def log_probabilities(self, probabilities: Array) -> Array:
         """The log-softmax of what `read` makes of `probabilities`."""
@@ -106,13 +106,14 @@ class InputTransform:
         return self.head.apply(features)
 
 
-def _mask_of(logits: Array | None) -> Array | None:
+def _mask_of(outputs: Outputs) -> Array | None:
+    logits = outputs.logits if outputs.may_mask else None
     return None if logits is None or logits.min() > MASKED_BELOW else logits <= MASKED_BELOW
 
 
-def _unmasked(logits: Array) -> tuple[Array, Array | None]:
+def _unmasked(logits: Array, mask: Array | None) -> tuple[Array, Array | None]:
     """Stand the mean of the row's other logits in for masked ones, which leaves centring alone."""
-    if (mask := _mask_of(logits)) is None:
+    if mask is None:
         return logits, None
     xp = namespace(logits)
     mean = row_sum(xp.where(mask, 0.0, logits)) / row_sum(like(~mask, logits))

@@ -113,7 +113,8 @@ class OneVsOne:
 
     def _against_all(self, logits: Array, chosen: Array) -> tuple[Array, Array]:
         """Both sides of the comparison between each row's `chosen` class and every class."""
-        if logits.shape[1] <= _TABLE_CLASSES:
+        # A GPU computes κ faster than it could be sent the tables.
+        if logits.shape[1] <= _TABLE_CLASSES and str(getattr(logits, "device", "cpu")) == "cpu":
             ours, theirs = (like(table, logits)[chosen] for table in self.tables)
         else:
             ours, theirs = _kappa(like(self.log_strengths, logits), chosen)

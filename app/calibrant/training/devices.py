@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,6 +13,7 @@ from calibrant.core.arrays import Backend
 from calibrant.core.data.dataset import LabelledData
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.fit import Outcome, fit
+from calibrant.core.outputs import MASKED_BELOW
 from calibrant.core.request import FitRequest
 from calibrant.core.version import Version
 from calibrant.errors import InputError
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 _MEMORY_SHARES = (1.0, 1 / 16)
 """The share of a GPU's free memory that each attempt at a fit plans for."""
 _BYTES_A_NUMBER = 64
-"""Working memory for each number of a chunk."""
+"""Working memory for each number of a chunk: about four times the most that was measured."""
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 1 << 26, 1 << 14
 _OUT_OF_MEMORY = ("out of memory", "_STATUS_ALLOC_FAILED")
 """Only torch's own allocator raises `OutOfMemoryError`. The driver and cuBLAS use these words."""
@@ -32,15 +33,6 @@ _OUT_OF_MEMORY = ("out of memory", "_STATUS_ALLOC_FAILED")
 warnings.filterwarnings(
     "ignore", "The given NumPy array is not writable", module="array_api_compat"
 )
-
-
-@dataclass(frozen=True, slots=True)
-class _GpuBackend(Backend):
-    numbers: int = _LARGEST_CHUNK
-
-    @property
-    def chunk_size(self) -> int:
-        return self.numbers
 
 
 def resolve_device(asked: str) -> str:
@@ -109,6 +101,8 @@ def on_device(data: LabelledData, device: str = "auto", memory_share: float = 1.
     size = sum(array.nbytes for array in data.outputs.arrays.values())
     resident = size < budget / 2
     numbers = int(min((budget - size * resident) / _BYTES_A_NUMBER, memory_share * _LARGEST_CHUNK))
-    backend = _GpuBackend(xp, torch.device(device), max(numbers, _SMALLEST_CHUNK))
+    backend = Backend(xp, torch.device(device), max(numbers, _SMALLEST_CHUNK))
     outputs = data.outputs.map(backend.put if resident else Backend(xp).put)
-    return replace(data, outputs=outputs, backend=backend)
+    has_logits = outputs.logits is not None and len(outputs) > 0
+    may_mask = has_logits and float(outputs.arrays["logits"].min()) <= MASKED_BELOW
+    return replace(data, outputs=replace(outputs, may_mask=may_mask), backend=backend)

@@ -1,0 +1,82 @@
+"""Fits on a GPU beside the same machine's CPU, and how often the host waits for the GPU.
+
+    PYTHONPATH=app python -m benchmarks.gpu [--crossover]
+
+`--crossover` times `auto` on datasets of many sizes instead, to find where a GPU starts to pay.
+"""
+
+import argparse
+from functools import partial
+
+import torch
+
+from benchmarks.support.data import long_tailed
+from benchmarks.support.timing import best_time, print_table, seconds
+from calibrant.core.fit import fit
+from calibrant.core.request import FitRequest
+from calibrant.training.devices import fit_on_device
+from calibrant.tuning import tune_for_arrays
+from tests.devices.simulated import counting_real_syncs
+from tests.support.equipped import equipped
+
+GPU = "cuda:0"
+METHODS = ("temperature", "ala", "mla", "1vs1", "vector", "count-aware", "matrix", "auto")
+SHAPES = [
+    (2_000, 10),
+    (10_000, 10),
+    (1_000, 100),
+    (100_000, 2),
+    (1_000_000, 2),
+    (200_000, 10),
+    (30_000, 30),
+    (2_000, 100),
+    (10_000, 100),
+    (50_000, 100),
+    (1_000, 1_000),
+]
+
+
+def measured(name, spec, data, request):
+    run = partial(fit_on_device, data, spec, request)
+    torch.cuda.reset_peak_memory_stats()
+    with counting_real_syncs() as syncs:
+        run(device=GPU)
+    peak = f"{torch.cuda.max_memory_allocated() / 1e9:.2f} GB"
+    on_gpu, on_cpu = (best_time(partial(run, device=d), n)[0] for d, n in ((GPU, 3), ("cpu", 1)))
+    return name, seconds(on_gpu), seconds(on_cpu), f"{syncs.total():,}", peak
+
+
+def fits():
+    spec, data = long_tailed(50_000, 1_000)
+    for method in METHODS:
+        yield measured(f"`{method}`, 50,000 × 1,000", spec, data, FitRequest(method))
+    yield measured("`csada`, 512 × 6", *equipped("csada", 512), FitRequest("csada"))
+
+
+def crossover():
+    for rows, classes in SHAPES:
+        spec, data = long_tailed(rows, classes)
+        given = data, spec, FitRequest()
+        on_gpu = best_time(partial(fit_on_device, *given, device=GPU), 2)[0]
+        yield (
+            f"{rows:,} × {classes:,}",
+            seconds(on_gpu),
+            seconds(best_time(partial(fit, *given), 1)[0]),
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--crossover", action="store_true")
+    options = parser.parse_args()
+    tune_for_arrays()  # As a worker does.
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    if options.crossover:
+        print_table(("`auto` on", "GPU", "CPU, numpy"), crossover())
+    else:
+        cpu = f"CPU, torch on {torch.get_num_threads()} threads"
+        print_table(("fit", "GPU", cpu, "host syncs", "peak GPU memory"), fits())
+
+
+if __name__ == "__main__":
+    main()
