@@ -18,6 +18,8 @@ CUDA, CPU = torch.device("cuda:0"), torch.device("cpu")
 WAITS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__format__", "equal"}
 WAITS |= {"nonzero", "masked_select", "unique", "bincount", "repeat_interleave", "linalg_pinv"}
 """Calls that return a value to the host, or whose result has a shape that depends on values."""
+MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
+"""Calls that take tensors on both devices. `nn.Module.cuda` makes the last two."""
 PRODUCTS = {"matmul", "__matmul__", "einsum", "mm", "dot"}
 INDEXING = {"__getitem__", "__setitem__"}
 
@@ -107,7 +109,7 @@ class SimulatedCuda(TorchFunctionMode):
             return
         if name == "new_tensor" or name in WAITS:
             self._wait()
-        elif name != "copy_" and any(each.ndim and not is_marked(each) for each in arrays):
+        elif name not in MAY_MIX and any(each.ndim and not is_marked(each) for each in arrays):
             raise RuntimeError(f"{name} expected all tensors to be on the same device")
         if name in PRODUCTS and not arrays[0].is_floating_point():
             raise RuntimeError(f"{name} is not implemented on CUDA for {arrays[0].dtype}")

@@ -183,9 +183,9 @@ def test_training_steps_never_wait_for_the_device(cuda):
     spec, _ = equipped("csada")
     csada, soft_labels = CsadaLoss(spec.costs, 0.5), LcaSoftLabelLoss(spec.hierarchy)
     with cuda() as syncs:
-        weight, inputs = torch.eye(6, device=GPU).requires_grad_(), torch.eye(6, device=GPU)
-        network, labels = torch.nn.Linear(6, 6, bias=False), torch.arange(6)
-        network.weight = torch.nn.Parameter(weight)
+        network, inputs = torch.nn.Linear(6, 6).to(GPU), torch.eye(6, device=GPU)
+        labels = network(inputs).argmax(dim=1).cpu()
+        syncs.clear()
         (csada(network, inputs, labels) + soft_labels(network(inputs), labels)).backward()
         assert not syncs
         assert network.weight.grad.any()

@@ -10,6 +10,7 @@ from calibrant.core.adjuster.costs import AmountCosts, costs_document
 from calibrant.core.adjuster.hierarchy import hierarchy_document
 from calibrant.errors import InputError
 from calibrant.training import CsadaLoss, LcaSoftLabelLoss, interpolate, targeted_adversaries
+from tests.devices.simulated import SimulatedCuda
 from tests.support.penalties import names, random_sparse, random_tree, table
 
 COSTS = np.array([[0.5, 1, 4, 2], [1, 0, 1, 3], [2, 0, 0, 1], [5, 1, 1, 0]])
@@ -53,6 +54,10 @@ def test_adversaries_climb_stop_and_are_rejected_as_in_the_paper(case):
     ]
     assert {reason for _, reason in naive} == {"wrong", "reached", "rejected", "spent"}
     torch.testing.assert_close(found, torch.stack([point for point, _ in naive]))
+    with SimulatedCuda():  # There, rows that stop are masked and not dropped.
+        attacked = model.cuda(), inputs.cuda(), labels, targets
+        on_gpu = targeted_adversaries(*attacked, 1.2, steps=6, step_size=0.3).cpu()
+    torch.testing.assert_close(on_gpu, found)
 
 
 def adversarial_losses(model, inputs, labels):

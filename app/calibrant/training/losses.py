@@ -61,8 +61,8 @@ def targeted_adversaries(
     step_size = radius / steps if step_size is None else step_size
     origins, per_row = inputs.detach(), (-1, *[1] * (inputs.ndim - 1))
     labels, targets = beside(labels, inputs), beside(targets, inputs)
-    adversaries, tried = origins, origins.clone()
-    # Stopped rows are masked, not dropped: selecting rows would make the host wait for a GPU.
+    adversaries, accepted, tried = origins.clone(), origins, origins.clone()
+    rows = torch.arange(len(inputs), device=inputs.device)
     moving = torch.ones_like(labels, dtype=torch.bool)
     with _evaluating(model), torch.enable_grad():
         for step in range(steps + 1):
@@ -71,17 +71,23 @@ def targeted_adversaries(
             predicted = logits.argmax(dim=1)
             reached = moving & (predicted == targets)
             moving = moving & (predicted == labels)
-            adversaries = torch.where((moving | reached).view(per_row), tried.detach(), adversaries)
+            accepted = torch.where((moving | reached).view(per_row), tried.detach(), accepted)
             if step == steps or (inputs.is_cpu and not moving.any()):
                 break
             loss = functional.cross_entropy(logits, targets, reduction="sum")
             gradient = torch.autograd.grad(loss, tried)[0]
             steepest = gradient.abs().amax(dim=tuple(range(1, gradient.ndim)), keepdim=True)
             gradient = gradient / steepest.clamp(min=torch.finfo(gradient.dtype).tiny)
-            change = (adversaries - origins).sub_(gradient, alpha=step_size)
+            change = (accepted - origins).sub_(gradient, alpha=step_size)
             tried = origins + change.clamp_(-radius, radius)
             if bounds is not None:
                 tried.clamp_(*bounds)
+            # On a GPU, stopped rows are only masked: dropping them would make the host wait.
+            if inputs.is_cpu and not moving.all():
+                adversaries[rows] = accepted
+                state = rows, origins, accepted, tried, labels, targets, moving
+                rows, origins, accepted, tried, labels, targets, moving = (s[moving] for s in state)
+    adversaries[rows] = accepted
     return adversaries
 
 
