@@ -233,6 +233,23 @@ def test_row_columns_travel_with_their_rows(api, model_name, fraud):
     assert report["segments"]["shop"]["s1"]["accuracy"] == np.mean((flagged == data.labels)[1::3])
 
 
+def test_costs_that_have_lost_a_versions_action_price_nothing(server, api, model_name, fraud):
+    costs = {"actions": ["review"], "matrix": [[0, 5, 1], [5, 0, 1]]}
+    api.put(f"{fraud}/costs", json=costs).raise_for_status()
+    upload(api, model_name, "val", data := binary(0.3, seed=0, count=300))
+    fit(server, fraud, objective="cost", promote=False)
+    api.put(f"{fraud}/live", json={"version": 1}).raise_for_status()
+    predict(api, fraud, data.outputs, list(range(300)))
+    label(api, fraud, range(300), data.labels)
+    assert gauges(api, model_name)["decision_rate review"] > 0
+    assert None not in map(only_window(api, fraud).get, ("cost", "realised_cost"))
+    for other in (costs | {"actions": ["block"]}, {"matrix": [[0, 1], [5, 0]]}):
+        api.put(f"{fraud}/costs", json=other).raise_for_status()
+        window = only_window(api, fraud)
+        assert window["cost"] is window["realised_cost"] is None
+        api.post(f"{fraud}/traffic/label-requests", json={"seed": 10**30}).raise_for_status()
+
+
 def test_tags_have_rates_and_late_labels(api, model_name):
     path, names = f"/v1/models/{model_name}", ["red", "round", "ripe"]
     api.put(path, json={"classes": names, "task": "multilabel"}).raise_for_status()

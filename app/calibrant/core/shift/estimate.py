@@ -284,6 +284,12 @@ def target_column(adjuster: Adjuster, prior: Vector) -> int | None:
     return int(prior[1] <= prior[0] + 0.05) if len(prior) == 2 else None
 
 
+def if_priced(penalty: Penalty | None, adjuster: Adjuster) -> Penalty | None:
+    """The penalty, unless it lacks the version's actions, as replaced costs or a hierarchy may."""
+    actions = adjuster.decisions[len(adjuster.classes) :]
+    return penalty if penalty is not None and penalty.actions[: len(actions)] == actions else None
+
+
 def _with_metrics(
     found: Estimate, analysis: Analysis, spec: ModelSpec, residuals: Mapping[str, Residual]
 ) -> Estimate:
@@ -303,6 +309,7 @@ def _with_metrics(
         return rates and rates.interval(replace(mixture, factor=_CLASS_ERROR * max(factor, 1)))
 
     def mean_of(penalty: Penalty | None) -> Interval | None:
+        penalty = if_priced(penalty, analysis.reference.adjuster)
         if penalty is None or _lacks_amounts(analysis, penalty):
             return None
         return metrics.mean_penalty(penalty, *given, fit, mixture, mistakes_per_probit)

@@ -18,7 +18,7 @@ from calibrant.core.metrics.intervals import Interval
 from calibrant.core.outputs import UNLABELLED, Outputs
 from calibrant.core.predict import refuse_for_tags
 from calibrant.core.shift import LEVEL, Z
-from calibrant.core.shift.estimate import target_column
+from calibrant.core.shift.estimate import if_priced, target_column
 from calibrant.core.shift.sample import decision_probability, scored_chunks, weights_of
 from calibrant.errors import InputError
 
@@ -91,7 +91,8 @@ def request_labels(
     if count < 1:
         raise InputError("bad_rows", f"`rows` is {count}.", "Ask for 1 or more; 100 is usual.")
     every, amounts = np.arange(len(outputs)), outputs.columns.amounts
-    costs = None if spec.costs is None or (spec.costs.needs and amounts is None) else spec.costs
+    costs = if_priced(spec.costs, adjuster)
+    costs = None if costs is None or (costs.needs and amounts is None) else costs
     decided = np.empty(len(every), np.intp)
     confidence, cost, cost_variance = np.zeros((3, len(every)))
     weights, shares = weights_of(outputs, every), np.zeros(len(spec.classes))
