@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -583,6 +584,14 @@ def test_a_slow_estimate_does_not_put_off_the_next_for_longer_than_a_window(
     monkeypatch.setattr(time, "thread_time", lambda: 60.0 * len(estimated))
     with monitoring(store):
         eventually(served_and_estimated, 20)
+
+
+def test_estimates_wait_for_an_idle_second_but_not_for_ever(monkeypatch):
+    waits, cpu = [], iter([0, 1, 1, 2, 2, 2.1, *range(99)])
+    monkeypatch.setattr(time, "process_time", lambda: next(cpu))
+    for most, total in ((10, 3), (4, 7)):
+        monitor._wait_for_idle(SimpleNamespace(wait=waits.append), most)
+        assert len(waits) == total
 
 
 def test_rows_that_are_given_up_on_are_logged(store, model, travel, caplog):

@@ -26,6 +26,8 @@ WRITE_SECONDS = 2.0
 LONGEST_UNWRITTEN = 30.0
 EXPIRE_SECONDS = 60.0
 ESTIMATE_SECONDS = 30.0
+LONGEST_BUSY = 120
+"""How long estimates wait for a second in which they would hold up few predictions."""
 REALISED_SECONDS = 5.0
 DUTY = 0.005
 """The share of a process's time that each task may take. A slow one is repeated less often."""
@@ -208,6 +210,7 @@ def monitoring(store: Store) -> Iterator[None]:
             pause = min(longest, max(seconds, (time.thread_time() - started) / DUTY))
 
     def estimate_some() -> None:
+        _wait_for_idle(stop, min(LONGEST_BUSY, window_seconds // 4))
         deadline = time.thread_time() + ESTIMATE_SECONDS * DUTY
         while time.thread_time() < deadline and (window := monitor.next_to_estimate()):
             estimates.refresh(store, window)
@@ -227,6 +230,13 @@ def monitoring(store: Store) -> Iterator[None]:
     finally:
         stop.set()
         attempt(lambda: monitor.flush(store))
+
+
+def _wait_for_idle(stop: threading.Event, seconds: int) -> None:
+    for _ in range(seconds):
+        before = time.process_time()
+        if stop.wait(1) or time.process_time() - before < 0.5:
+            return
 
 
 def attempt(task: Callable[[], None]) -> None:
