@@ -36,12 +36,13 @@ def long_tailed(rows, classes, *, seed=0, sharpness=1.5, features=0):
 
 def shared_facts(name):
     """The classes, counts and hierarchy of a shared model, and its costs if it has any."""
-    from calibrant.formats.resources.classes import read_classes
+    from calibrant.formats.resources.classes import read_model
     from calibrant.formats.resources.costs import read_costs
     from calibrant.formats.resources.hierarchy import read_hierarchy
     from calibrant.formats.source import Source
 
-    classes, counts = read_classes(Source.of(SHARED / name / "classes.csv"))
+    model = read_model(Source.of(SHARED / name / "classes.csv"))
+    classes, counts = model.classes, model.counts
     hierarchy, _ = read_hierarchy(Source.of(SHARED / name / "hierarchy.csv"), classes)
     priced = SHARED / name / "costs.csv"
     costs = read_costs(Source.of(priced), classes)[0] if priced.exists() else None

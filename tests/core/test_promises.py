@@ -87,6 +87,7 @@ def test_a_target_out_of_reach_says_what_the_best_threshold_gives(target, rows, 
     outcome = fit(data, ModelSpec(("no", "yes")), FitRequest("beta", target=target))
     assert any(words in warning for warning in outcome.warnings)
     assert outcome.refusal
+    assert ("never 'yes'" in outcome.record()["decision"]["summary"]) == ("recall" not in target)
     assert set(outcome.adjuster.score(data.outputs).decided) == {int("recall" in target)}
 
 
@@ -271,3 +272,17 @@ def test_default_sets_hold_a_hard_class_that_has_few_rows():
         version = fitted(*rows(seed, 12), coverage=0.9)
         held += [0 in each for each in version.predict(new[truth == 0], include="sets").sets]
     assert np.mean(held) >= 0.85
+
+
+@pytest.mark.parametrize(("metric", "target"), [("precision", 0.7), ("rate", 0.15)])
+def test_out_of_scope_rows_count_against_a_target(metric, target):
+    def rows(count, seed):
+        logits, labels = binary(count, seed)
+        strangers = np.random.default_rng(seed).normal(2, 1, count // 4)
+        return np.append(logits, strangers), np.append(labels, [9] * len(strangers))
+
+    version = fitted(*rows(2000, 0), classes=[0, 1], out_of_scope=9, target={metric: target})
+    logits, labels = rows(20_000, 1)
+    flagged = version.predict(logits).indices == 1
+    found = np.mean(labels[flagged] == 1) if metric == "precision" else flagged.mean()
+    assert 0 < (found - target) * (1 if metric == "precision" else -1) < 0.1

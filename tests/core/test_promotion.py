@@ -222,3 +222,10 @@ def test_shared_rows_are_found_in_any_order_and_number():
         assert np.array_equal(
             matching_rows(hashes[:1000], hashes[rows]), np.where(rows < 1000, rows, -1)
         )
+
+
+def test_one_clear_positive_does_not_license_fewer_alerts():
+    logits = np.stack([np.zeros(50), np.append(np.linspace(-4, 0.2, 49), 4)], 1).astype(np.float32)
+    data = LabelledData(Outputs(logits), np.append(np.zeros(49, int), 1), 2)
+    outcome = fit(data, ModelSpec(("ok", "fraud")), FitRequest("isotonic"))
+    assert (outcome.adjuster.score(data.outputs).decided == logits.argmax(axis=1)).all()

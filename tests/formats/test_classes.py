@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calibrant.formats.resources.classes import read_classes, read_counts, read_model
+from calibrant.formats.resources.classes import read_counts, read_model
 from calibrant.formats.source import Source
 from calibrant.formats.tables.delimited import parse_number
 from calibrant.formats.tables.table import read_table
@@ -18,6 +18,11 @@ from tests.support.files import PETS, refused, saved, written
 CLASSES, COUNTS = ("NA", "001", "crème brûlée", "1.0"), [1234567, 5000, 12, 1]
 FRAME = pd.DataFrame({"name": CLASSES, "count": COUNTS})
 CSV = FRAME.to_csv(index=False)
+
+
+def read_classes(source):
+    found = read_model(source)
+    return found.classes, found.counts
 
 
 def spelt(*counts, separator=","):

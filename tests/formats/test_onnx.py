@@ -9,6 +9,7 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
+import calibrant
 from calibrant.core.adjuster.adjuster import Adjuster, Rule
 from calibrant.core.adjuster.base import STORED, Penalty
 from calibrant.core.adjuster.inputs import InputTransform
@@ -250,3 +251,21 @@ def test_refusals(attempt, code):
     with pytest.raises(InputError) as refusal:
         attempt()
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize(
+    ("stored", "sent"), [(("False", "True"), (False, True)), (("0.0", "7.0"), (0, 7))]
+)
+def test_a_segment_is_found_however_a_csv_spelled_it(stored, sent):
+    rng = np.random.default_rng(0)
+    logits, which = rng.normal(size=600), rng.integers(0, 2, 600)
+    labels = logits + 3 * which > rng.logistic(size=600)
+    version = calibrant.fit(logits, labels, segments={"s": np.array(stored)[which]})
+    expected = version.predict([-1.0] * 2, segments={"s": stored}).confidences
+    assert version.needs == ["segments.s"]
+    assert (version.predict([-1.0] * 2, segments={"s": sent}).confidences == expected).all()
+
+    session = onnxruntime.InferenceSession(version.to_onnx().SerializeToString())
+    texts = np.array([str(value).lower() for value in sent], object)
+    feed = {"logits": np.float32([[0, -1]] * 2), "segment_s": texts}
+    np.testing.assert_allclose(session.run(["confidences"], feed)[0], expected, atol=1e-5)

@@ -255,7 +255,7 @@ def _fit_classes(
     rule = adjuster.rule
     if target := read_target(request, spec):
         level = request.confidence_level
-        point = fit_operating_point(target, level, adjuster, data, held_out, problem.prior)
+        point = fit_operating_point(target, level, adjuster, data, held_out, problem.prior, outside)
         rule, warnings = point.rule, [*warnings, *point.warnings]
         details["operating_point"] = point.choice and asdict(point.choice)
         refusal = refusal or (None if point.met else _MISSES_TARGET)

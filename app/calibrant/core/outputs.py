@@ -33,10 +33,24 @@ class Categorical:
 
     def positions(self, index: Mapping[str, int]) -> Vector:
         """What `index` gives for each row's value, and -1 where that is missing or not in it."""
-        codes, names, find = self.codes, self.values, index.get
+
+        def find(name: str) -> int:
+            if name in index:
+                return index[name]
+            return next((index[other] for other in other_spellings(name) if other in index), -1)
+
+        codes, names = self.codes, self.values
         if len(codes) < len(names):
-            return np.array([find(names[code], -1) if code >= 0 else -1 for code in codes.tolist()])
-        return np.array([*(find(name, -1) for name in names), -1]).take(codes)
+            return np.array([find(names[code]) if code >= 0 else -1 for code in codes.tolist()])
+        return np.array([*map(find, names), -1]).take(codes)
+
+
+def other_spellings(value: str) -> tuple[str, ...]:
+    """How else a boolean or a whole number is written: pandas' `True` and `7.0`, or R's `TRUE`."""
+    if (word := value.lower()) in ("true", "false"):
+        return word, word.title(), word.upper()
+    whole = value.removesuffix(".0")
+    return (whole, f"{whole}.0") if whole.removeprefix("-").isdigit() else ()
 
 
 @dataclass(frozen=True, slots=True)

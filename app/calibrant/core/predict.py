@@ -191,7 +191,7 @@ def refuse_for_tags(names: Sequence[str]) -> None:
         raise InputError(
             code="not_for_multilabel",
             cause=f"`{names[0][:80]}` needs one class a row, and this model is multi-label.",
-            remedy="Leave it out. A multi-label fit takes the objective `f1` or a `target`.",
+            remedy="Do without it. Such a model has reports, and thresholds by `f1` or a `target`.",
         )
 
 

@@ -164,6 +164,7 @@ class Adjuster:
                 settings = {"class": name, "threshold": threshold}
                 rule = "threshold"
                 how = f"{name!r} when its probability is at least {threshold:.4g}, else {other}"
+                how = f"{other} for every row, and never {name!r}" if threshold > 1 else how
             case MacroF1():
                 rule, how = "macro_f1", "the class that adds most to the expected macro F1"
             case KeptDecisions(adjuster, version):

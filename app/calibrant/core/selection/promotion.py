@@ -297,8 +297,10 @@ def loses_rare_recall(
         ours, theirs = (Scores.of([(each, data)]) for each in (new, new.keeping(live)))
     except InputError:  # The live version reads something that these rows lack.
         return False
-    if rare[data.labels].sum() < FEW_RARE_ROWS and (ours.decided == theirs.decided).all():
-        return True  # The rows cannot show what becomes of the rare classes, nor any gain.
+    flags, earlier = (np.isin(each.decided, np.flatnonzero(rare)).sum() for each in (ours, theirs))
+    is_no_gain = flags < earlier or (ours.decided == theirs.decided).all()
+    if rare[data.labels].sum() < FEW_RARE_ROWS and is_no_gain:
+        return True  # The rows cannot show what becomes of the rare classes.
 
     weights = ours.weights(prior)
 

@@ -87,7 +87,7 @@ def _replaced(data: bytes) -> bytes:
     return data
 
 
-def _check_widths(rows: simdjson.Array, shape: list[int], name: str) -> None:
+def _check_widths(rows: Any, shape: list[int], name: str) -> None:
     with suppress(TypeError):  # Text of the right length passes here, and is refused as a number.
         if len(shape) == 1 and len(rows) < SLICE_BYTES and set(map(len, rows)) == {shape[0]}:
             return

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from calibrant.core.arrays import Vector
+from calibrant.core.outputs import other_spellings
 
 FLOAT, INT, BOOL, TEXT = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
 ML_DOMAIN = "ai.onnx.ml"
@@ -41,12 +42,14 @@ class Graph:
 
     def segment(self, column: str, values: Sequence[str]) -> "Value":
         """The place of each row's segment among `values`, or one past the last if absent."""
+        places = {other: at for at, value in enumerate(values) for other in other_spellings(value)}
+        places |= {value: at for at, value in enumerate([*values, ""])}
         # Unlike LabelEncoder, this is the same in every version of its operator set.
         return self.row_column(f"segment_{column}", TEXT).op(
             "CategoryMapper",
             domain=ML_DOMAIN,
-            cats_strings=[*values, ""],
-            cats_int64s=range(len(values) + 1),
+            cats_strings=list(places),
+            cats_int64s=list(places.values()),
             default_int64=len(values),
         )
 

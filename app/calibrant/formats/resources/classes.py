@@ -61,12 +61,6 @@ def read_model(source: Source, task: Task | None = None, column: str | None = No
     return _from_table(found, task, column) if isinstance(found, Table) else model_of(found, task)
 
 
-def read_classes(source: Source) -> tuple[tuple[str, ...], Vector | None]:
-    """The classes in the order given, and their counts if there are any."""
-    found = read_model(source)
-    return found.classes, found.counts
-
-
 def model_of(document: Any, task: Task | None = None) -> ClassList:
     """A class list from parsed JSON: names, {"classes": ...}, or a mapping to or from indices."""
     fields = _fields(document) if isinstance(document, dict) else {"classes": document}
