@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from calibrant.services import keys
-from tests.support.pages import press
+from tests.support.pages import press, tab
 from tests.support.server import eventually
 
 KEY = "a-key-that-is-long-enough-for-the-server"
@@ -15,8 +15,8 @@ def enter(page, key):
     press(page, "Continue")
 
 
-def test_the_key_is_asked_for_once_and_opens_what_it_may(visit, start_server):
-    server = start_server(worker=False, api_key=KEY)
+def test_the_references_examples_work_in_order_and_a_key_opens_what_it_may(visit, start_server):
+    server = start_server(api_key=KEY)
     reader = keys.create(server.store, "reader", ["read"])
     page = visit(server.url, refusals=[401])
     enter(page, "mistyped")
@@ -26,16 +26,41 @@ def test_the_key_is_asked_for_once_and_opens_what_it_may(visit, start_server):
     expect(page.get_by_role("link", name="New model")).to_be_visible()
     assert KEY not in page.url + page.evaluate("JSON.stringify(localStorage) + document.cookie")
 
-    server.api.put("/v1/models/pets", json={"classes": ["cat", "dog"]}).raise_for_status()
     page.get_by_role("link", name="API").click()
-    page.locator(".nav-bar-path", has_text="List models").click()
-    with page.expect_response(lambda reply: "/v1/models" in reply.url) as tried:
-        page.get_by_role("button", name="TRY").click()
-    assert tried.value.json()["items"][0]["name"] == "pets"
 
-    page.goto(server.url)
-    press(page, "Forget key")
+    def tried(route):
+        page.locator(".nav-bar-path").filter(has=page.get_by_text(route, exact=True)).first.click()
+        expect(page.get_by_role("heading", name=route, exact=True)).to_be_visible()
+        with page.expect_response(lambda reply: "/v1/" in reply.url) as reply:
+            page.get_by_role("button", name="TRY").click()
+        assert reply.value.ok, reply.value.text()
+        return reply.value.json()
+
+    assert tried("Register a model")["classes"] == ["cat", "dog", "bird"]
+    assert tried("Upload a dataset")["labelled_rows"] == 12
+    assert server.wait(tried("Fit a version"))["status"] == "succeeded"
+    assert tried("Promote a version, or roll back to one")["version"] == 1
+    assert tried("Predict")["version"] == 1
+    assert tried("Score a dataset")["request"]["format"] == "csv"
+
+    page.goto(f"{server.url}/#/models/pets/versions")
+    press(page, "Roll back to the raw model")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.get_by_text("Forget key").dispatch_event("click")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
     enter(page, reader)
+    for name in ("Overview", "Data", "Fit", "Versions", "Shift", "Traffic"):
+        tab(page, name)
+        expect(page.locator(".tabs [aria-current]")).to_have_text(name)
+        expect(page.locator(".loading")).to_have_count(0)
+        expect(page.locator("main .card:visible").first).to_be_visible()
+        expect(
+            page.locator("main :is(form, .dropzone, button.primary, button.bad):visible")
+        ).to_have_count(0)
+    page.goto(f"{server.url}/#/new")
+    expect(page.get_by_text("This key is read-only")).to_be_visible()
+    page.get_by_role("link", name="Models", exact=True).click()
     expect(page.get_by_role("link", name="pets")).to_be_visible()
     expect(page.get_by_role("link", name="New model")).to_be_hidden()
 

@@ -3,7 +3,22 @@
 import numpy as np
 from playwright.sync_api import expect
 
-from tests.support.pages import DEMO, fit, npz, outputs, picture, press, tab, tile, upload, verdict
+from tests.support.pages import (
+    DEMO,
+    agree,
+    cells,
+    drop,
+    figure,
+    fit,
+    npz,
+    outputs,
+    payments,
+    press,
+    summary,
+    tab,
+    tile,
+    upload,
+)
 
 FILES = ("classes.csv", "hierarchy.csv", "costs.csv", "head.npz", "val.npz", "test.npz")
 PETS = [900, 90, 10]
@@ -13,37 +28,37 @@ def live(api, model):
     return api.get(f"/v1/models/{model}/live").json()["version"]
 
 
-def agree(page, verb="Make it live"):
-    press(page.get_by_role("dialog"), verb)
-
-
 def test_from_files_to_a_rollback(visit, server, api, model_name, tmp_path):
     page = visit(server.url)
     page.get_by_role("link", name="New model").click()
     page.get_by_label("Name", exact=True).fill(model_name)
-    page.get_by_label("Drop in classes.csv").set_input_files([DEMO / name for name in FILES])
+    page.get_by_label("Drop in a class list").set_input_files([DEMO / name for name in FILES])
     press(page, "Create model")
     press(page, "Upload")
-    expect(page.locator(".staged").get_by_text("Stored")).to_have_count(5)
+    expect(page.locator(".staged").get_by_text("Stored", exact=True)).to_have_count(5)
     expect(page.get_by_role("region", name="Datasets").locator("tbody tr")).to_have_count(2)
 
     tab(page, "Overview")
-    expect(verdict(page)).to_contain_text("Not adjusted yet")
+    expect(summary(page)).to_contain_text("Not adjusted yet")
     page.get_by_role("link", name="Fit a version").click()
-    page.get_by_label("Method").select_option("mla")
+    page.get_by_label("Method", exact=True).select_option("mla")
     press(page, "Fit")
-    expect(verdict(page)).to_contain_text("Version 1 raises balanced accuracy")
+    expect(summary(page)).to_contain_text("Version 1 raises balanced accuracy")
     assert live(api, model_name) == 0
     press(page, "Promote version 1")
     agree(page)
     expect(page.locator("main").get_by_text("Version 1 is live")).to_be_visible()
 
     tab(page, "Fit")
+    page.get_by_role("radio", name="Log loss").check()
+    page.get_by_label("Method", exact=True).select_option("ala")
+    page.get_by_label("Method", exact=True).select_option("auto")
+    expect(page.get_by_role("radio", name="Log loss")).to_be_checked()
     page.get_by_text("More options").click()
-    page.get_by_label("coverage").fill("90")
+    page.get_by_label("Prediction sets").fill("90")
     press(page, "Fit")
-    expect(verdict(page)).to_contain_text("Version 2 lowers log loss")
-    expect(verdict(page)).to_contain_text("against version 1")
+    expect(summary(page)).to_contain_text("Version 2 lowers log loss")
+    expect(summary(page)).to_contain_text("against version 1")
     asked = {"version": 2, "baseline": 1}
     truth = api.get(f"/v1/models/{model_name}/datasets/test/compare", params=asked).json()
     change, before = truth["change"]["log_loss"], truth["before"]["log_loss"]
@@ -55,10 +70,10 @@ def test_from_files_to_a_rollback(visit, server, api, model_name, tmp_path):
         ]
     )
     for title in ("Reliability", "Recall against", "leaderboard", "against γ", "Boundary angles"):
-        expect(picture(page, title).locator("svg")).to_be_visible()
-    expect(picture(page, "on the hierarchy")).to_contain_text("footwear")
-    expect(picture(page, "costliest confusions")).to_contain_text("coat → ")
-    expect(picture(page, "Prediction sets")).to_contain_text("90.0% of the time")
+        expect(figure(page, title).locator("svg")).to_be_visible()
+    expect(figure(page, "on the hierarchy")).to_contain_text("footwear")
+    expect(figure(page, "costliest confusions")).to_contain_text("coat → ")
+    expect(figure(page, "Prediction sets")).to_contain_text("90.0% of the time")
 
     with page.expect_download() as download:
         press(page, "Save report")
@@ -84,7 +99,7 @@ def test_from_files_to_a_rollback(visit, server, api, model_name, tmp_path):
     tab(page, "Data")
     page.get_by_label("Drop files here").set_input_files(exported)
     press(page, "Upload")
-    expect(page.locator(".staged").get_by_text("Stored")).to_be_visible()
+    expect(page.locator(".staged").get_by_text("Stored", exact=True)).to_be_visible()
     assert api.get(f"/v1/models/{model_name}/versions/3").json()["method"] == "auto"
 
     press(page, f"Delete the model “{model_name}”")
@@ -118,9 +133,10 @@ def test_with_a_keyboard_alone(visit, server, api, model_name):
         page.keyboard.press("Space")
     rows = npz(**outputs(PETS, 300, seed=0))
     chooser.value.set_files({"name": "val.npz", "mimeType": "application/zip", "buffer": rows})
+    expect(page.get_by_text("300 rows of logits, all labelled")).to_be_visible()
     activate("button", "Upload")
     activate("link", "Fit a version")
-    reach(page.get_by_label("Method"))
+    reach(page.get_by_label("Method", exact=True))
     page.keyboard.type("temp")
     activate("button", "Fit")
     activate("button", "Promote version 1")
@@ -131,52 +147,11 @@ def test_with_a_keyboard_alone(visit, server, api, model_name):
 
     reach(page.get_by_label("Against", exact=True))
     page.keyboard.press("ArrowUp")
-    expect(verdict(page)).to_contain_text("Nothing to compare with")
+    expect(summary(page)).to_contain_text("Nothing to compare with")
     expect(page.get_by_label("Against", exact=True)).to_be_focused()
-    reach(picture(page, "Reliability").get_by_text("Show the numbers"))
+    reach(figure(page, "Reliability").get_by_text("Show the numbers"))
     page.keyboard.press("Enter")
     expect(page.get_by_role("region", name="Reliability")).to_contain_text("95% interval")
-
-
-def test_refusals_are_shown_and_overwrite_nothing(visit, server, api, pets):
-    upload(api, pets, "val", outputs(PETS, 60, seed=0))
-    page = visit(f"{server.url}/#/new", refusals=[422, 409])
-    page.get_by_label("Name", exact=True).fill(pets)
-    page.get_by_label("Or type the classes").fill("a\nb")
-    press(page, "Create model")
-    expect(page.get_by_role("alert")).to_contain_text("already a model")
-
-    def drop(**contents):
-        files = [{"name": name, "mimeType": "", "buffer": data} for name, data in contents.items()]
-        page.get_by_label("Drop files here").set_input_files(files)
-        press(page, "Upload")
-
-    def rows():
-        return api.get(f"/v1/models/{pets}/datasets/val").json()["rows"]
-
-    page.goto(f"{server.url}/#/models/{pets}/data")
-    drop(**{"wide.npz": npz(logits=np.zeros((4, 7)))})
-    expect(page.get_by_role("alert")).to_contain_text("7")
-    press(page, "Remove wide.npz")
-    drop(**{"logits.json": b"[[2, 0, 0], [0, 2, 0]]", "labels.json": b'["cat", "dog"]'})
-    expect(page.get_by_role("button", name="Replace it")).to_be_visible()
-    assert rows() == 60
-    press(page, "Replace it")
-    expect(page.locator(".staged").get_by_text("Stored")).to_be_visible()
-    assert rows() == 2
-
-
-def test_arrays_in_files_of_their_own_find_their_datasets(visit, server, api, pets, tmp_path):
-    for pattern, rows in (("val_{}.npy", 30), ("{}-test.npy", 40)):
-        for name, array in outputs(PETS, rows, seed=0).items():
-            np.save(tmp_path / pattern.format(name), array)
-    page = visit(f"{server.url}/#/models/{pets}/data")
-    page.get_by_label("Drop files here").set_input_files(sorted(tmp_path.glob("*.npy")))
-    expect(page.locator(".staged")).to_have_count(2)
-    press(page, "Upload")
-    expect(page.locator(".staged").get_by_text("Stored")).to_have_count(2)
-    stored = api.get(f"/v1/models/{pets}/datasets").json()["items"]
-    assert {each["name"]: each["labelled_rows"] for each in stored} == {"val": 30, "test": 40}
 
 
 def test_a_fit_that_waits_says_why_and_can_be_cancelled(visit, start_server):
@@ -193,14 +168,170 @@ def test_a_fit_that_waits_says_why_and_can_be_cancelled(visit, start_server):
     assert server.api.get("/v1/jobs").json()["items"][0]["status"] == "cancelled"
 
 
-def test_a_page_says_when_another_version_goes_live(visit, server, api, pets):
+def test_a_stale_page_changes_nothing_and_catches_up(visit, server, api, pets):
     upload(api, pets, "val", outputs(PETS, 300, seed=0))
-    fit(server, pets, method="ala")
-    page = visit(server.url)
+    for gamma in (0.5, 1):
+        fit(server, pets, method="ala", params={"gamma": gamma})
+
+    def promote(version):
+        api.put(f"/v1/models/{pets}/live", json={"version": version}).raise_for_status()
+
+    promote(1)
+    page = visit(server.url, refusals=[409], timezone_id="UTC")  # Its own context, for the clock.
     page.clock.install()
     page.get_by_role("link", name=pets).click()
-    expect(verdict(page)).to_be_visible()
-    api.put(f"/v1/models/{pets}/live", json={"version": 1}).raise_for_status()
+    tab(page, "Versions")
+    press(page, "Roll back to the raw model")
+    promote(2)
+    agree(page)
+    expect(page.get_by_text("Nothing was changed")).to_be_visible()
+    assert live(api, pets) == 2
+
+    press(page, "Roll back to version 1")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.go_back()
+    expect(summary(page)).to_be_visible()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert live(api, pets) == 2
+
+    promote(1)
     page.clock.fast_forward(10_000)
     press(page, "Refresh")
     expect(page.locator("main").get_by_text("Version 1 is live")).to_be_visible()
+
+
+def test_a_refit_shows_what_it_inherited_and_why_it_is_not_live(visit, server, api, pets):
+    upload(api, pets, "val", outputs(PETS, 600, seed=0))
+    upload(api, pets, "tiny", outputs(PETS, 12, seed=1))
+    fit(server, pets, method="temperature", coverage=0.8, promote=True)
+    page = visit(f"{server.url}/#/models/{pets}/fit", refusals=[422])
+    page.get_by_label("Dataset", exact=True).select_option("tiny")
+    page.get_by_label("Method", exact=True).select_option("temperature")
+    page.get_by_label("Make it live").check()
+    page.get_by_text("More options").click()
+    page.get_by_label("Coverage holds").select_option("segment")
+    press(page, "Fit")
+    expect(page.get_by_role("alert")).to_contain_text("“Coverage holds” is 'segment'")
+    expect(page.get_by_role("alert")).not_to_contain_text("inherit")
+    page.get_by_label("Coverage holds").select_option("")
+    page.get_by_label("Tags").fill("run=7\nold=yes")
+    press(page, "Fit")
+
+    expect(page.get_by_text("Not promoted", exact=True)).to_be_visible()
+    reason = api.get("/v1/jobs", params={"model": pets}).json()["items"][0]["result"]["reason"]
+    page.get_by_role("link", name="Back to fits").click()
+    expect(page.get_by_role("region", name="Recent jobs")).to_contain_text("Not promoted")
+    page.get_by_role("link", name="Fit temperature on “tiny”").click()
+    expect(page.locator("main")).to_contain_text(reason.split("`")[0])
+    page.get_by_role("link", name="Open version 2").click()
+    expect(figure(page, "was made")).to_contain_text("The coverage of the version that was then")
+
+    tab(page, "Versions")
+    press(page, "Describe version 2")
+    page.get_by_label("Description").fill("From <i>epoch</i> 40")
+    page.get_by_label("Tags").fill("run=a=b")
+    press(page, "Save")
+    expect(page.get_by_role("region", name="Versions")).to_contain_text("From <i>epoch</i> 40")
+    assert api.get(f"/v1/models/{pets}/versions/2").json()["tags"] == {"run": "a=b"}
+
+
+def test_a_point_is_picked_on_the_curve_and_fitted(visit, server, api, model_name):
+    url = f"/v1/models/{model_name}"
+    api.put(url, json={"classes": ["ok", "fraud"]}).raise_for_status()
+    for seed, name in enumerate(("val", "test")):
+        upload(api, model_name, name, payments(2000, seed))
+    page = visit(f"{server.url}/#/models/{model_name}")
+    report = api.get(f"{url}/datasets/test/report").json()
+    curve = figure(page, "Precision against recall for “fraud”")
+    expect(curve).to_contain_text(f"ROC-AUC{report['roc_auc']:.3f}")
+    expect(curve).to_contain_text(f"Average precision{report['average_precision']:.3f}")
+    expect(cells(page, "The worst-calibrated segments").first).to_have_text("webchannel")
+
+    dot = curve.locator("circle").first
+    dot.hover(force=True)
+    expect(curve.get_by_label("tip")).to_contain_text("Recall")
+    dot.click(force=True)
+    expect(curve.get_by_role("link", name="Fit for this precision")).to_be_visible()
+    curve.get_by_role("slider").fill("50")
+    recall = round(report["curve"]["points"][50]["recall"]["estimate"], 3)
+    curve.get_by_role("link", name="Fit for this recall").click()
+    press(page, "Fit")
+    expect(figure(page, "Operating point")).to_contain_text(f"recall {recall:.1%} for “fraud”")
+    expect(page.get_by_text("How it decides")).to_be_visible()
+    version = api.get(f"{url}/versions/1").json()
+    assert (version["dataset"], version["target"]) == ("val", {"class": "fraud", "recall": recall})
+
+    tab(page, "Data")
+    page.get_by_text("Type the costs").click()
+    page.get_by_label("Fixed cost of deciding ok for fraud").fill("0")
+    page.get_by_label("Cost per amount of deciding ok for fraud").fill("0.5")
+    press(page, "Store the costs")
+    expect(cells(page, "The costs")).to_have_text(["ok", "0", "1", "fraud", "0.5 × amount", "0"])
+
+    fit(server, model_name, method="min-cost", inherit=False)
+    page.goto(f"{server.url}/#/models/{model_name}?version=2")
+    expect(figure(page, "The leaderboard, by log loss")).not_to_contain_text("cost")
+    press(page, "Promote version 2")
+    expect(page.get_by_role("dialog")).to_contain_text("amounts")
+    agree(page)
+    expect(page.locator("main").get_by_text("Version 2 is live")).to_be_visible()
+    tab(page, "Versions")
+    rows = payments(5, seed=2)
+    given = {**rows, "rows": {"channel": rows["segment_channel"]}}
+    *setup, call = page.locator("pre").inner_text().splitlines()
+    exec("\n".join(setup), given)
+    assert "probabilities=probabilities" in call
+    assert eval(call, given).version == 2
+
+
+def test_a_multi_label_model_from_its_tags_to_its_traffic(visit, server, api, model_name):
+    random, url = np.random.default_rng(0), f"/v1/models/{model_name}"
+    flags = (random.random((400, 3)) < [0.4, 0.2, 0.1]).astype(int)
+    logits = 3 * flags + random.normal(-3, 1, flags.shape)
+    page = visit(f"{server.url}/#/new")
+    page.get_by_label("Name", exact=True).fill(model_name)
+    page.get_by_label("Task").select_option("multilabel")
+    tags = "name,count\nloan,400\ncard,200\nfee,100\n"
+    drop(page, {"tags.csv": tags, "val.npz": npz(logits=logits, labels=flags)}, "Drop in a class")
+    press(page, "Create model")
+    press(page, "Upload")
+    expect(page.get_by_text("3 tags, multi-label")).to_be_visible()
+    expect(page.locator(".resource h3")).to_have_text(["Counts", "Head"])
+    expect(page.locator(".tabs a")).to_have_text(["Overview", "Data", "Fit", "Versions", "Traffic"])
+
+    page.get_by_role("link", name="Fit a version").click()
+    expect(page.locator(".choice strong")).to_have_text(
+        ["Default", "Log loss", "F1", "Operating point"]
+    )
+    expect(page.get_by_label("Prediction sets")).to_have_count(0)
+    page.get_by_role("radio", name="F1").check()
+    page.get_by_label("Make it live").check()
+    press(page, "Fit")
+    expect(summary(page)).to_contain_text("Version 1 raises micro F1")
+    metrics = api.get(f"{url}/versions/1").json()["metrics"]
+    expect(tile(page, "Exact match").first).to_have_text(f"{metrics['accuracy']:.1%}")
+    page.get_by_label("Precision-recall of").select_option("fee")
+    expect(figure(page, "for “fee”").locator("svg")).to_be_visible()
+    with page.expect_download() as download:
+        press(page, "Save report")
+    assert '"curve": {"name": "fee"' in download.value.path().read_text()
+
+    given = api.post(f"{url}/predict", json={"logits": logits.tolist()}).json()["labels"]
+    tab(page, "Traffic")
+    figure(page, "Tag rates").get_by_text("Show the numbers").click()
+    rate = np.mean(["loan" in row for row in given])
+    shown = cells(page, "Tag rates").nth(1).inner_text()
+    assert abs(float(shown.rstrip("%")) - 100 * rate) < 0.051
+    expect(page.get_by_text("Labelled reference")).to_have_count(0)
+
+
+def test_rows_without_labels_can_only_match_a_prior(visit, server, api, pets):
+    upload(api, pets, "new", {"logits": outputs(PETS, 300, seed=0)["logits"]})
+    page = visit(f"{server.url}/#/models/{pets}/fit")
+    expect(page.get_by_label("Method", exact=True)).to_have_value("match-prior")
+    expect(page.get_by_label("Make it live")).to_be_hidden()
+    press(page, "Fit")
+    expect(page.get_by_text("Nothing was validated")).to_be_visible()
+    expect(page.get_by_text("which is gone")).to_have_count(0)
+    tab(page, "Versions")
+    expect(page.get_by_text("Not validated")).to_be_visible()

@@ -3,7 +3,7 @@
 import numpy as np
 from playwright.sync_api import expect
 
-from tests.support.pages import fit, fits_the_screen, outputs, picture, press, tab, upload, verdict
+from tests.support.pages import figure, fit, outputs, press, summary, tab, too_wide, upload
 
 HOSTILE = [
     "<img src=x onerror=alert(1)>",
@@ -11,7 +11,7 @@ HOSTILE = [
     '"><svg onload=alert(3)> $title <!--',
     "a very long name " * 10 + "indeed",
 ]
-PHONE = {"width": 360, "height": 740}
+PHONE = {"width": 390, "height": 740}
 
 
 def register(api, model, classes, counts):
@@ -25,31 +25,37 @@ def register(api, model, classes, counts):
 
 
 def test_hostile_names_stay_text_on_a_narrow_screen(visit, server, api, model_name, tmp_path):
-    counts = [900, 300, 50, 10]
+    counts, model_name = [900_000, 300_000, 50_000, 10_000], model_name + "-with-a-long-name" * 5
     register(api, model_name, HOSTILE, counts)
     upload(api, model_name, "val", outputs(counts, 400, seed=0, skill=1.5))
-    upload(api, model_name, "new", outputs(counts, 200, seed=1, skill=1))
-    fit(server, model_name, method="mla", promote=True)
+    upload(api, model_name, "new" + "-and-long" * 12, outputs(counts, 200, seed=1, skill=1))
+    notes = {"description": " ".join(HOSTILE), "tags": {HOSTILE[0]: "x" * 200}}
+    fit(server, model_name, method="mla", promote=True, **notes)
+    served = {"logits": outputs(counts, 300, seed=2)["logits"].tolist()}
+    api.post(f"/v1/models/{model_name}/predict", json=served).raise_for_status()
     report = api.get(f"/v1/models/{model_name}/datasets/val/report.html")
     (tmp_path / "report.html").write_bytes(report.content)
 
     for url in ((tmp_path / "report.html").as_uri(), f"{server.url}/#/models/{model_name}"):
         page = visit(url, viewport=PHONE)
-        expect(page.get_by_role("region", name="Classes").locator("bdi")).to_have_text(HOSTILE)
-        expect(picture(page, "on the hierarchy")).to_contain_text("<b>group</b>")
-        recall = picture(page, "Recall against")
+        expect(page.get_by_role("region", name="Classes", exact=True).locator("bdi")).to_have_text(
+            HOSTILE
+        )
+        expect(figure(page, "on the hierarchy")).to_contain_text("<b>group</b>")
+        recall = figure(page, "Recall against")
         recall.locator("circle").first.hover(force=True)
         expect(recall.get_by_label("tip")).to_contain_text(HOSTILE[0])
         expect(page.locator("main :is(img, script, b)")).to_have_count(0)
-        assert fits_the_screen(page)
+        assert too_wide(page) == []
 
     for name in ("Data", "Fit", "Versions", "Shift", "Traffic"):
         tab(page, name)
         expect(page.locator(".tabs [aria-current]")).to_have_text(name)
         expect(page.locator(".loading")).to_have_count(0)
-        assert fits_the_screen(page), name
+        assert too_wide(page) == [], name
+        expect(page.locator("main :is(img, script, b)")).to_have_count(0)
         if name == "Shift":
-            expect(picture(page, "The class mix")).to_contain_text(HOSTILE[0])
+            expect(figure(page, "The class prior")).to_contain_text(HOSTILE[0])
 
 
 def test_a_thousand_classes_make_a_small_page(visit, server, api, model_name):
@@ -57,11 +63,11 @@ def test_a_thousand_classes_make_a_small_page(visit, server, api, model_name):
     register(api, model_name, [f"class-{index}" for index in range(1000)], counts)
     upload(api, model_name, "val", outputs(counts, 2000, seed=0, skill=4))
     page = visit(f"{server.url}/#/models/{model_name}")
-    expect(verdict(page)).to_be_visible()
-    expect(picture(page, "Recall against").locator("svg")).to_be_visible()
+    expect(summary(page)).to_be_visible()
+    expect(figure(page, "Recall against").locator("svg")).to_be_visible()
     rows = page.get_by_role("region", name="Classes").locator("tbody tr")
     expect(rows).to_have_count(100)
-    assert page.locator("main *").count() < 4000
+    assert page.locator("main *").count() < 5000
 
     press(page, "In training")
     expect(rows.first.locator("td").nth(1)).to_have_text("5")

@@ -36,18 +36,18 @@ def fit(server, model, **request):
     return job["result"]["version"]
 
 
-def verdict(page):
-    return page.get_by_role("region", name="Verdict")
+def summary(page):
+    return page.get_by_role("region", name="Summary")
 
 
 def tile(page, label):
-    """The lines of a headline figure: its value, then its notes."""
+    """The lines of a tile: its value, then its notes."""
     return (
-        page.locator(".figures > div").filter(has=page.get_by_text(label, exact=True)).locator("dd")
+        page.locator(".tiles > div").filter(has=page.get_by_text(label, exact=True)).locator("dd")
     )
 
 
-def picture(page, title):
+def figure(page, title):
     return page.get_by_role("figure").filter(has=page.get_by_role("heading", name=title))
 
 
@@ -59,5 +59,50 @@ def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()
 
 
-def fits_the_screen(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+def too_wide(page):
+    """The page and its tables, where they would scroll sideways."""
+    return page.evaluate(
+        """[document.documentElement, ...document.querySelectorAll(".scroller")]
+            .filter((each) => each.scrollWidth > each.clientWidth)
+            .map((each) => each.ariaLabel ?? "the page")"""
+    )
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def drop(page, contents, zone="Drop files here"):
+    """Choose files, given by name, as bytes or text."""
+    files = [
+        {"name": name, "mimeType": "", "buffer": data.encode() if isinstance(data, str) else data}
+        for name, data in contents.items()
+    ]
+    page.get_by_label(zone).set_input_files(files)
+
+
+def staged(page, title):
+    """The entry of a dropped file, or of several whose names are joined by " + "."""
+    return page.get_by_role("group", name=title, exact=True)
+
+
+def cells(page, table):
+    return page.get_by_role("region", name=table, exact=True).locator("tbody td")
+
+
+def agree(page, verb="Make it live"):
+    press(page.get_by_role("dialog"), verb)
+
+
+def payments(rows, seed):
+    """A rare-positive model's scores, which are too low in one channel."""
+    random = np.random.default_rng(seed)
+    odds, is_web = random.normal(-3, 2, rows), random.random(rows) < 0.5
+    return {
+        "probabilities": 1 / (1 + np.exp(-odds)),
+        "labels": (random.random(rows) < 1 / (1 + np.exp(-odds - 2 * is_web))).astype(int),
+        "amounts": random.uniform(1, 100, rows).round(2),
+        "segment_channel": np.where(is_web, "web", "<b>shop</b>"),
+    }

@@ -54,7 +54,9 @@ try {
   await viewer.loadSpec({
     ...api,
     info: { ...api.info, description: INTRODUCTION },
-    paths: Object.fromEntries(Object.entries(withExamples(api)).sort(([a], [b]) => (a < b ? -1 : 1))),
+    paths: Object.fromEntries(
+      Object.entries(withExamples(api)).sort(([a], [b]) => (a < b ? -1 : 1)),
+    ),
     tags: FIRST.map((name) => ({ name })),
     servers: [{ url: SERVER }],
   });
