@@ -4,12 +4,11 @@ It uses every role but `test`. Each fold leaves out a fifth of the data sets, wi
 models. Run `benchmarks.shift` first, which trains the zoo.
 """
 
-from dataclasses import asdict
-from itertools import chain
+from dataclasses import asdict, replace
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
 
 from benchmarks.shift import shared_models
 from benchmarks.support.timing import print_table
@@ -61,17 +60,19 @@ def fitted(cases):
     weights = 1 / cases.groupby("group").truth.transform("size").to_numpy()
     weights *= cases.group.map(GROUP_WEIGHTS).to_numpy()
     estimated, truth = estimator(cases), cases.truth.to_numpy()
-    shipped = np.array(list(asdict(Constants()).values()))
 
-    def loss(log_factors):
-        centre, low, high = estimated(Constants(*shipped * np.exp(log_factors)))
+    def loss(constants):
+        centre, low, high = estimated(constants)
         missed = np.maximum(np.maximum(low - truth, truth - high), 0)
         score = high - low + 2 * missed / (1 - COVERAGE)
         return weights @ (ERROR_WEIGHT * abs(centre - truth) + score)
 
-    options = {"eps": 1e-5, "maxiter": 12, "maxfun": 260}
-    best = minimize(loss, 0 * shipped, method="L-BFGS-B", options=options)
-    return Constants(*shipped * np.exp(best.x))
+    # A coordinate search, because a median that jumps between components defeats gradients.
+    best = Constants()
+    for step, name in product((1.4, 1.4, 1.2, 1.2, 1.1, 1.05), asdict(best)):
+        values = getattr(best, name) * np.array([1, step, 1 / step])
+        best = min((replace(best, **{name: value}) for value in values), key=loss)
+    return best
 
 
 def scored(cases, constants):

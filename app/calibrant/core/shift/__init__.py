@@ -1,7 +1,7 @@
 """How well a model does on rows that nobody has labelled. Start at `estimate.py`.
 
 `reference` prepares the labelled rows and `sample` reads the unlabelled ones. `label_shift`
-estimates the class prior, `drift` tests what it leaves unexplained, and `base_estimates` weighs
+estimates the class prior, `drift` tests what it leaves unexplained, and `base_estimates` mixes
 the explanations. `residuals` corrects the result from labelled shifts. `published` holds the
 baselines, `lines` estimates across models, and `label_requests` turns a few labels into metrics.
 """

@@ -171,7 +171,7 @@ class Mixture:
         # Under other drift, a new prior is believed as far as it exceeds what such drift fakes.
         drift = np.minimum(e.unexplained + e.adapted_unexplained / 2, 1) + _LEAST_DRIFT
         real = e.explained**2 / (e.explained**2 + (c.spurious_change * drift) ** 2)
-        kept, zero = c.binary_unchanged * binary, 0 * real
+        kept, zero = c.binary_unchanged * binary, np.zeros_like(real)
         other = np.array([kept, zero, (1 - kept) * real, (1 - kept) * (1 - real)])
         blends = np.array([*np.multiply.outer(np.eye(4)[:3], zero + 1), other])
 
@@ -209,7 +209,8 @@ class Mixture:
         means = self.blended(values)
         disagreement = np.abs(self.blended(values**2) - means**2)
         extrapolation = self.extrapolation_error * (means + unit * self.offsets - values[0])
-        return self.factor**2 * (disagreement + extrapolation**2 + (unit * self.errors) ** 2)
+        variances = disagreement + extrapolation**2 + (unit * self.errors) ** 2
+        return np.asarray(self.factor**2 * variances)
 
     def quantiles(self, values: Vector, sampling_variances: Vector, unit: float = 1.0) -> Vector:
         """The median and the ends of the interval, from a metric's base estimates, by bisection."""
@@ -219,7 +220,7 @@ class Mixture:
         shares = np.multiply.outer([0.5, _TAIL, 1 - _TAIL], np.ones_like(centres[0]))
         low, high = (centres - 3 * scales).min(axis=0), (centres + 3 * scales).max(axis=0)
         for _ in range(30):
-            middle = (low + high) / 2 + 0 * shares
+            middle = np.broadcast_to((low + high) / 2, shares.shape)
             below = self.probabilities * _logistic((middle[:, None] - centres) / scales)
             short = below.sum(axis=1) < shares
             low, high = np.where(short, middle, low), np.where(short, high, middle)

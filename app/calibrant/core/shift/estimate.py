@@ -306,7 +306,8 @@ def _with_metrics(
         if found.target_class is None:
             return None
         rates = RateEstimates.of(rate(spec.classes.index(found.target_class)), *given, fit)
-        return rates and rates.interval(replace(mixture, factor=_CLASS_ERROR * max(factor, 1)))
+        wider = replace(mixture, factor=_CLASS_ERROR * max(factor, 1))
+        return None if rates is None else rates.interval(wider)
 
     def mean_of(penalty: Penalty | None) -> Interval | None:
         penalty = if_priced(penalty, analysis.reference.adjuster)

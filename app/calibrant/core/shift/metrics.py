@@ -178,7 +178,7 @@ def mean_penalty(
 
     prior_error = _prior_error(reference, losses - reference.weights(fit.prior) @ losses, fit)
     sampling = mixture.blended(variances) + _ESTIMATES_PRIOR * prior_error**2
-    unit = -mistakes_per_probit * (mixture.weights @ values - right)
+    unit = -mistakes_per_probit * (float(mixture.weights @ values) - right)
     centre, low, high = mixture.quantiles(values, sampling, unit).tolist()
     if centre <= 0 or losses.min() < 0:
         return Interval(centre, low, high)
