@@ -323,6 +323,7 @@ def test_a_multi_label_model_from_its_tags_to_its_traffic(visit, server, api, mo
     shown = cells(page, "Tag rates").nth(1).inner_text()
     assert abs(float(shown.rstrip("%")) - 100 * rate) < 0.051
     expect(page.get_by_text("Labelled reference")).to_have_count(0)
+    expect(page.locator("main .notice")).to_have_count(0)
 
 
 def test_rows_without_labels_can_only_match_a_prior(visit, server, api, pets):

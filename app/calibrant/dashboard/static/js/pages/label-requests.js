@@ -23,12 +23,12 @@ export const metricTiles = (
 ];
 
 /** `path` is that of a dataset, or "traffic". The address keeps the request, to come back to. */
-export function labelRequest({ own, query }, path, version) {
-  if (query.request) return later(read(own, query.request).then((found) => opened(own, found)));
+export function requestForm(own, path, version) {
   const rows = h("input", { type: "number", min: 1, step: 1, value: 100, required: true });
   async function ask() {
     const { id } = await own.post([path, "label-requests"], { rows: rows.valueAsNumber, version });
     amend({ request: id });
+    scrollTo(0, 0);
   }
   const about =
     "No estimate without labels sees every failure. Calibrant picks the rows whose labels say most.";
@@ -42,6 +42,9 @@ export function labelRequest({ own, query }, path, version) {
     ),
   );
 }
+
+/** The rows to label, a form for their labels, and the metrics once those are sent. */
+export const openRequest = (own, id) => later(read(own, id).then((found) => opened(own, found)));
 
 /** An id may be a 64-bit integer, which a JavaScript number would round. */
 async function read(own, id) {

@@ -27,10 +27,9 @@ import {
   versionOptions,
 } from "./choosers.js";
 import { jobLink } from "./job.js";
-import { labelRequest, metricTiles } from "./label-requests.js";
+import { metricTiles, openRequest, requestForm } from "./label-requests.js";
 
-export async function shiftTab(context) {
-  const { own, model, query } = context;
+export async function shiftTab({ own, model, query }) {
   const [versions, datasets, version] = await Promise.all([
     own.all("versions"),
     own.all("datasets"),
@@ -70,10 +69,11 @@ export async function shiftTab(context) {
       chooser("On the dataset", "dataset", names(datasets), dataset.name),
       chooser(LABELS.reference, "reference", names(known), asked.reference),
     ),
+    query.request && openRequest(own, query.request),
     reference
       ? later(own.get([path, "ood-estimate"], asked).then(draw), "Estimating…")
       : empty("Choose a reference", [lost, ASK_FOR_REFERENCE]),
-    labelRequest(context, path, version.version),
+    !query.request && requestForm(own, path, version.version),
   ];
 }
 

@@ -10,17 +10,18 @@ import { h } from "../ui/dom.js";
 import { capital, count, moment, range, versionName, whole, wholePercent } from "../ui/format.js";
 import { LABELS } from "../ui/labels.js";
 import { chooser, labelled, lostDataset, names, referenceOf, versionOptions } from "./choosers.js";
-import { labelRequest, metricTiles } from "./label-requests.js";
+import { metricTiles, openRequest, requestForm } from "./label-requests.js";
 import { ASK_FOR_REFERENCE } from "./shift.js";
 
 const SPANS = [48, 200].map((windows) => [String(windows), `The latest ${windows} windows`]);
+/** The server's warning where there is no reference, which this page gives in its own words. */
+const NO_ESTIMATES = /^Version \d+ has no estimates\./;
 const SAMPLES = {
   fair: "They are a fair sample of what was served.",
   weighted: "They are not a fair sample of what was served, so they are weighted to match it.",
 };
 
-export async function trafficTab(context) {
-  const { own, model, query } = context;
+export async function trafficTab({ own, model, query }) {
   const [versions, datasets, record] = await Promise.all([
     own.all("versions"),
     own.all("datasets"),
@@ -54,14 +55,17 @@ export async function trafficTab(context) {
     const rates = decisionRates(windows, model.classes, hasEstimates ? "Decision" : "Tag");
     return [
       summary(windows, latest, version, hasEstimates),
-      (reference || !hasEstimates) && warnings(notes),
+      warnings(notes.filter((text) => reference || !NO_ESTIMATES.test(text))),
       lateLabels(
         realised.find((each) => each.version === version),
         hasEstimates,
       ),
       hasEstimates && liveAccuracy(windows),
       h("div.columns", rates, latest?.accuracy && movedClasses(latest.moved_classes)),
-      hasEstimates && [rowsAndStates(windows), labelRequest(context, "traffic", version)],
+      hasEstimates && [
+        rowsAndStates(windows),
+        !query.request && requestForm(own, "traffic", version),
+      ],
     ];
   }
 
@@ -77,6 +81,7 @@ export async function trafficTab(context) {
       h("div.row", button("button", "Refresh", refresh)),
     ),
     hasEstimates && !reference && notice("caution", lostDataset(datasets, record), advice),
+    query.request && openRequest(own, query.request),
     later(own.get("traffic", { version, reference, limit }).then(draw), "Estimating…"),
   ];
 }

@@ -13,7 +13,7 @@ export const STATES = {
     "Accuracy has dropped",
     "bad",
     "var(--bad)",
-    "It is surely below the accuracy on the reference.",
+    "The accuracy is surely below that on the reference.",
   ),
   outputs_changed: state(
     "The outputs have changed",
