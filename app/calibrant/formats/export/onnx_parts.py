@@ -316,10 +316,12 @@ def answer(extra: object, rows: Decided) -> Output | None:
 
 @answer.register
 def _sets(extra: Sets, rows: Decided) -> Output:
-    graph, thresholds = rows.logits.graph, rows.logits.graph.constant(extra.thresholds)
+    graph = rows.logits.graph
     if extra.segments:
         found = [graph.segment(s.column, s.values).look_up(s.thresholds) for s in extra.segments]
         thresholds = graph.op("Min", *found).upright()
+    else:
+        thresholds = graph.constant(extra.thresholds)
     members = (rows.probabilities >= thresholds) & rows.mask.op("Not")
     return Output(members, BOOL, (rows.classes,))
 
