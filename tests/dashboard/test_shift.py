@@ -89,7 +89,7 @@ def test_traffic_shows_the_alerts_states_and_needs_enough_labels(visit, server, 
     decided = api.post(f"{url}/predict?version=1", json=served).json()["indices"]
     label(1, (np.array(decided) + 1) % 3)
     late = page.get_by_role("region", name="Late labels")
-    expect(late).to_contain_text("1 late label. That is too few")
+    expect(late).to_contain_text("1 late label. The labels are too few")
     expect(late).not_to_contain_text("%")
     expect(summary(page).locator(".badge")).to_have_text(["The class prior has changed"])
     expect(cells(page, "Classes that moved").first).to_have_text("bird")

@@ -1,6 +1,6 @@
 // Live traffic. Each window gets one slot, so that a quiet night does not squeeze the rest.
 
-import { FEW_LABELS, statesOf } from "../results/states.js";
+import { statesOf } from "../results/states.js";
 import { name } from "../ui/blocks.js";
 import { count, moment, percent, whole, withRange } from "../ui/format.js";
 import { numberColumn, textColumn } from "../ui/table.js";
@@ -16,7 +16,7 @@ const stateNames = (slot) =>
     .map((state) => state.label)
     .join(". ");
 const estimated = (end) => (slot) => slot.accuracy?.[end];
-const realised = (slot) => (slot.labelled_rows >= FEW_LABELS ? slot.realised_accuracy : null);
+const realised = (slot) => slot.realised_accuracy;
 const measured = (end) => (slot) => realised(slot)?.[end];
 
 const title = (slot) =>
@@ -65,7 +65,8 @@ export function liveAccuracy(windows) {
   return figure(
     {
       title: "Accuracy over time",
-      about: `The estimate needs no labels. A window with ${FEW_LABELS} late labels or more also has its realised accuracy. Windows without traffic are left out, and break the lines.`,
+      about:
+        "The estimate needs no labels. A window with enough late labels also has its realised accuracy. Windows without traffic are left out, and break the lines.",
       legend: [
         { label: "Estimated, with its interval", color: AFTER },
         slots.some(realised) && {

@@ -3,7 +3,7 @@
 import { movedClasses } from "../charts/estimates.js";
 import { decisionRates, liveAccuracy, rowsAndStates } from "../charts/traffic.js";
 import { refresh } from "../navigation.js";
-import { FEW_LABELS, statesOf } from "../results/states.js";
+import { statesOf } from "../results/states.js";
 import { badge, empty, heading, notice, prose, tile, warnings } from "../ui/blocks.js";
 import { button, later } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
@@ -133,20 +133,17 @@ function summary(windows, latest, version, hasEstimates) {
 function lateLabels(found, hasOneClass) {
   if (!found) return null;
   const { labelled_rows: rows, reused_ids: reused, withheld } = found;
-  const isFew = rows < FEW_LABELS;
   const about = [
     `These windows have ${count(rows, "late label")}.`,
-    isFew
-      ? `That is too few to measure by: the metrics appear at ${FEW_LABELS}.`
-      : (withheld ?? SAMPLES[found.label_sample]),
+    withheld ?? SAMPLES[found.label_sample],
     reused > 0 &&
       `Ids that were served for different rows, whose labels are not used: ${whole(reused)}.`,
-    !hasOneClass && !isFew && "Accuracy is exact match, and the others are micro-averaged.",
+    !hasOneClass && !withheld && "Accuracy is exact match, and the others are micro-averaged.",
   ];
   return h(
     "section.card.summary",
     { "aria-label": "Late labels" },
     h("header", heading("h3", "From late labels", prose(about.filter(Boolean).join(" ")))),
-    !isFew && h("dl.tiles", metricTiles("Realised", found)),
+    h("dl.tiles", metricTiles("Realised", found)),
   );
 }

@@ -48,6 +48,3 @@ export function statesOf(window) {
   const found = Object.keys(STATES).filter((key) => window.states.includes(key));
   return found.length ? found.map((key) => STATES[key]) : [window.accuracy ? STEADY : UNTESTED];
 }
-
-/** With fewer labels, a 95% interval of a rate near one half is over 35 points wide. */
-export const FEW_LABELS = 30;
