@@ -50,18 +50,22 @@ def test_outputs_and_labels_make_one_dataset_together_or_in_turn(visit, server, 
     assert stored == {name: ("probabilities", rows) for name, rows in sizes.items()}
 
 
-def test_a_wrong_pairing_is_undone_and_features_join_their_dataset(visit, server, api, pets):
+def test_a_wrong_pairing_is_undone_and_other_arrays_join_their_dataset(visit, server, api, pets):
     page = visit(f"{server.url}/#/models/{pets}/data")
     (scores, labels), features = split("val", 30, seed=0), npy(np.ones((30, 8)).cumsum(axis=0))
-    drop(page, scores | labels | {"val_features.npy": features})
+    drop(page, scores | labels | {"val_features.npy": features, "val_w.npy": npy(np.full(30, 2.5))})
     press(page, "Separate val_probs.npy + val_labels.npy")
     expect(staged(page, "val_probs.npy")).to_contain_text("with no labels")
     staged(page, "val_labels.npy").get_by_label("Of the").select_option(label="val_probs.npy")
     entry = staged(page, "val_features.npy")
     entry.get_by_label("Is", exact=True).select_option("features")
     entry.get_by_label("Of the").select_option(label="val_probs.npy + val_labels.npy")
+    entry = staged(page, "val_w.npy")
+    entry.get_by_label("Is", exact=True).select_option("weights")
+    entry.get_by_label("Of the").select_option(index=1)
     store(page, 1)
     stored = datasets(api, pets)["val"]
+    assert stored["row_columns"] == ["weights"]
     assert (stored["labelled_rows"], stored["features"]) == (30, 8)
 
 

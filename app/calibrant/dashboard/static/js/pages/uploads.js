@@ -9,8 +9,8 @@ import { LABELS } from "../ui/labels.js";
 import { datasetOptions, KINDS, MOST_FILES, NAME_RULE, readingView, refused } from "./reading.js";
 
 /** The kinds of file that are stored only as a part of a dataset. */
-const PARTS = ["labels", "features"];
-const NOT_FOR_TAGS = ["hierarchy", "costs"];
+const PARTS = ["labels", "features", "weights", "groups", "amounts"];
+const NOT_FOR_TAGS = ["hierarchy", "costs", "amounts"];
 
 let handedOver = [];
 
@@ -121,7 +121,7 @@ class Upload {
   #replace = h("input", { type: "checkbox" });
   #replacing = h("div");
   #details = h("details");
-  /** The stored dataset that these labels or features are to be added to. */
+  /** The stored dataset that these labels are to be added to. */
   #host = "";
   #columns = [];
   #reading;
