@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from calibrant.local import LocalVersion, fit, load
 
 __all__ = ["Client", "LocalVersion", "__version__", "fit", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that each process pays only for the part that it runs.
 _MODULES = {"Client": "client", "LocalVersion": "local", "fit": "local", "load": "local"}
