@@ -1,16 +1,20 @@
 """The finished fit that prediction sets, abstention and the other optional outputs are built on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from calibrant.core.adjuster.adjuster import Adjuster, Extra
 from calibrant.core.arrays import Vector
 from calibrant.core.data.dataset import LabelledData
-from calibrant.core.methods.base import Problem
 from calibrant.core.metrics.scores import Scores
-from calibrant.core.request import FitRequest
-from calibrant.core.selection.folds import HeldOut
+
+if TYPE_CHECKING:  # Loading a version needs this module, and none of the code that fits.
+    from calibrant.core.methods.base import Problem
+    from calibrant.core.request import FitRequest
+    from calibrant.core.selection.folds import HeldOut
 
 
 @dataclass(frozen=True, slots=True)

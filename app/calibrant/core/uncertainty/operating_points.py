@@ -6,8 +6,11 @@ Targets are shown by exact binomial tests, as in Learn then Test (Angelopoulos e
 need not, so thresholds are tested in a fixed sequence.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +22,11 @@ from calibrant.core.data.priors import effective_size, row_weights
 from calibrant.core.metrics.curves import NEVER, Curve
 from calibrant.core.metrics.intervals import group_totals, ratio
 from calibrant.core.metrics.scores import Decisions, Measure, Scores, measure
-from calibrant.core.request import Target, TargetMetric
-from calibrant.core.selection.folds import HeldOut
 from calibrant.core.uncertainty.base import both_fits
+
+if TYPE_CHECKING:  # Loading a version needs this module, and none of the code that fits.
+    from calibrant.core.request import Target, TargetMetric
+    from calibrant.core.selection.folds import HeldOut
 
 _GRID = 1000
 """Where every threshold would cost too much, this many are looked at, densest at the top."""
@@ -259,7 +264,8 @@ def fit_operating_point(
     keeps_order = data.classes == 2 and not replace(adjuster, rule=None).needs
     choices = []
     more: dict[str, Measure] = {"score": lambda scored, _: scored.probability_of(index)}
-    for fit in [HeldOut([(adjuster, data)])] if keeps_order else both_fits(held_out, adjuster):
+    every_row = replace(held_out, parts=[(adjuster, data)])
+    for fit in [every_row] if keeps_order else both_fits(held_out, adjuster):
         rows = Decisions.of(Scores.of(fit.parts, more), prior)
         rows = rows.with_out_of_scope(adjuster, data, outside, more)
         choices.append(
