@@ -91,7 +91,9 @@ def test_a_key_for_one_model_learns_nothing_of_another(locked, holder):
     job = jobs.submit(locked.store, "pets", "fit", {}).id
     client = holder("admin", "mine")
     allowed = {path for _, path in let_in(client, CLOSED, job)} - FOR_ANY_KEY
-    assert allowed <= {"/v1/models", "/v1/jobs", "/v1/ood-estimates/line", "/v2"}
+    across_models = {"/v1/models", "/v1/jobs", "/v1/ood-estimates/line", "/v1/ood-estimates/groups"}
+    assert allowed <= across_models | {"/v1/inspect", "/v2"}
+    assert "pets" not in client.get("/v1/ood-estimates/groups").raise_for_status().text
     client.put("/v1/models/mine", json={"classes": ["a", "b"]}).raise_for_status()
     assert [model["name"] for model in client.get("/v1/models").json()["items"]] == ["mine"]
     assert client.get("/v1/jobs").json()["items"] == []

@@ -133,7 +133,7 @@ def test_no_field_of_any_body_gives_a_fault_for_each_item(body):
     names, wrong = {name for shape in shapes for name in shape.get("properties", ())}, [[[]]] * 500
     for value in (wrong, dict(zip(map(str, range(500)), wrong, strict=True))):
         with pytest.raises(ValidationError) as caught:
-            fail_fast_validator(body).validate_python(dict.fromkeys(names, value))
+            fail_fast_validator(body).validate_python(dict.fromkeys([*names, "unknown"], value))
         faults = [each for each in caught.value.errors() if each["type"] not in UNKNOWN_FIELD]
         assert len(faults) < 100
 

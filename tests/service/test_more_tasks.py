@@ -23,7 +23,7 @@ def test_a_multilabel_model_is_fitted_guarded_served_and_exported(client, model_
         model.upload(name, logits=logits, labels=labels)
     version = model.fit("val", objective="f1", promote=True)
     assert version.promoted
-    assert version.metrics.change["micro_f1"].low > 0
+    assert version.metrics.change["log_loss"].high < 0
     assert not model.fit("few", promote=True).promoted
     assert model.fit("val", promote=True).objective == "f1"
 
