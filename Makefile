@@ -17,9 +17,9 @@ demo: $(VENV)/.app
 test: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
 
-# The service's tests again, on a PostgreSQL that they start.
+# The service's tests again, on a PostgreSQL that they start, less those about request bodies.
 test-postgres: $(VENV)/.dev
-	$(PYTEST) --database postgresql -m service -k 'not kserve' \
+	$(PYTEST) --database postgresql -m service -k 'not inference_protocol and not test_limits' \
 		tests/service tests/storage tests/faults $(ARGS)
 
 # calibrant-lite's tests, in an environment with the lowest versions that it allows.

@@ -100,7 +100,3 @@ def segments():
             table.append((name, *(f"{loss:.4f}" for loss in losses), target, *times))
     header = ("raw", "Platt", "MCGrad", "Calibrant", "target", "MCGrad's fit", "Calibrant's fit")
     print_table(("test log loss", *header), table)
-
-
-if __name__ == "__main__":
-    segments()

@@ -16,6 +16,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 
 import calibrant
 from benchmarks.promises import fresh_split, group_of, tabular_models
+from benchmarks.segments import segments
 from benchmarks.support.data import SHARED
 from benchmarks.support.timing import best_time, print_table, seconds, verdict
 
@@ -176,7 +177,7 @@ def speed():
     print_table(header, table)
 
 
-SECTIONS = {section.__name__: section for section in (targets, f1, amounts, speed)}
+SECTIONS = {section.__name__: section for section in (targets, f1, amounts, segments, speed)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)

@@ -130,6 +130,15 @@ def answers(api, model, rows):
     }
 
 
+def label_traffic(api, rows):
+    """Labelled rows never expire, so they are still there whenever the folder is opened."""
+    ids, path = ["a", "b", "c", "d"], "/v1/models/spam"
+    api.post(f"{path}/predict", json={**rows, "ids": ids}).raise_for_status()
+    labels = {"ids": ids, "labels": ["ham", "spam", "ham", "ham"]}
+    api.post(f"{path}/traffic/labels", json=labels).raise_for_status()
+    return {"spam": len(ids)}
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -138,6 +147,7 @@ def main():
             predictions = [
                 each for model in rows for each in answers(server.api, model, rows[model])
             ]
+            labelled = label_traffic(server.api, rows["spam"])
             server.stop()
         with closing(Server(folder, worker=False)) as server:
             fit = {"dataset": "val", "method": "temperature"}
@@ -146,6 +156,7 @@ def main():
             key = keys.create(server.store, "fixture", ["admin"])
             server.stop()
         expected = {"key": key, "queued_job": queued, "predictions": predictions}
+        expected["labelled_traffic"] = labelled
         (folder / "expected.json").write_text(json.dumps(expected))
         Path(__file__).with_name(f"{__version__}.openapi.xz").write_bytes(lzma.compress(document))
         (folder / "data" / "calibrant.reserve").unlink(missing_ok=True)

@@ -56,6 +56,9 @@ def test_it_predicts_as_it_did_and_finishes_its_queued_job(archive, tmp_path):
                 same = pytest.approx(then, 1e-5, 1e-5) if isinstance(then, float) else then
                 assert now.get(at) == same, (case["path"], at)
         assert server.wait(expected["queued_job"])["status"] == "succeeded"
+        for model, rows in expected.get("labelled_traffic", {}).items():
+            made = server.api.post(f"/v1/models/{model}/traffic/datasets", json={"name": "served"})
+            assert made.raise_for_status().json()["labelled_rows"] == rows
 
 
 def test_this_releases_folder_holds_every_method_and_every_stored_part(tmp_path):

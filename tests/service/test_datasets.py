@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
+from calibrant.storage.store import used_blobs
 from tests.support.files import PETS, WRITERS, written
 from tests.support.server import eventually
 
@@ -23,6 +24,12 @@ def url(pets):
 
 def leftovers(server):
     return list((server.data_dir / "scratch").glob("*/*"))
+
+
+def orphans(server):
+    """Blobs that no row holds. The shared server may be storing other tests' traffic meanwhile."""
+    with server.store.reading() as db:
+        return set(server.store.blobs.backend.listing()) - used_blobs(db)
 
 
 def problem(reply, status):
@@ -238,10 +245,10 @@ PART = b'--b\r\nContent-Disposition: form-data; name="logits"\r\n\r\n[[1, 2, 3]]
     ],
 )
 def test_a_refused_upload_leaves_nothing(server, api, url, request_, status, code):
-    blobs = set((server.data_dir / "blobs").iterdir())
+    before = orphans(server)
     assert problem(api.put(f"{url}/val", **request_), status) == code
     assert api.get(url).json()["items"] == []
-    assert set((server.data_dir / "blobs").iterdir()) <= blobs and not leftovers(server)
+    eventually(lambda: orphans(server) <= before and not leftovers(server), 10)
 
 
 def begin_upload(server, path, length):
