@@ -81,6 +81,26 @@ def test_a_recall_target_holds_for_most_tags_that_claim_it():
     assert np.mean(met) >= 0.85
 
 
+def test_f1_thresholds_come_close_to_the_best_ones_in_hindsight():
+    version = fit(*tagged(2000, seed=1)[:2], objective="f1")
+    logits, labels, _ = tagged(20_000, seed=2)
+    probabilities, decided = predicted(version, logits)
+    best = []
+    for flags, scores in zip(labels.T, probabilities.T, strict=True):
+        precision, recall, _ = metrics.precision_recall_curve(flags, scores)
+        best.append(np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9)))
+    assert metrics.f1_score(labels, decided, average="macro") > np.mean(best) - 0.02
+    assert metrics.f1_score(labels, probabilities >= 0.5, average="macro") < np.mean(best) - 0.03
+
+
+def test_a_tag_with_too_few_positives_gets_the_threshold_that_expects_the_target():
+    version = fit(*tagged(300, seed=1)[:2], target={"recall": 0.8})
+    assert "11" in version.metadata["details"]["tags_without_guarantee"]
+    logits, labels, _ = tagged(20_000, seed=2)
+    flagged = predicted(version, logits)[1][:, 11]
+    assert flagged.mean() < 0.3 < flagged[labels[:, 11]].mean()
+
+
 def test_calibration_that_would_silence_a_rare_tag_keeps_the_decisions():
     random = np.random.default_rng(0)
     labels = random.random((3000, 4)) < 0.02

@@ -79,14 +79,15 @@ def fit_tag_thresholds(
             if choice.met:
                 thresholds[tag] = choice.threshold
                 continue
-        thresholds[tag] = _expected_threshold(Curve.of(scores, scores, weights), target)
+        thresholds[tag] = _expected_threshold(Curve.of(scores, flags == 1, weights), target)
         unmet += [tags[tag]] * (target.metric != "f1")
     return TagThresholds(thresholds), unmet
 
 
 def _expected_threshold(curve: Curve, target: Target) -> float:
-    """`curve` counts each row as positive by its probability."""
-    hits, flagged, value = curve.hits, curve.flagged, target.value or 0.0
+    """The threshold for `target` if each row counts as positive by its probability."""
+    flagged, value = curve.flagged, target.value or 0.0
+    hits = np.append(0, np.cumsum(np.diff(flagged) * curve.thresholds[1:]))
     match target.metric:
         case "f1":  # For calibrated probabilities, the best threshold is half the best F1.
             return float(ratio(hits, flagged + hits[-1]).max())
