@@ -309,7 +309,8 @@ def test_a_multi_label_model_from_its_tags_to_its_traffic(visit, server, api, mo
     press(page, "Fit")
     expect(summary(page)).to_contain_text("Version 1 raises micro F1")
     metrics = api.get(f"{url}/versions/1").json()["metrics"]
-    expect(tile(page, "Exact match").first).to_have_text(f"{metrics['accuracy']:.1%}")
+    shown = float(tile(page, "Exact match").first.inner_text().removesuffix("%"))
+    assert abs(shown - 100 * metrics["accuracy"]) < 0.0501  # A tie may round either way.
     page.get_by_label("Precision-recall of").select_option("fee")
     expect(figure(page, "for “fee”").locator("svg")).to_be_visible()
     with page.expect_download() as download:
