@@ -157,9 +157,16 @@ def adaptations(model):
 def print_adaptations(role):
     changes = pd.DataFrame(row for model in models(role, zoo=False) for row in adaptations(model))
     print_table(
-        ["adapt", "cases", "promoted", "log loss rose"],
+        ["adapt", "cases", "promoted", "log loss rose", "by over 5%", "mean change"],
         (
-            [name, len(each), each.count(), (each > 0).sum()]
+            [
+                name,
+                len(each),
+                each.count(),
+                (each > 0).sum(),
+                (each > 0.05).sum(),
+                f"{each.mean():+.0%}",
+            ]
             for name, each in changes.groupby("shift").change
         ),
     )
@@ -189,8 +196,8 @@ def print_means(results, by, columns):
 def print_targets(results):
     """In the zoo, coverage is that of the worst model."""
     rows = []
-    for name, group in results.groupby("group", sort=False):
-        most, least = TARGETS[name]
+    for name, (most, least) in TARGETS.items():
+        group = results[results.group == name]
         error, covered = group.estimate.mean(), group.covered.mean()
         if name == "zoo":
             covered = group.groupby("model").covered.mean().min()
@@ -201,7 +208,7 @@ def print_targets(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--role", choices=list(ROLES), default="validation")
+    parser.add_argument("--role", choices=list(ROLES), default="test")
     parser.add_argument("--no-peer", action="store_true", help="leave NannyML out")
     parser.add_argument("--csv", type=Path, help="where to write each case's figures")
     options = parser.parse_args()
@@ -228,7 +235,7 @@ def main():
     print_means(zoo, "model", METHODS + SHARES)
     learned = ["learned", "learned, covered", "learned, width"]
     print_means(zoo.dropna(subset="learned"), "shift", ["estimate", "covered", "width", *learned])
-    if SHARED.exists() and options.role == "validation":
+    if SHARED.exists() and options.role == "design":
         print_means(scored(shared_models()), "model", METHODS + SHARES)
 
 

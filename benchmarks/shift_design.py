@@ -1,6 +1,6 @@
 """Fit the constants of `core/shift/base_estimates.py` and cross-validate them.
 
-It uses every role but `test`. Each fold leaves out a fifth of the data sets, with all of their
+It uses the `design` role. Each fold leaves out a fifth of the data sets, with all of their
 models. Run `benchmarks.shift` first, which trains the zoo.
 """
 
@@ -14,22 +14,28 @@ from benchmarks.shift import shared_models
 from benchmarks.support.timing import print_table
 from benchmarks.zoo.cases import models
 from calibrant.core.shift import normal_cdf
-from calibrant.core.shift.base_estimates import NAMES, Constants, Evidence, Mixture
+from calibrant.core.shift.base_estimates import COMPONENTS, NAMES, Constants, Evidence, Mixture
 from calibrant.core.shift.estimate import Analysis
 
 FOLDS = 5
-SAMPLING = [f"sampling {number}" for number in range(4)]
-GROUP_WEIGHTS = {"none": 2, "label shift": 1, "natural": 2, "zoo": 2, "shared": 0.35}
-"""Pure label shift is rare in practice, and the shared sets have only seven corruptions."""
-COVERAGE = 0.94
+GROUP_WEIGHTS = {
+    "none": 2,
+    "label shift": 1.5,
+    "natural": 3,
+    "missing inputs": 0.3,
+    "zoo": 2.3,
+    "shared": 0.3,
+}
+"""Natural shifts matter most. The shared sets have only seven corruptions."""
+COVERAGE = 0.93
 """Above the interval's level, because a new model's cases tend to be missed together."""
-ERROR_WEIGHT = 6
+ERROR_WEIGHT = 8
 """What a point of error counts for, beside a point of the interval score."""
 
 
 def analysed():
     """One row for each case: its base estimates, its evidence and the truth."""
-    for model in chain(*map(models, ("design", "validation", "weak")), shared_models()):
+    for model in chain(models("design"), shared_models()):
         reference, _ = model.prepared()
         for case in model.cases:
             found = Analysis.of(reference, model.labelled(case.target).outputs)
@@ -40,7 +46,7 @@ def analysed():
                 "data_set": model.data_set,
                 "model": model.name,
                 "truth": case.target.accuracy,
-                **dict(zip(SAMPLING, sampling, strict=True)),
+                **dict(zip(COMPONENTS, sampling, strict=True)),
                 **dict(zip(NAMES, found.accuracies.probits, strict=True)),
                 **asdict(found.evidence),
             }
@@ -49,7 +55,7 @@ def analysed():
 def estimator(cases):
     """From constants to every case's estimate and interval."""
     evidence = Evidence(**{name: cases[name].to_numpy() for name in Evidence.__annotations__})
-    probits, sampling = cases[list(NAMES)].to_numpy().T, cases[SAMPLING].to_numpy().T
+    probits, sampling = cases[list(NAMES)].to_numpy().T, cases[list(COMPONENTS)].to_numpy().T
     return lambda constants: normal_cdf(
         Mixture.of(evidence, probits, constants).quantiles(probits, sampling)
     )

@@ -136,13 +136,13 @@ class Model:
 
 
 def models(role: str, zoo: bool = True) -> Iterator[Model]:
-    """The models of one of `tables.ROLES`. The zoo has only `design` and `validation` models."""
+    """The models of one of `tables.ROLES`."""
     for path in sorted((SHARED / "tabular").glob("*.npz")):
-        if role == ("validation" if path.stem.split("-")[0] in SHARED_LEFT_OUT else "design"):
+        if role == ("test" if path.stem.split("-")[0] in SHARED_LEFT_OUT else "design"):
             yield _tabular(path, "shared tables")
     for path in tables.build(tables.ROLES[role]):
         yield _tabular(path, "R tables")
-    left_out = role == "validation"
+    left_out = role == "test"
     paths = sorted((CACHE / "zoo" / ("left-out" if left_out else role)).glob("*.npz"))
     for number, path in enumerate(paths if zoo else ()):
         reference, pool, corrupted = load(path)
@@ -166,5 +166,7 @@ def _tabular(path: Path, source: str) -> Model:
         kept = np.exp(spread * rng.normal(size=classes))
         rows = test[rng.random(len(test)) < kept[test.labels] / kept[common].max()][:2000]
         found += [Case("label shift", f"mix{draw}", rows)] * (len(rows) >= 200)
+    if "missing" in splits:
+        found.append(Case("missing inputs", "missing", splits.pop("missing")))
     found += [Case("natural", name.removeprefix("shift_"), rows) for name, rows in splits.items()]
     return Model(path.stem, source, "probabilities", reference, found)

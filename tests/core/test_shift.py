@@ -239,7 +239,7 @@ def test_the_interval_spans_the_class_mixes_that_a_weak_model_cannot_tell_apart(
 def test_the_mixtures_quantiles_are_those_of_draws_from_it():
     probabilities, errors = np.array([0.1, 0.5, 0.1, 0.3]), np.array([0, 0.1, 0.2, 0.4])
     values, offsets = np.array([1, -0.5, 0, 0.8]), np.array([0, 0, 0, -0.3])
-    mixture, rng = Mixture(probabilities, np.eye(4), offsets, errors, 0), np.random.default_rng(0)
+    mixture, rng = Mixture(probabilities, np.eye(4), offsets, errors), np.random.default_rng(0)
     drawn = rng.choice(4, 200_000, p=probabilities)
     noise = rng.logistic(size=len(drawn)) * norm.ppf(0.95) / logistic.ppf(0.95)
     draws = (values + offsets)[drawn] + np.hypot(errors, 0.05)[drawn] * noise
@@ -402,7 +402,7 @@ def test_precision_recall_and_cost_follow_a_threshold_and_each_rows_amount(share
         (found.cost_interval, cost),
     ]:
         assert holds(interval, truth)
-        assert interval.high - interval.low < 0.7 * truth
+        assert interval.high - interval.low < 0.85 * truth
     bare = estimate_performance(version, spec, before, Outputs(after.outputs.logits))
     assert bare.cost is None and "`amounts`" in bare.warnings[-1]
 

@@ -1,14 +1,15 @@
-"""Four models of what happened to a classifier, and the mixture that the evidence makes of them.
+"""Four base estimates of a shifted classifier, and the mixture that the evidence makes of them.
 
-Each model yields class probabilities for the target's rows, and so a base estimate of any metric:
+Each yields class probabilities for the target's rows, and so an estimate of any metric:
 
 - unchanged: the reference's calibration still holds, as under no shift or covariate shift.
 - adapted: only the class prior changed (label shift).
 - rescaled: the prior and the scale of the logits changed.
 - realigned: the logits were moved and stretched, and the prior is as it was.
 
-The first three can be tested against the outputs. What probability they do not earn goes to a
-fourth component, other drift, which blends the base estimates and is far less sure of the result.
+No shift, label shift and a change of scale can be tested against the outputs. What probability they
+do not earn goes to covariate shift and to corrupted inputs, which cannot, and are far less sure of
+the result.
 """
 
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ from calibrant.core.shift.reference import Reference
 from calibrant.core.shift.sample import Sample
 
 NAMES = ("unchanged", "adapted", "rescaled", "realigned")
+COMPONENTS = ("no shift", "label shift", "change of scale", "covariate shift", "corruption")
+_UNTESTED = slice(3, None)
 
 _LEAST_DRIFT = 0.04
 """In deviations: about the least that a test on a few thousand rows can see."""
@@ -76,22 +79,22 @@ def _realigned(reference: Reference, sample: Sample) -> Vector:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What the weights depend on. Sizes are in standard deviations of the reference's rows."""
+    """What the weights depend on. Drift is in standard deviations of the reference's rows."""
 
     classes: int
     reference_accuracy: float
-    identification: float
-    """Tjur's R² on the reference: near 0 for a weak classifier, and 1 for a perfect one."""
+    chance_accuracy: float
+    """That of the target's decisions, if they told nothing about labels of the old prior."""
+    moved: float
+    """The total variation between the target's mean probabilities and the reference's."""
     prior_z: float
     """The evidence that the prior changed, in standard errors."""
     extrapolated: float
     """The part of that change which a weak classifier's outputs do not show."""
     adapted_z: float
     """The evidence against label shift alone."""
-    adapted_explained: float
-    """How much drift label shift alone explains."""
     adapted_unexplained: float
-    """How much it leaves."""
+    """How much drift label shift alone leaves."""
     rescaled_z: float
     """The evidence against label shift with a change of scale."""
     explained: float
@@ -104,37 +107,35 @@ class Evidence:
 class Constants:
     """Fitted on real models, with errors rounded up. `benchmarks.shift_design` fits them afresh."""
 
-    changed_z: float = 1.4
+    changed_z: float = 1.65
     """At this many standard errors, label shift is as likely as no shift."""
     rejected_z: float = 3.25
     """At this many against it, a model is as likely wrong as right."""
-    extrapolation: float = 3.9
+    extrapolation: float = 3.3
     """Log odds against label shift for each unit of `extrapolated`. Covariate shift passes for a
     large change of prior when the classifier is weak."""
-    spurious_change: float = 3.3
+    few_classes: float = 4.0
+    """With this many classes, corruption is as likely as covariate shift. With fewer, a new
+    population alone fails the tests; with more, it seldom does."""
+    usual_move: float = 0.18
+    """The same for `moved`. Populations seldom move further, but broken inputs do."""
+    spurious_change: float = 4.7
     """The apparent label shift that comes with each deviation of unexplained drift."""
-    binary_unchanged: float = 0.4
-    """The weight of `unchanged` under other drift, when there are two classes."""
-    loss: float = 0.5
-    """Probits of accuracy that other drift takes unseen, times the reference's error rate."""
-    further_loss: float = 0.22
-    """The same for each probit of loss that the base estimates do see."""
-    error_least: float = 0.06
+    loss_by_error: float = 0.5
+    """How far a deviation of drift takes accuracy towards chance, times the error rate."""
+    loss_by_move: float = 0.24
+    """The same, times `moved`."""
+    error_least: float = 0.09
     """A standard error, in probits, that every shift adds."""
-    error_extrapolation: float = 0.13
-    """What each probit between a component and `unchanged` adds."""
-    error_rate: float = 0.26
-    """Under other drift: what the reference's error rate adds."""
-    error_change: float = 0.38
-    """Under other drift: what each probit of estimated change adds."""
-    error_binary: float = 0.65
-    """Under other drift: what an apparent label shift adds, when two classes cannot test it."""
+    error_covariate: float = 0.13
+    """What covariate shift adds, for the concept drift that comes with it."""
+    error_drift: float = 0.27
+    """What each deviation of unexplained drift adds."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mixture:
-    """The distribution of a metric, with a component for each of no shift, label shift, label
-    shift with a change of scale, and other drift. Arrays have the components first."""
+    """The distribution of a metric over `COMPONENTS`, which are the first axis of each array."""
 
     probabilities: Vector
     blends: Vector
@@ -143,7 +144,6 @@ class Mixture:
     """What each adds to that blend, in probits of accuracy."""
     errors: Vector
     """Each one's own standard error, in probits of accuracy."""
-    extrapolation_error: float
     factor: float = 1.0
     """The residual correction's, on all but the sampling error."""
 
@@ -151,47 +151,52 @@ class Mixture:
     def of(cls, evidence: Evidence, probits: Vector, constants: Constants | None = None) -> Self:
         """From base estimates of accuracy. A last axis on the inputs holds many cases at once."""
         e, c = evidence, constants or Constants()
-        binary, error_rate = e.classes == 2, 1 - e.reference_accuracy
+        # With two classes a row has one number, and a change of its scale cannot be tested.
+        binary = e.classes == 2
 
         def fits(z: float) -> Vector:
             return _logistic((c.rejected_z**2 - z**2) / 2 - c.extrapolation * e.extrapolated)
 
         changed, label_shift = _logistic((e.prior_z**2 - c.changed_z**2) / 2), fits(e.adapted_z)
-        # With two classes a row has one number, and a change of its scale cannot be tested.
-        scale_shift = fits(e.rescaled_z) * (1 - binary)
-        probabilities = np.array(
-            [
-                label_shift * (1 - changed),
-                label_shift * changed,
-                (1 - label_shift) * scale_shift,
-                (1 - label_shift) * (1 - scale_shift),
-            ]
-        )
+        scale = (1 - label_shift) * fits(e.rescaled_z) * (1 - binary)
+        other = 1 - label_shift - scale
+        covariate = 1 / (1 + (e.classes / c.few_classes) ** 4) / (1 + (e.moved / c.usual_move) ** 4)
+        tested = label_shift * (1 - changed), label_shift * changed, scale
+        probabilities = np.array([*tested, other * covariate, other * (1 - covariate)])
 
-        # Under other drift, a new prior is believed as far as it exceeds what such drift fakes.
-        drift = np.minimum(e.unexplained + e.adapted_unexplained / 2, 1) + _LEAST_DRIFT
-        real = e.explained**2 / (e.explained**2 + (c.spurious_change * drift) ** 2)
-        kept, zero = c.binary_unchanged * binary, np.zeros_like(real)
-        other = np.array([kept, zero, (1 - kept) * real, (1 - kept) * (1 - real)])
-        blends = np.array([*np.multiply.outer(np.eye(4)[:3], zero + 1), other])
+        # Under corruption, a new prior is believed as far as it exceeds what such drift fakes.
+        faked = np.minimum(e.unexplained + e.adapted_unexplained / 2, 1) + _LEAST_DRIFT
+        real = e.explained**2 / (e.explained**2 + (c.spurious_change * faked) ** 2)
+        zero, one = np.zeros_like(real), np.ones_like(real)
+        unchanged, adapted, rescaled, realigned = np.multiply.outer(np.eye(len(NAMES)), one)
+        corrupted = real * rescaled + (1 - real) * realigned
+        blends = np.array([unchanged, adapted, rescaled, unchanged, corrupted])
 
-        # Models lose more than their outputs show, but a weak one has little to lose.
-        seen, strength = probit(e.reference_accuracy) - (other * probits).sum(0), e.identification
-        loss = np.sqrt(strength) * (c.loss * error_rate + c.further_loss * np.maximum(seen, 0))
-        variance = (
-            c.error_least**2
-            + (c.error_rate * error_rate) ** 2
-            + (c.error_change * (seen + loss)) ** 2
-            + (c.error_binary * binary * np.minimum(e.adapted_explained, 1)) ** 2 * strength
-        )
-        errors = np.array([zero, zero + c.error_least, zero + c.error_least, np.sqrt(variance)])
-        offsets = np.array([zero, zero, zero, -loss])
-        return cls(probabilities, blends, offsets, errors, c.error_extrapolation)
+        # Models lose more than their outputs show, so drift draws the estimate towards chance.
+        drift = np.minimum(np.maximum(e.unexplained, binary * e.adapted_unexplained), 1)
+        lost = drift * (c.loss_by_error * (1 - e.reference_accuracy) + c.loss_by_move * e.moved)
+        to_chance = probit(e.chance_accuracy) - (blends * probits).sum(axis=1)
+        offsets = to_chance * np.array([zero, zero, zero, lost, lost])
+
+        least = c.error_least * one
+        untested = np.hypot(least, c.error_drift * drift)
+        errors = np.array([zero, least, least, np.hypot(untested, c.error_covariate), untested])
+        return cls(probabilities, blends, offsets, errors)
 
     @property
     def weights(self) -> Vector:
         """Of the base estimates, over all components."""
         return np.asarray(self.probabilities @ self.blends)
+
+    @property
+    def untested_probability(self) -> float:
+        """That of covariate shift or corruption, the drift that no change of prior explains."""
+        return float(self.probabilities[_UNTESTED].sum())
+
+    @property
+    def untested_error(self) -> float:
+        """What those two add to the standard error of accuracy, in probits."""
+        return float(np.sqrt(self.probabilities[_UNTESTED] @ self.errors[_UNTESTED] ** 2))
 
     @property
     def offset(self) -> float:
@@ -206,11 +211,8 @@ class Mixture:
 
     def method_variances(self, values: Vector, unit: float = 1.0) -> Vector:
         """Each component's. `unit` is what one probit of accuracy is worth in `values`."""
-        means = self.blended(values)
-        disagreement = np.abs(self.blended(values**2) - means**2)
-        extrapolation = self.extrapolation_error * (means + unit * self.offsets - values[0])
-        variances = disagreement + extrapolation**2 + (unit * self.errors) ** 2
-        return np.asarray(self.factor**2 * variances)
+        disagreement = np.abs(self.blended(values**2) - self.blended(values) ** 2)
+        return np.asarray(self.factor**2 * (disagreement + (unit * self.errors) ** 2))
 
     def quantiles(self, values: Vector, sampling_variances: Vector, unit: float = 1.0) -> Vector:
         """The median and the ends of the interval, from a metric's base estimates, by bisection."""

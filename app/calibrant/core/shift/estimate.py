@@ -52,9 +52,9 @@ _MAX_UNEXPLAINED, _MIN_SPREAD = 3.0, 0.12
 _CLASS_ERROR = 1.4
 """How much larger the method's error is for one class's precision or recall than for accuracy.
 It was set on the design models."""
-_COVARIATE_SHARE = 0.6
-"""How much of a change's extrapolated part `adapt` discounts. At 1, no model with an R² under a
-half could ever adapt. At 0.55, a natural shift of the benchmark was promoted, with harm."""
+_COVARIATE_SHARE = 0.8
+"""How much of a change's extrapolated part `adapt` discounts. At 0.6, natural shifts of the design
+models were promoted that raised log loss by a third. At 1, half as many label shifts were."""
 _PRIOR_ERROR = 0.8
 """The error of the prior for each probit that other drift adds to the error of accuracy. It
 was set on the design models."""
@@ -162,14 +162,15 @@ class Analysis:
         tests = [*adapted.differences, *by_features]
         adapted_z = max(abs(each.z) for each in tests)
         class_mix_p_value = drift.class_mix_p_value(reference.summary, summary, fit)
+        old_shares = np.pad(reference.prior, (0, len(adjuster.decisions) - classes))
         evidence = Evidence(
             classes=classes,
             reference_accuracy=reference.accuracy,
-            identification=reference.identification,
+            chance_accuracy=float(sample.weights @ old_shares[sample.decided]),
+            moved=total_variation(sample.weights @ adapted.unadapted, reference.prior),
             prior_z=-float(probit(class_mix_p_value / 2, 1e-15)),
             extrapolated=fit.extrapolated,
             adapted_z=adapted_z,
-            adapted_explained=fit.explained,
             adapted_unexplained=adapted.unexplained,
             rescaled_z=max([rescaled.z, *(each.z for each in by_features)]),
             explained=rescaled.fit.explained,
@@ -344,9 +345,7 @@ def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, 
     changed = new.sum() >= 0.5
     prior = new / new.sum() if changed else source
     model = analysis.rescaled if analysis.is_other else analysis.adapted
-    unexplained = (
-        _PRIOR_ERROR * math.sqrt(analysis.mixture.probabilities[3]) * analysis.mixture.errors[3]
-    )
+    unexplained = _PRIOR_ERROR * analysis.mixture.untested_error
 
     def bounds(z: float) -> tuple[Vector, Vector]:
         low, high = model.fit.bounds(z, unexplained)
@@ -426,7 +425,7 @@ def adaptation(reference: Reference, outputs: Outputs) -> Adaptation:
     refusal = withheld = _why_withheld(analysis)
     if not withheld and drift.drift_kind(analysis.class_mix_p_value, 1) == "none":
         refusal = "The class mix has not clearly changed."
-    elif not withheld and (analysis.is_other or analysis.mixture.probabilities[3] > 0.5):
+    elif not withheld and (analysis.is_other or analysis.mixture.untested_probability > 1 - LEVEL):
         refusal = "A change of class mix does not explain the drift."
 
     # Under covariate shift, which no test can rule out, only the identified part is a real change.

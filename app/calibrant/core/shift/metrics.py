@@ -10,7 +10,7 @@ from calibrant.core.adjuster.base import Penalty
 from calibrant.core.arrays import Vector, pick, row_slices
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.shift import normal_cdf, probit
-from calibrant.core.shift.base_estimates import BaseEstimate, Mixture
+from calibrant.core.shift.base_estimates import COMPONENTS, BaseEstimate, Mixture
 from calibrant.core.shift.label_shift import PriorFit
 from calibrant.core.shift.reference import Reference
 from calibrant.core.shift.sample import Sample, decision_probability, effective_rows
@@ -24,7 +24,7 @@ models close to their coverage under label shift."""
 _USUAL_CHANGE = 0.2
 """However weak the classifier, a share errs by no more than shares tend to move: this times
 `_PRIOR_ERROR` is about how far the benchmark's label shifts move one of two classes."""
-_ESTIMATES_PRIOR = np.array([0, 1, 1, 0])
+_ESTIMATES_PRIOR = np.isin(COMPONENTS, ("label shift", "change of scale"))
 """The components of a `Mixture` that carry the error of the prior."""
 
 Rate: TypeAlias = Callable[[Vector, Callable[[Vector], Vector]], tuple[Vector, Vector]]
@@ -227,5 +227,6 @@ def balanced_accuracy(
         - mean_recall(old, base.reference_probabilities, base.reference_weights)
         for base in bases
     ]
-    change = mixture.quantiles(np.array(changes), np.full(4, 1 / reference.rows))[0]
+    sampling = np.full(len(COMPONENTS), 1 / reference.rows)
+    change = mixture.quantiles(np.array(changes), sampling)[0]
     return float(normal_cdf(probit(float(recalls.mean())) + change))
