@@ -1,4 +1,4 @@
-"""The zoo. `LEFT_OUT` holds the validation models, which the first design never met."""
+"""The zoo. `LEFT_OUT` holds the test models, on which no constant is fitted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

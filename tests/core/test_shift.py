@@ -293,6 +293,17 @@ def test_a_local_version_is_not_told_of_a_class_mix_that_would_harm_it(model, sp
     assert after > before - 0.01
 
 
+def test_a_new_population_keeps_a_binary_models_calibration_but_a_far_move_does_not():
+    prepared, pool = Reference.of(binary(0.4, 1), RAW_BINARY), binary(0.4, 2, 8000)
+    unsure = np.flatnonzero(np.abs(pool.outputs.logits[:, 1] + 2.5) < 2.5)
+    population = LabelledData(pool.outputs[unsure], pool.labels[unsure], 2)
+    broken = replace(pool, outputs=Outputs(pool.outputs.logits + np.float32([0, -4])))
+    for data, base in [(population, "unchanged"), (broken, "realigned")]:
+        found = estimate(prepared, data.outputs, BINARY)
+        assert found.drift.kind == "other" and found.base_weights[base] > 0.75
+        assert holds(found.accuracy, accuracy(data))
+
+
 def test_intervals_cover_covariate_shift_that_looks_like_label_shift():
     """Each target favours one end of the model's score."""
     rng, covered, widths = np.random.default_rng(0), [], []
@@ -366,10 +377,10 @@ def test_adapting_is_refused_unless_label_shift_explains_the_drift(reference):
     assert 0.2 < least[0] < found.prior[0]
 
 
-@pytest.mark.parametrize(("separation", "promoted"), [(2.5, True), (0.8, False)])
+@pytest.mark.parametrize(("separation", "promoted"), [(2.5, True), (1.6, False)])
 def test_the_gain_from_adapting_must_survive_the_priors_uncertainty(separation, promoted):
     """For a weak classifier, the same outputs could as well come from covariate shift."""
-    before, after = (binary(share, 3, 4000, separation) for share in (0.2, 0.55))
+    before, after = (binary(share, 3, 4000, separation) for share in (0.2, 0.45))
     found = adaptation(Reference.of(before, RAW_BINARY), after.outputs)
     old, new = (
         fit(before, BINARY, FitRequest("vector", "log_loss", prior=p)) for p in (None, found.prior)

@@ -83,6 +83,8 @@ class Evidence:
 
     classes: int
     reference_accuracy: float
+    identification: float
+    """Tjur's R² on the reference: near 0 for a weak classifier, and 1 for a perfect one."""
     chance_accuracy: float
     """That of the target's decisions, if they told nothing about labels of the old prior."""
     moved: float
@@ -117,19 +119,21 @@ class Constants:
     few_classes: float = 4.0
     """With this many classes, corruption is as likely as covariate shift. With fewer, a new
     population alone fails the tests; with more, it seldom does."""
-    usual_move: float = 0.18
+    usual_move: float = 0.19
     """The same for `moved`. Populations seldom move further, but broken inputs do."""
-    spurious_change: float = 4.7
+    spurious_change: float = 5.0
     """The apparent label shift that comes with each deviation of unexplained drift."""
-    loss_by_error: float = 0.5
-    """How far a deviation of drift takes accuracy towards chance, times the error rate."""
-    loss_by_move: float = 0.24
-    """The same, times `moved`."""
-    error_least: float = 0.09
+    loss_by_drift: float = 0.17
+    """Probits of accuracy that each deviation of unexplained drift takes unseen."""
+    loss_by_error: float = 0.48
+    """What corruption takes besides, times the reference's error rate."""
+    error_least: float = 0.08
     """A standard error, in probits, that every shift adds."""
-    error_covariate: float = 0.13
+    error_covariate: float = 0.16
     """What covariate shift adds, for the concept drift that comes with it."""
-    error_drift: float = 0.27
+    error_corruption: float = 0.3
+    """What corruption adds, times the reference's error rate."""
+    error_drift: float = 0.3
     """What each deviation of unexplained drift adds."""
 
 
@@ -172,15 +176,17 @@ class Mixture:
         corrupted = real * rescaled + (1 - real) * realigned
         blends = np.array([unchanged, adapted, rescaled, unchanged, corrupted])
 
-        # Models lose more than their outputs show, so drift draws the estimate towards chance.
+        # Models lose more than their outputs show, but a weak one has little to lose.
         drift = np.minimum(np.maximum(e.unexplained, binary * e.adapted_unexplained), 1)
-        lost = drift * (c.loss_by_error * (1 - e.reference_accuracy) + c.loss_by_move * e.moved)
-        to_chance = probit(e.chance_accuracy) - (blends * probits).sum(axis=1)
-        offsets = to_chance * np.array([zero, zero, zero, lost, lost])
+        error_rate, loss = 1 - e.reference_accuracy, c.loss_by_drift * drift
+        losses = np.array([zero, zero, zero, loss, loss + c.loss_by_error * error_rate])
+        above_chance = (blends * probits).sum(axis=1) - probit(e.chance_accuracy)
+        offsets = -np.clip(above_chance, 0, np.sqrt(e.identification) * losses)
 
         least = c.error_least * one
         untested = np.hypot(least, c.error_drift * drift)
-        errors = np.array([zero, least, least, np.hypot(untested, c.error_covariate), untested])
+        own = c.error_covariate, c.error_corruption * error_rate
+        errors = np.array([zero, least, least, *(np.hypot(untested, each) for each in own)])
         return cls(probabilities, blends, offsets, errors)
 
     @property

@@ -166,6 +166,7 @@ class Analysis:
         evidence = Evidence(
             classes=classes,
             reference_accuracy=reference.accuracy,
+            identification=reference.identification,
             chance_accuracy=float(sample.weights @ old_shares[sample.decided]),
             moved=total_variation(sample.weights @ adapted.unadapted, reference.prior),
             prior_z=-float(probit(class_mix_p_value / 2, 1e-15)),
@@ -346,10 +347,12 @@ def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, 
     prior = new / new.sum() if changed else source
     model = analysis.rescaled if analysis.is_other else analysis.adapted
     unexplained = _PRIOR_ERROR * analysis.mixture.untested_error
+    own_error = math.hypot(unexplained, np.linalg.norm(analysis.summary.weights))
 
     def bounds(z: float) -> tuple[Vector, Vector]:
         low, high = model.fit.bounds(z, unexplained)
-        return np.minimum(low, prior), np.maximum(high, prior)
+        least, most = (share(arcsine(prior) + side * z * own_error) for side in (-1, 1))
+        return np.minimum(low, least), np.maximum(high, most)
 
     low, high = bounds(Z)
     sure_z = -float(probit(drift.SIGNIFICANCE / len(source), 1e-15))
