@@ -84,7 +84,9 @@ class Prediction(Response):
             loaded = loaded or await handler.find(model, codec.version)
             batch, done = await handler.read(pieces, size, codec, loaded)
             if done is None:
-                reservation.hold(max(size, batch.size) + _BYTES_A_VALUE * batch.reply_values)
+                reservation.hold(
+                    max(size, batch.outputs.nbytes) + _BYTES_A_VALUE * batch.reply_values
+                )
                 done = await handler.answer(batch, codec, loaded)
             answers, (body, headers) = done
             indices, confidences = answers.arrays["indices"], answers.arrays["confidences"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -95,7 +96,7 @@ class Outputs:
     features: Array | None = None
     columns: RowColumns = NO_COLUMNS
     may_mask: bool = True
-    """False once no logit is known to be masked. Looking in each chunk would stall a GPU."""
+    """False once it is known that no logit is masked, which spares each chunk a look."""
 
     @classmethod
     def of(cls, arrays: Mapping[Any, Array], columns: RowColumns = NO_COLUMNS) -> "Outputs":
@@ -115,15 +116,27 @@ class Outputs:
             return "logits"
         return "features" if self.probabilities is None else "probabilities"
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the arrays of outputs."""
+        scores = self.probabilities if self.logits is None else self.logits
+        size = 0 if scores is None else scores.nbytes
+        return int(size if self.features is None else size + self.features.nbytes)
+
     def __len__(self) -> int:
         return len(getattr(self, self.kind))
 
     def __getitem__(self, rows: slice | Vector) -> "Outputs":
-        arrays = {kind: array[rows] for kind, array in self.arrays.items()}
-        return Outputs.of(arrays, self.columns[rows])
+        return self.map(itemgetter(rows), self.columns[rows])
 
-    def map(self, function: Callable[[Array], Array]) -> "Outputs":
-        """With `function` applied to each array of outputs, and the row columns as they are."""
-        arrays = (self.logits, self.probabilities, self.features)
-        logits, probabilities, features = (None if a is None else function(a) for a in arrays)
-        return Outputs(logits, probabilities, features, self.columns, self.may_mask)
+    def map(
+        self, function: Callable[[Array], Array], columns: RowColumns | None = None
+    ) -> "Outputs":
+        """With `function` applied to each array of outputs, and by default the same row columns."""
+        return Outputs(
+            None if self.logits is None else function(self.logits),
+            None if self.probabilities is None else function(self.probabilities),
+            None if self.features is None else function(self.features),
+            columns or self.columns,
+            self.may_mask,
+        )

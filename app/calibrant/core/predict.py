@@ -10,7 +10,7 @@ from calibrant.core.adjuster.pooled import apply_steps
 from calibrant.core.arrays import NUMPY, Vector, row_slices
 from calibrant.core.data.checks import checked_outputs
 from calibrant.core.data.priors import NamedPrior, read_prior
-from calibrant.core.outputs import MASKED_BELOW, NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
+from calibrant.core.outputs import NO_COLUMNS, Categorical, Kind, Outputs, RowColumns
 from calibrant.errors import InputError
 
 ALWAYS_OFFERED = ("probabilities", "logits")
@@ -175,14 +175,15 @@ def _one_row(adjuster: Adjuster, outputs: Outputs) -> dict[str, Vector] | None:
         return None
     if adjuster.rule or intake.retrained or intake.task == "multilabel":
         return None
-    if logits is None:
-        logits = intake.read(outputs)[0]
-    elif logits.item(logits.argmin()) <= MASKED_BELOW:
-        return None
+    if logits is None or outputs.may_mask:
+        logits, mask = intake.read(outputs)
+        if mask is not None:
+            return None
     logits = apply_steps(adjuster.steps, logits, outputs.columns)
     best = logits.argmax(axis=1)
-    odds = np.exp(logits - logits.item(best.item()))
-    return {"indices": best, "confidences": np.reciprocal(np.add.reduce(odds, axis=1))}
+    odds = logits - logits.item(best.item())
+    total = np.add.reduce(np.exp(odds, out=odds), axis=1)
+    return {"indices": best, "confidences": np.reciprocal(total, out=total)}
 
 
 def refuse_for_tags(names: Sequence[str]) -> None:

@@ -42,10 +42,6 @@ class Batch(NamedTuple):
     """About how many logits could be adjusted in the time that answering takes."""
     reply_values: int
 
-    @property
-    def size(self) -> int:
-        return sum(array.nbytes for array in self.outputs.arrays.values())
-
 
 def planned(
     loaded: Loaded, top_k: int | None, include: tuple[str, ...], prior: NamedPrior | None

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from calibrant.core.adjuster.base import Penalty, Step, lazy, stored
-from calibrant.core.adjuster.inputs import InputTransform, masked
+from calibrant.core.adjuster.inputs import InputTransform, mask_of, masked
 from calibrant.core.adjuster.pooled import apply_steps, sigmoid
 from calibrant.core.adjuster.steps import Affine, folded
 from calibrant.core.arrays import (
@@ -21,7 +21,7 @@ from calibrant.core.arrays import (
     pick,
     row_sum,
 )
-from calibrant.core.outputs import MASKED_BELOW, Kind, Outputs
+from calibrant.core.outputs import Kind, Outputs
 
 _IDENTITY = Affine.of()
 
@@ -229,7 +229,7 @@ def _is_plain(outputs: Outputs) -> bool:
     """Whether there are probabilities or unmasked logits, on numpy."""
     if outputs.logits is None:
         return isinstance(outputs.probabilities, np.ndarray)
-    return isinstance(outputs.logits, np.ndarray) and outputs.logits.min() > MASKED_BELOW
+    return isinstance(outputs.logits, np.ndarray) and mask_of(outputs) is None
 
 
 def needs_of(*parts: object) -> tuple[str, ...]:

@@ -64,11 +64,11 @@ class InputTransform:
         if self.task == "multilabel":
             return self._log_odds(outputs), None
         if self.retrained or outputs.kind == "features":
-            return self._through_head(outputs.features), _mask_of(outputs)
+            return self._through_head(outputs.features), mask_of(outputs)
         if (probabilities := outputs.probabilities) is not None:
             floored = probabilities.clip(self.floor, np.inf)  # With one bound, numpy is slower.
             return namespace(floored).log(floored, out=floored), None
-        return _unmasked(outputs.logits, _mask_of(outputs))
+        return _unmasked(outputs.logits, mask_of(outputs))
 
     def log_probabilities(self, probabilities: Array) -> Array:
         """The log-softmax of what `read` makes of `probabilities`."""
@@ -106,7 +106,7 @@ class InputTransform:
         return self.head.apply(features)
 
 
-def _mask_of(outputs: Outputs) -> Array | None:
+def mask_of(outputs: Outputs) -> Array | None:
     logits = outputs.logits if outputs.may_mask else None
     return None if logits is None or logits.min() > MASKED_BELOW else logits <= MASKED_BELOW
 

@@ -57,7 +57,7 @@ class Affine:
         else:
             adjusted = anchored(logits, self.anchor)
             adjusted *= like(self.scale, logits)
-        if np.count_nonzero(self.shift):
+        if self.shift.size > 1 or self.shift.item():
             adjusted += like(self.shift, logits)
         return adjusted
 

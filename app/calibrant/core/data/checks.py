@@ -19,6 +19,7 @@ LARGEST = -MASKED_BELOW
 """No logit or feature may be this large, so that sums of their products fit single precision."""
 
 _ROUNDING = 1e-3
+_FEW_VALUES = 1 << 13
 _A_ROW = {"logits": "logit a class", "probabilities": "probability a class"}
 _ENOUGH_SCORES = 30
 """Logits that need not sum to anything can lie in [0, 1] by chance, but not this many."""
@@ -49,8 +50,8 @@ def checked_outputs(
         >>> checked_outputs({"logits": np.array([2.0])}, classes=2).logits.tolist()
         [[0.0, 2.0]]
     """
-    if len(arrays) == 1 and _is_plain_row(logits := arrays.get("logits"), classes):
-        return Outputs(logits)
+    if len(arrays) == 1 and _is_plain(logits := arrays.get("logits"), classes):
+        return Outputs(logits, may_mask=False)
     found = {kind: arrays[kind] for kind in KINDS if kind in arrays}
     shapes = {kind: array.shape for kind, array in found.items()}
     check_shapes(shapes, classes, feature_width, task)
@@ -64,12 +65,21 @@ def checked_outputs(
     return outputs
 
 
-def _is_plain_row(logits: Vector | None, classes: int) -> bool:
-    """Whether every check would pass, found in a fifth of the time that they take for one row."""
-    if logits is None or logits.shape != (1, classes) or logits.dtype != np.float32:
+def _is_plain(logits: Vector | None, classes: int) -> bool:
+    """Whether every check would pass and nothing is masked, which is the usual case."""
+    if logits is None or logits.shape[1:] != (classes,) or logits.dtype != np.float32:
         return False
-    low, high = logits.item(logits.argmin()), logits.item(logits.argmax())  # Both find a NaN.
-    return bool(MASKED_BELOW < low < 0 and high < LARGEST)  # Probabilities are not below 0.
+    if not (len(logits) and logits.flags.c_contiguous):
+        return False
+    low, high = _extremes(logits)
+    return MASKED_BELOW < low < 0 and high < LARGEST  # Probabilities are not below 0.
+
+
+def _extremes(values: Vector) -> tuple[float, float]:
+    """The least and the greatest, or NaN. `argmin` starts faster than `min`, but may copy."""
+    if values.size > _FEW_VALUES:
+        return float(values.min()), float(values.max())
+    return values.item(values.argmin()), values.item(values.argmax())
 
 
 def flat_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -177,7 +187,7 @@ def _check_shape(kind: Kind, shape: tuple[int, ...], width: int | None, task: Ta
 def checked(kind: Kind, rows: Vector, first_row: int = 0, task: Task = "multiclass") -> Vector:
     """Rows of a checked shape as float32; one score a row becomes a binary model's two."""
     values = as_float32(kind, rows).reshape(len(rows), -1)
-    low, high = float(values.min()), float(values.max())
+    low, high = _extremes(values)
     if not high < LARGEST:  # NaN fails every comparison.
         raise _bad_value(kind, values, ~(values < LARGEST), first_row)
     if kind == "features":

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,7 @@ from calibrant.core.outputs import Outputs
 from calibrant.errors import UnavailableError
 from calibrant.limits import MIB
 from calibrant.services.traffic import estimates, labels, windows
-from calibrant.services.traffic.sampling import Buffer, RowId, Totals, row_bytes
+from calibrant.services.traffic.sampling import Buffer, RowId, Totals, join_outputs
 from calibrant.services.traffic.upgrade import move_old_traffic
 from calibrant.services.traffic.windows import Window
 from calibrant.storage.store import Store
@@ -31,8 +32,10 @@ LONGEST_BUSY = 120
 REALISED_SECONDS = 5.0
 DUTY = 0.005
 """The share of a process's time that each task may take. A slow one is repeated less often."""
-_MOST_QUEUED, _QUEUED_BYTES = 256, MIB
-"""A batch costs some 50 µs whatever its size, and its rows are held in memory until it is full."""
+_QUEUED_BYTES = MIB // 2
+"""A batch costs some 50 µs whatever its size, and holds up other requests while it is joined."""
+_REPLY_BYTES = 2000
+"""About what a queued reply takes beside its outputs."""
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ class Monitor:
         self._settings = store.settings
         self._seconds = store.settings.traffic_window_seconds
         self._queue: list[tuple[Any, ...]] = []
-        self._most_queued = 0
+        self._queued_bytes = 0
         self._began, self._opens, self._due = 0.0, 0, 0
         """When the queue was begun, and the start and end of the window that its rows are in."""
         self._buffers: dict[Window, Buffer] = {}
@@ -63,21 +66,21 @@ class Monitor:
         confidences: Vector,
         ids: Sequence[RowId] | None = None,
     ) -> None:
-        """Note a reply. Single rows are queued, to be counted and sampled a batch at a time."""
-        if time.time() >= self._due or len(self._queue) >= self._most_queued:
+        """Note a reply. Small ones are queued, to be counted and sampled a batch at a time."""
+        if time.time() >= self._due or self._queued_bytes >= _QUEUED_BYTES:
             with self._observing:
                 self._empty_queue()
                 self._began = time.time()
                 self._opens = int(self._began) // self._seconds * self._seconds
                 self._due = self._opens + self._seconds
-                self._most_queued = min(_MOST_QUEUED, _QUEUED_BYTES // row_bytes(outputs))
-        if (count := len(indices)) == 1:
-            self._queue.append(
-                ((model_id, version, ids is None), outputs, indices, confidences, ids)
-            )
-        elif count:
+        if (size := outputs.nbytes) > _QUEUED_BYTES // 8:
             with self._observing:
                 self._buffer(model_id, version).add(outputs, indices, confidences, ids)
+        elif size:
+            width = None if outputs.features is None else outputs.features.shape[1]
+            alike = model_id, version, ids is None, outputs.kind, width
+            self._queue.append((alike, outputs, indices, confidences, ids))
+            self._queued_bytes += size + _REPLY_BYTES
 
     def flush(self, store: Store, patience: float = -1) -> None:
         """Write all that has been observed. While the database is away it stays in memory.
@@ -120,15 +123,19 @@ class Monitor:
 
     def _empty_queue(self) -> None:
         """Needs `_observing`. Replies may be appended meanwhile, so only a slice is taken."""
-        replies, groups, self._due = self._queue[:], defaultdict(list), 0
+        replies, groups = self._queue[:], defaultdict(list)
         del self._queue[: len(replies)]
+        self._due = self._queued_bytes = 0
         for reply in replies:
             groups[reply[0]].append(reply)
-        for (model_id, version, has_no_ids), group in groups.items():
+        for (model_id, version, has_no_ids, *_), group in groups.items():
             _, outputs, indices, confidences, ids = zip(*group, strict=True)
-            names = None if has_no_ids else [each[0] for each in ids]
-            arrays = np.concatenate(indices), np.concatenate(confidences)
-            self._buffer(model_id, version).add(outputs, *arrays, names)
+            self._buffer(model_id, version).add(
+                join_outputs(outputs, list(map(len, indices))),
+                np.concatenate(indices),
+                np.concatenate(confidences),
+                None if has_no_ids else list(chain.from_iterable(ids)),
+            )
 
     def _write(self, store: Store) -> None:
         while self._unwritten:

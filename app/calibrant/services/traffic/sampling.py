@@ -8,9 +8,10 @@ A kept row stands for 1 / inclusion served rows.
 import io
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ import xxhash
 
 from calibrant import limits
 from calibrant.core.arrays import Vector
-from calibrant.core.outputs import Categorical, Outputs, RowColumns
+from calibrant.core.outputs import KINDS, NO_COLUMNS, Categorical, Outputs, RowColumns
 from calibrant.formats.arrays.binary import write_tensors
 from calibrant.settings import Settings
 
@@ -135,7 +136,7 @@ class SampledRows:
     def join(cls, parts: Sequence["SampledRows"]) -> "SampledRows":
         """One or more parts as one, with only the arrays of outputs that all of them have."""
         index = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _INDEX}
-        outputs = _join_outputs([p.outputs for p in parts], [len(p) for p in parts])
+        outputs = join_outputs([p.outputs for p in parts], [len(p) for p in parts])
         flags = [part.flags for part in parts if part.flags is not None]
         return cls(**index, outputs=outputs, flags=np.concatenate(flags) if flags else None)
 
@@ -280,16 +281,12 @@ class Buffer:
         self._rng = np.random.default_rng()
 
     def add(
-        self,
-        outputs: Outputs | Sequence[Outputs],
-        indices: Vector,
-        confidences: Vector,
-        ids: Sequence[RowId] | None,
+        self, outputs: Outputs, indices: Vector, confidences: Vector, ids: Sequence[RowId] | None
     ) -> None:
         """Count some rows, and keep a few.
 
         Args:
-            outputs: Those of all the rows, or of each row apart.
+            outputs: The classifier's.
             indices: The decisions, or flags for a multi-label model.
             confidences: Those of the decisions, or the probability of every tag.
             ids: The rows' ids, if they were sent.
@@ -297,7 +294,7 @@ class Buffer:
         self._uncounted += indices, confidences
         self._rows_until_count -= indices.size
         if self._rows_until_count <= 0:
-            self._count(outputs if isinstance(outputs, Outputs) else outputs[-1])
+            self._count(outputs)
         if ids is None and self._skip >= len(indices):
             self._skip -= len(indices)
             return
@@ -309,10 +306,10 @@ class Buffer:
             self._skip = int(self._rng.geometric(self._uniform)) - 1
         else:
             chances = self._with_id.take(_decided(indices, self._totals), mode="clip")
-        for rows, kept in _taken(outputs, (draws < chances).nonzero()[0]):
+        if len(rows := (draws < chances).nonzero()[0]):
             names = [None] * len(rows) if ids is None else [ids[row] for row in rows.tolist()]
             arrays = draws[rows], chances[rows], indices[rows], confidences[rows]
-            self._pieces.append(_Piece(*arrays, names, kept))
+            self._pieces.append(_Piece(*arrays, names, outputs[rows]))
 
     def totals(self) -> Totals:
         if self._uncounted:
@@ -343,7 +340,7 @@ class Buffer:
                 _decided(indices, totals),
                 _row_confidences(indices, confidences),
                 [each for some in ids for each in some],
-                _join_outputs(outputs, list(map(len, ids))),
+                join_outputs(outputs, list(map(len, ids))),
                 indices if indices.ndim > 1 else None,
             )
             rare = part.rare_chances(totals, self._settings)
@@ -364,19 +361,6 @@ class Buffer:
         self._uniform, self._with_id = totals.uniform, np.maximum(rare, totals.uniform)
         self._skip = int(self._rng.geometric(self._uniform)) - 1
         self._rows_until_count = int(min(max(totals.served, self._room) / 4, _MOST_UNCOUNTED))
-
-
-def _taken(outputs: Outputs | Sequence[Outputs], rows: Vector) -> Iterator[tuple[Vector, Outputs]]:
-    """Copies of these rows, with their numbers, in a part for each layout."""
-    if isinstance(outputs, Outputs):
-        if len(rows):
-            yield rows, outputs[rows]
-        return
-    groups = defaultdict(list)
-    for row in rows.tolist():
-        groups[layout(outputs[row])].append(row)
-    for some in groups.values():
-        yield np.array(some), _join_outputs([outputs[row] for row in some], [1] * len(some))
 
 
 def row_bytes(outputs: Outputs) -> int:
@@ -408,10 +392,16 @@ def _fingerprints(outputs: Outputs) -> Vector:
     return np.einsum("ij,j->i", values, direction / np.linalg.norm(direction)).astype(np.float32)  # type: ignore[no-any-return]
 
 
-def _join_outputs(parts: Sequence[Outputs], lengths: Sequence[int]) -> Outputs:
-    shared = set.intersection(*map(set, set(map(layout, parts))))
-    arrays = {k: np.concatenate([getattr(p, k) for p in parts], dtype="<f4") for k, _ in shared}
+def join_outputs(parts: Sequence[Outputs], lengths: Sequence[int]) -> Outputs:
+    """With only the arrays that all of the parts have, at one width."""
+    arrays = {}
+    for kind in KINDS:
+        some = list(map(attrgetter(kind), parts))
+        if all(each is not None and each.shape[1] == some[0].shape[1] for each in some):
+            arrays[kind] = np.concatenate(some, dtype="<f4")
     columns, amounts = [part.columns for part in parts], None
+    if all(each is NO_COLUMNS for each in columns):
+        return Outputs.of(arrays)
     if any(each.amounts is not None for each in columns):
         given = zip((each.amounts for each in columns), lengths, strict=True)
         amounts = np.concatenate([np.full(n, np.nan) if a is None else a for a, n in given])
