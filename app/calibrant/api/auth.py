@@ -32,11 +32,13 @@ class KeyCache:
         self._callers = keys.callers(store)
         self._read_at = time.monotonic()
         self._reading = asyncio.Lock()
+        self.caller = lru_cache(maxsize=64)(self._caller)
+        """Who sent an Authorization header. Each reading of the keys forgets the answers."""
 
-    def caller(self, secret: bytes) -> keys.Caller | None:
+    def _caller(self, authorization: bytes) -> keys.Caller | None:
         if not (self._callers or self._needs_key):
             return keys.ANYONE
-        return self._callers.get(keys.digest(secret))
+        return self._callers.get(keys.digest(_secret(authorization)))
 
     async def refresh(self) -> None:
         """Read the keys, unless a reading that began since this call has done so."""
@@ -46,6 +48,12 @@ class KeyCache:
                 self._read_at = time.monotonic()
                 with suppress(UnavailableError):
                     self._callers = await asyncio.to_thread(keys.callers, self._store)
+                self.caller.cache_clear()
+
+
+def _secret(authorization: bytes) -> bytes:
+    scheme, _, secret = authorization.partition(b" ")
+    return secret.strip() if scheme.lower() == b"bearer" else b""
 
 
 class AuthMiddleware:
@@ -68,19 +76,18 @@ class AuthMiddleware:
         if scope["type"] == "http":
             headers = scope["header_map"]
             self.check_source(headers.get(b"host", b""), headers.get(b"origin"))
-            scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
-            secret = secret.strip() if scheme.lower() == b"bearer" else b""
-            caller = self.key_cache.caller(secret) or await self._unknown_key(scope, secret)
+            given = headers.get(b"authorization", b"")
+            caller = self.key_cache.caller(given) or await self._unknown_key(scope, given)
             scope["caller"] = caller
             audit.actor.set(caller.name if caller else "")
         await self.app(scope, receive, send)
 
-    async def _unknown_key(self, scope: Scope, secret: bytes) -> keys.Caller | None:
+    async def _unknown_key(self, scope: Scope, authorization: bytes) -> keys.Caller | None:
         if any(pattern.match(scope["path"]) for pattern in self.open_paths):
             return None
-        if secret.startswith(keys.PREFIX.encode()):
+        if _secret(authorization).startswith(keys.PREFIX.encode()):
             await self.key_cache.refresh()  # It may have been made a moment ago.
-        if caller := self.key_cache.caller(secret):
+        if caller := self.key_cache.caller(authorization):
             return caller
         raise no_key()
 

@@ -141,14 +141,9 @@ class JsonRequest:
         most_values: int = limits.PREDICT_JSON_VALUES,
     ) -> None:
         self._lifted: dict[str, tuple[Vector, memoryview]] = {}
-        lifted = self._lift(data) if len(data) > SLICE_BYTES else data
-        remedy = "Check that each row is a list of as many numbers as the others, or send fewer."
-        limits.within(len(lifted), limits.JSON_BYTES, "bytes of other JSON", subject, remedy)
-        if len(lifted) > most_values:
-            pieces = (lifted[at : at + SLICE_BYTES] for at in range(0, len(lifted), SLICE_BYTES))
-            values = sum(piece.count(mark) for piece in pieces for mark in b",[{")
-            limits.within(values, most_values, "values of other JSON", subject, remedy)
-        self.fields: Any = parse_object(lifted, subject)
+        if len(data) > min(SLICE_BYTES, most_values):
+            data = _within_limits(self._lift(data), subject, most_values)
+        self.fields: Any = parse_object(data, subject)
 
     def array(self, value: Any, name: str) -> Vector:
         if isinstance(value, str) and value in self._lifted:
@@ -180,6 +175,16 @@ class JsonRequest:
             kept += [data[position:start], f'"{token}"'.encode()]
             position = stop + 1
         return b"".join([*kept, data[position:]])
+
+
+def _within_limits(data: bytes, subject: str, most_values: int) -> bytes:
+    remedy = "Check that each row is a list of as many numbers as the others, or send fewer."
+    limits.within(len(data), limits.JSON_BYTES, "bytes of other JSON", subject, remedy)
+    if len(data) > most_values:
+        pieces = (data[at : at + SLICE_BYTES] for at in range(0, len(data), SLICE_BYTES))
+        values = sum(piece.count(mark) for piece in pieces for mark in b",[{")
+        limits.within(values, most_values, "values of other JSON", subject, remedy)
+    return data
 
 
 def list_entries(data: bytes, subject: str) -> Iterator[Any]:
