@@ -1,8 +1,9 @@
 """Fits on a GPU beside the same machine's CPU, and how often the host waits for the GPU.
 
-    PYTHONPATH=app python -m benchmarks.gpu [--crossover]
+    PYTHONPATH=app python -m benchmarks.gpu [--crossover | --service]
 
 `--crossover` times `auto` on datasets of many sizes instead, to find where a GPU starts to pay.
+`--service` times jobs through a real server, with its worker on the GPU and then on the CPU.
 """
 
 import argparse
@@ -34,6 +35,11 @@ SHAPES = [
     (50_000, 100),
     (1_000, 1_000),
 ]
+JOBS = {
+    (50_000, 1_000, 0): ("temperature", "mla", "1vs1", "vector", "auto", "min-cost", "min-lca"),
+    (20_000, 100, 512): ("lca-head", "csada"),
+}
+"""The methods for each number of rows, classes and features."""
 
 
 def measured(name, spec, data, request):
@@ -65,13 +71,48 @@ def crossover():
         )
 
 
+def jobs(device):
+    """For each job, its time and the device that the version records."""
+    from benchmarks.support.service import costs, edges, finished, running_server, upload
+
+    found = {}
+    with running_server(device=device) as server:
+        for (rows, classes, features), methods in JOBS.items():
+            spec, data = long_tailed(rows, classes, features=features)
+            path, names = f"/v1/models/m{classes}", spec.classes
+            model = {"classes": names, "counts": spec.counts.tolist()}
+            for part, body in {
+                "": model,
+                "/hierarchy": edges(names),
+                "/costs": costs(names),
+            }.items():
+                server.api.put(path + part, json=body).raise_for_status()
+            upload(server.api, f"m{classes}", "val", data)
+
+            def job(method, path=path):
+                request = {"dataset": "val", "method": method}
+                number = finished(server, server.api.post(f"{path}/fits", json=request))["version"]
+                return server.api.get(f"{path}/versions/{number}").json()["device"]
+
+            for method in methods:
+                taken, used = best_time(partial(job, method), 2 if device == GPU else 1)
+                found[f"`{method}`, {rows:,} × {classes:,}"] = f"{seconds(taken)} on {used}"
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--crossover", action="store_true")
+    parser.add_argument("--service", action="store_true")
     options = parser.parse_args()
     tune_for_arrays()  # As a worker does.
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    if options.crossover:
+    if options.service:
+        on_gpu, on_cpu = jobs(GPU), jobs("cpu")
+        print_table(
+            ("job", "GPU worker", "CPU worker"), ((n, on_gpu[n], on_cpu[n]) for n in on_gpu)
+        )
+    elif options.crossover:
         print_table(("`auto` on", "GPU", "CPU, numpy"), crossover())
     else:
         cpu = f"CPU, torch on {torch.get_num_threads()} threads"

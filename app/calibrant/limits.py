@@ -40,6 +40,8 @@ REQUEST_BYTES = 8 * MIB
 """A JSON body that is neither an upload nor a prediction, such as a fit or late labels."""
 REQUEST_VALUES = 500_000
 """Values in such a body. Parsing holds the interpreter lock, and this many take about 0.1 s."""
+REQUEST_KEYS = 110_000
+"""Keys of one object in such a body: room for one a class. Each costs as much as five values."""
 
 PREDICT_BYTES = 256 * MIB
 """One prediction request, as sent and once unpacked."""

@@ -119,6 +119,13 @@ def test_reads_go_on_while_sixty_writers_wait(server, api, pets):
             assert writer.getresponse().status == 200
 
 
+def test_one_object_has_a_bounded_number_of_keys_but_many_small_ones_do_not(api):
+    one = {f"k{number}": 1 for number in range(300_000)}
+    many = [{"a": 1, "b": 1, "c": 1}] * 100_000
+    for body, status in [({"prior": one}, 413), ({"prior": many}, 422)]:
+        assert api.post("/v1/models/any/fits", json=body).status_code == status
+
+
 @pytest.mark.parametrize(("method", "path"), BODIES)
 def test_every_json_body_is_bounded_in_bytes_and_values(api, method, path):
     too_long = b" " * (limits.REQUEST_BYTES + 1)

@@ -58,17 +58,18 @@ class JsonBodyMiddleware:
         # `curl -d` calls every body a form. No route takes one, and foreign pages are refused.
         if headers.get("content-type", FORM) == FORM:
             headers["content-type"] = "application/json"
-        size = values = 0
+        size = values = keys = 0
 
         async def receive_within_limits() -> Message:
-            nonlocal size, values
+            nonlocal size, values, keys
             if not _has_json_body(scope):
                 return await receive()
-            _check_body(int(headers.get("content-length", 0)), 0)
+            _check_body(int(headers.get("content-length", 0)), 0, 0)
             message = await receive()
             size += len(piece := message.get("body", b""))
             values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
-            _check_body(size, values)
+            keys = keys * (b"}" not in piece) + piece.count(b'":', piece.rfind(b"}") + 1)
+            _check_body(size, values, keys)
             is_last = message["type"] == "http.request" and not message.get("more_body")
             if is_last and size > LARGE_BODY_BYTES:
                 await until_answered.enter_async_context(self._large_bodies)
@@ -84,10 +85,11 @@ def _has_json_body(scope: Scope) -> bool:
     return getattr(scope.get("route"), "body_field", None) is not None
 
 
-def _check_body(size: int, values: int) -> None:
+def _check_body(size: int, values: int, keys: int) -> None:
     subject, remedy = "the request body", "Send less at a time."
     limits.within(size, limits.REQUEST_BYTES, "bytes", subject, remedy)
     limits.within(values, limits.REQUEST_VALUES, "values", subject, remedy)
+    limits.within(keys, limits.REQUEST_KEYS, "keys in one object", subject, remedy)
 
 
 async def validate_large_body(request: Request) -> None:

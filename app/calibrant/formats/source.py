@@ -230,7 +230,7 @@ def invalid_json(subject: str, error: Exception | str) -> InputError:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
+    found = {key: value for key, value in pairs}  # noqa: C416  # `dict` would hold the lock.
     if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key[:80]!r} appears twice in one object")

@@ -231,7 +231,7 @@ def _tag_features(logits: Vector) -> TagFeatures:
 
 
 def _entries(data: LabelledData, features: TagFeatures, sample: Vector) -> list[Vector]:
-    """The row, tag, features, outcome and weight of the labelled pairs of a row and a tag.
+    """The row, tag, features, outcome and weight of labelled pairs of a row and a tag, by tag.
 
     Where there are too many, a case-control sample: negatives are drawn more often the higher
     their logit, since those inform the fit, and each is weighted by the inverse of its chance.
@@ -266,4 +266,6 @@ def _entries(data: LabelledData, features: TagFeatures, sample: Vector) -> list[
         )
         outcomes = batch.labels.take(places)
         found.append((batch.rows.start + rows, tags, values, outcomes, weights.astype(np.float32)))
-    return [np.concatenate(runs, axis=-1) for runs in zip(*found, strict=True)]
+    entries = [np.concatenate(runs, axis=-1) for runs in zip(*found, strict=True)]
+    by_tag = np.argsort(entries[1].astype(np.min_scalar_type(data.classes)), kind="stable")
+    return [each.take(by_tag, axis=-1) for each in entries]

@@ -60,8 +60,9 @@ _BASICS: dict[str, Measure] = {
 
 def tag_log_losses(scored: Scored, labels: Array) -> Array:
     """For a multi-label model, the log loss of each tag of each row; 0 where it is unlabelled."""
-    margins = np.where(labels == 1, -scored.logits, scored.logits)
-    losses = np.log(1 + np.exp(margins.clip(-WORST_LOG_LOSS, WORST_LOG_LOSS)))
+    margins = scored.logits.clip(-WORST_LOG_LOSS, WORST_LOG_LOSS)
+    margins *= 1 - 2 * labels
+    losses = np.log(1 + np.exp(margins * (labels >= 0), out=margins), out=margins)
     return losses * (labels >= 0)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -39,6 +40,8 @@ from calibrant.core.shift.sample import (
     summary_size,
 )
 from calibrant.core.version import MetadataSummary
+
+P = TypeVar("P", bound=Penalty)
 
 FEW_ROWS = 200
 _MIN_ROWS = 20
@@ -286,7 +289,7 @@ def target_column(adjuster: Adjuster, prior: Vector) -> int | None:
     return int(prior[1] <= prior[0] + 0.05) if len(prior) == 2 else None
 
 
-def if_priced(penalty: Penalty | None, adjuster: Adjuster) -> Penalty | None:
+def if_priced(penalty: P | None, adjuster: Adjuster) -> P | None:
     """The penalty, unless it lacks the version's actions, as replaced costs or a hierarchy may."""
     actions = adjuster.decisions[len(adjuster.classes) :]
     return penalty if penalty is not None and penalty.actions[: len(actions)] == actions else None

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.core.adjuster.adjuster import Adjuster
-from calibrant.core.adjuster.base import Penalty
-from calibrant.core.arrays import Vector, pick
+from calibrant.core.adjuster.adjuster import Adjuster, Scored
+from calibrant.core.adjuster.costs import Costs
+from calibrant.core.arrays import Vector
 from calibrant.core.data.spec import ModelSpec
 from calibrant.core.metrics.intervals import Interval
 from calibrant.core.outputs import UNLABELLED, Outputs
@@ -25,6 +25,8 @@ from calibrant.errors import InputError
 _EXPLORATION = 0.15
 """Added to each row's standard deviation, so that confident mistakes can be found. It comes from
 a trial on natural shifts of tabular models."""
+_VARIANCE_LOGITS = 1 << 22
+"""Enough to find the variance of the cost over all rows, which only sizes an interval."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,7 @@ def request_labels(
     weights, shares = weights_of(outputs, every), np.zeros(len(spec.classes))
     candidates = {target_column(adjuster, prior) for prior in np.eye(2, len(spec.classes))}
     of_class = {column: np.zeros(len(every)) for column in candidates if column is not None}
+    stride = math.ceil(len(every) * len(spec.classes) / _VARIANCE_LOGITS)
     for run, scored in scored_chunks(outputs, every, adjuster):
         probabilities, decided[run] = scored.probabilities, scored.decided
         confidence[run] = decision_probability(probabilities, scored.decided)
@@ -105,8 +108,7 @@ def request_labels(
         for column, values in of_class.items():
             values[run] = probabilities[:, column]
         if costs is not None:
-            priced = costs.at(scored.outputs.columns.amounts)
-            cost[run], cost_variance[run] = _cost_moments(priced, probabilities, scored.decided)
+            cost[run], cost_variance[run] = _cost_moments(costs, scored, stride)
 
     deviation = np.sqrt(np.maximum(confidence * (1 - confidence), 0))
     inclusion = _inclusion(weights * (deviation + _EXPLORATION), count)
@@ -141,10 +143,14 @@ def request_labels(
     )
 
 
-def _cost_moments(costs: Penalty, probabilities: Vector, decided: Vector) -> tuple[Vector, Vector]:
-    mean = pick(costs.expected(probabilities), decided)
-    by_class = costs.between(np.arange(probabilities.shape[1])[:, None], decided)
-    return mean, np.sum(probabilities.T * (by_class - mean) ** 2, axis=0)
+def _cost_moments(costs: Costs, scored: Scored, stride: int) -> tuple[Vector, Vector]:
+    """Each row's expected cost, and its variance, for which one row stands for each `stride`."""
+    probabilities, decided, columns = scored.probabilities, scored.decided, scored.outputs.columns
+    means, some = costs.at(columns.amounts).expected_of(decided, probabilities), np.s_[::stride]
+    classes = np.arange(probabilities.shape[1])[:, None]
+    by_class = costs.at(columns[some].amounts).between(classes, decided[some])
+    variances = np.sum(probabilities[some].T * (by_class - means[some]) ** 2, axis=0)
+    return means, variances.repeat(stride)[: len(means)]
 
 
 def _inclusion(sizes: Vector, count: int) -> Vector:

@@ -66,6 +66,7 @@ def model_of(document: Any, task: Task | None = None) -> ClassList:
     fields = _fields(document) if isinstance(document, dict) else {"classes": document}
     mapping = fields.get("id2label") or fields.get("label2id") or document
     if isinstance(mapping, dict) and mapping:
+        limits.within(len(mapping), limits.CLASSES, "classes", "the model", "Register fewer.")
         indices = list(map(str, range(len(mapping))))
         if set(map(str, mapping.values())) == set(indices) != set(mapping):
             mapping = {str(index): name for name, index in mapping.items()}
@@ -75,8 +76,8 @@ def model_of(document: Any, task: Task | None = None) -> ClassList:
                 keys, entries = zip(*entries, strict=True)  # type: ignore[assignment]
                 return replace(_told_apart(entries, keys), task=task)  # Keras' ImageNet index.
             return replace(_told_apart(entries), task=task)
-    if unknown := fields.keys() - {"classes", "counts", "name", "task"}:
-        cause = f"A model has no {listed(sorted(unknown))}."
+    if unknown := [key for key in fields if key not in ("classes", "counts", "name", "task")]:
+        cause = f"A model has no {listed(unknown)}."
         remedy = "Send `classes`, with `counts` if you have them, or indices that count from 0."
         raise InputError("unknown_field", cause, remedy)
     if (stated := fields.get("task") or task) not in ((task,) if task else (None, *get_args(Task))):

@@ -134,7 +134,7 @@ def _from_json(document: Any, classes: Sequence[str], default: float | None) -> 
     fields: dict[str, Any] = {}
     if isinstance(document, dict) and Names(classes).find(next(iter(document), "")) is None:
         fields = {key: value for key, value in document.items() if value is not None}
-        if odd := sorted(fields.keys() - _FIELDS):
+        if odd := [key for key in fields if key not in _FIELDS]:
             raise _unreadable(f"The key {quoted(odd[0])} is no class and no part of a cost table.")
         if not fields.keys() - {"kind", "classes", "warnings"}:
             raise _unreadable("There are no costs in the JSON.")

@@ -85,7 +85,8 @@ def _parquet_columns(name: str, array: Vector, classes: Sequence[str]) -> dict[s
     import pyarrow as pa
 
     if array.ndim == 2 and array.dtype == bool:
-        return {name: pa.array(members(classes, array), pa.list_(pa.string()))}
+        names = pa.array(classes, pa.string()).take(np.flatnonzero(array) % array.shape[1])
+        return {name: pa.ListArray.from_arrays(np.append(0, array.sum(axis=1).cumsum()), names)}
     if array.ndim == 1:
         return {name: array}
     return {name: pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])}

@@ -27,7 +27,7 @@ class RandomEffect:
     """Adds `coefficients[group] @ features` to the score of each entry that has a group."""
 
     groups: Vector
-    """The group of each entry, or -1 for none."""
+    """The group of each entry, or -1 for none. In order of group, entries are summed faster."""
     features: Vector
     """[features, entries], of about unit size."""
     covariates: Vector
@@ -43,13 +43,16 @@ class RandomEffect:
         self.coefficients = np.zeros((len(self.covariates), len(self.features)))
         self.variances = np.full(len(self.features), _FIRST_VARIANCE)
         self.groups = np.where(self.groups < 0, len(self.covariates), self.groups).astype(np.intp)
+        self._sizes = np.bincount(self.groups, minlength=len(self.covariates) + 1)
+        self._is_sorted = bool(np.all(self.groups[:-1] <= self.groups[1:]))
 
     def drop(self) -> None:
         self.coefficients[:], self.is_dropped = 0, True
 
     def scores(self, coefficients: Vector) -> Vector:
         table = np.pad(coefficients.T, ((0, 0), (0, 1))).astype(self.features.dtype)
-        return np.asarray(np.einsum("fn,fn->n", table.take(self.groups, axis=1), self.features))
+        own = table.repeat(self._sizes, 1) if self._is_sorted else table.take(self.groups, 1)
+        return np.asarray(np.einsum("fn,fn->n", own, self.features))
 
     def newton_step(self, residuals: Vector, curvatures: Vector) -> tuple[Vector, float]:
         """The change in the coefficients, and twice the log likelihood that it should gain."""
@@ -67,7 +70,12 @@ class RandomEffect:
         return step, float(np.vdot(step, _times(hessian, step)))
 
     def _by_group(self, values: Vector) -> Vector:
-        return np.bincount(self.groups, values, len(self.covariates) + 1)[:-1]
+        sizes = self._sizes
+        if not self._is_sorted:
+            return np.bincount(self.groups, values, len(sizes))[:-1]
+        sums = np.zeros(len(sizes))
+        sums[sizes > 0] = np.add.reduceat(values, (sizes.cumsum() - sizes)[sizes > 0])
+        return sums[:-1]
 
     def _posterior_mode(self, hessian: Vector, moments: Vector) -> Vector:
         """Under the log likelihood `moments @ c - c @ hessian @ c / 2` of each group's `c`.
