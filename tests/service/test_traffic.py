@@ -177,6 +177,22 @@ def test_reused_ids_are_detected_and_retries_are_not(api, model_name):
     assert "reused" in made["promotion_refusal"]
 
 
+def test_retries_add_no_evidence(api, model_name):
+    path, data, ids = register(api, model_name), rows(200, seed=1), list(range(200))
+
+    def found():
+        label(api, path, ids[:60], data.labels[:60])
+        (window,) = api.get(f"{path}/traffic?reference=val").json()["windows"]
+        realised, p_value = window["realised_accuracy"], window["drift"]["other_p_value"]
+        assert (window["labelled_rows"], window["label_sample"]) == (60, "fair")
+        return realised["low"], realised["high"], window["accuracy"]["low"], p_value
+
+    predict(api, path, data.outputs, ids)
+    once = found()
+    predict(api, path, data.outputs[np.tile(ids, 9)], ids * 9)
+    assert found() == pytest.approx(once, rel=0.01)
+
+
 def test_the_raw_model_needs_a_reference_and_takes_mixed_inputs(api, model_name):
     path, data = register(api, model_name), rows(600, seed=2, features=True)
     predict(api, path, data.outputs[:300])

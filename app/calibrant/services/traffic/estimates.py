@@ -250,10 +250,14 @@ def gauges(store: Store) -> Iterator[Gauge]:
 def _estimate(reference: StoredReference, stored: StoredWindow) -> WindowEstimate:
     parts = [rows[rows.draws < stored.totals.uniform] for rows in stored.parts]
     parts = [parts[at] for at in of_commonest_kind(parts)]
-    if sum(map(len, parts)) < FEWEST_ROWS:
+    if not parts:
         return WindowEstimate()
     rows = SampledRows.join(parts)
-    return WindowEstimate.of(reference.estimate(complete(rows.outputs[np.argsort(rows.draws)])))
+    once = np.unique(rows.originals())  # Retries would make any chance difference look sure.
+    if len(once) < FEWEST_ROWS:
+        return WindowEstimate()
+    shuffled = once[np.argsort(rows.draws[once])]
+    return WindowEstimate.of(reference.estimate(complete(rows.outputs[shuffled])))
 
 
 def _intervals(source: str, metrics: object) -> dict[str, Any]:

@@ -28,7 +28,6 @@ from calibrant.services.datasets import DatasetRecord
 from calibrant.services.models import check_name
 from calibrant.services.traffic import windows
 from calibrant.services.traffic.sampling import (
-    NO_ID,
     SampledRows,
     complete,
     id_keys,
@@ -162,13 +161,22 @@ class Evidence:
             return None
         return f"Many ids were reused, so labels may belong to other rows. {_USE_NEW_IDS}"
 
-    def served_rows(self) -> ServedRows:
-        """The labelled rows come first."""
+    def served_rows(self) -> tuple[ServedRows, Vector]:
+        """The rows, and the place there of each labelled one.
+
+        A retry is no new evidence, so it only adds its weight to the row that it repeats.
+        """
         rows, known = SampledRows.join(self.labelled + self.unlabelled), np.concatenate(self.labels)
         labels = np.full((len(rows), *known.shape[1:]), UNLABELLED, known.dtype)
         labels[: len(known)] = known
-        amounts, weights = rows.outputs.columns.amounts, 1 / rows.inclusion
-        return ServedRows(rows.decided, rows.confidences, weights, labels, amounts, rows.flags)
+        # Copies stay apart if only one has the label, or if two versions decided differently.
+        kinds = 2 * rows.decided.astype(np.int64) + is_labelled(labels)
+        _, first, places = np.unique(
+            kinds * len(rows) + rows.originals(), return_index=True, return_inverse=True
+        )
+        rows, weights = rows[first], np.bincount(places, 1 / rows.inclusion)
+        columns = labels[first], rows.outputs.columns.amounts, rows.flags
+        return ServedRows(rows.decided, rows.confidences, weights, *columns), places[: len(known)]
 
     def metrics(self, spec: ModelSpec, target_class: str | None) -> Realised:
         """Without `target_class`, a binary model's precision and recall are of its rarer class."""
@@ -176,7 +184,7 @@ class Evidence:
             return Realised(self.labelled_rows, withheld=withheld)
         if not self.labelled_rows:
             return Realised()
-        rows = self.served_rows()
+        rows, _ = self.served_rows()
         target = None if target_class is None else spec.classes.index(target_class)
         if target is None and len(spec.classes) == 2 and rows.flags is None:
             first, second = np.bincount(rows.decided, rows.weights, 2)[:2]
@@ -207,10 +215,13 @@ def make_dataset(
 
     weights, refusal, warnings = [1 / part.inclusion for part in parts], None, []
     if evidence.labelled_rows:
-        found = label_weights(evidence.served_rows())
+        served, places = evidence.served_rows()
+        found = label_weights(served)
         refusal = evidence.too_much_reuse or found.reason
         if found.sample == "weighted" and labelled_only:
-            weights = np.split(found.weights, np.cumsum([len(part) for part in parts]))
+            ends = np.cumsum([len(part) for part in parts])[:-1]
+            factors = np.split((found.weights / served.weights)[places], ends)
+            weights = [each * factor for each, factor in zip(weights, factors, strict=True)]
             warnings.append("Some kinds of rows were labelled more often. `weights` correct that.")
         elif found.sample == "weighted":
             refusal = refusal or (
@@ -233,10 +244,8 @@ def make_dataset(
 
 def first_of_each(rows: SampledRows) -> Vector:
     """Row numbers in a random order that is the same every time, with a retried row only once."""
-    is_single = (rows.keys == NO_ID) | is_reused(rows.keys, rows.fingerprints)
-    is_single[np.unique(rows.keys, return_index=True)[1]] = True
-    order = np.argsort(rows.draws / rows.inclusion)
-    return np.asarray(order[is_single[order]])
+    once = np.unique(rows.originals())
+    return np.asarray(once[np.argsort((rows.draws / rows.inclusion)[once])])
 
 
 def weighted(rows: SampledRows, weights: Vector) -> Outputs:

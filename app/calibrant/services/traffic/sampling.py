@@ -194,6 +194,12 @@ class SampledRows:
         by_decision = totals.rare(rows, self.flags is not None)
         return np.asarray(by_decision.take(self.decided, mode="clip") * (self.keys != NO_ID))
 
+    def originals(self) -> Vector:
+        """The number of each row, or for a retry that of the first row with its id."""
+        _, first, group = np.unique(self.keys, return_index=True, return_inverse=True)
+        is_single = (self.keys == NO_ID) | is_reused(self.keys, self.fingerprints)
+        return np.where(is_single, np.arange(len(self)), first[group])
+
     def row_ids(self) -> list[RowId]:
         return [int(i[1:]) if i[:1] == b"i" else i[1:].decode() for i in self.ids.tolist()]
 
