@@ -87,6 +87,11 @@ def test_the_rules_fire_for_the_states_of_the_timeline(estimated, tmp_path, outp
     check_fired(tmp_path, [before.gauges(), *[after.gauges()] * 3], map(ALERTS.get, states))
 
 
+def test_a_stuck_model_without_a_reference_fires_too(tmp_path):
+    hours = [WindowEstimate(withheld=reason).gauges() for reason in (None, "It is stuck.")]
+    check_fired(tmp_path, hours, [ALERTS["withheld"]])
+
+
 @pytest.mark.parametrize("is_bad", [False, True])
 def test_the_rules_on_labels_staleness_and_storage(tmp_path, is_bad):
     fixed = {"reference_accuracy": 0.9, "traffic_window_seconds": 3600, "traffic_limit_bytes": 100}

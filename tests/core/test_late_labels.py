@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 
-from calibrant.core.shift.late_labels import realised_metrics
+from calibrant.core.shift.late_labels import ServedRows, realised_metrics
 from tests.support.late_labels import SELECTIONS, SPEC, served
 
 
@@ -19,6 +19,13 @@ def test_weighted_metrics_match_scikit_learn():
         (found.recall, recall_score),
     ]:
         assert interval.estimate == pytest.approx(score(*given, sample_weight=weights[known]))
+
+
+def test_the_interval_of_a_cost_is_not_negative():
+    labels = np.array([1] + [0] * 99)
+    rows = ServedRows(np.zeros(100, int), np.full(100, 0.99), np.ones(100), labels)
+    cost = realised_metrics(rows, SPEC, 1).cost
+    assert (cost.low, cost.estimate) == (0, pytest.approx(0.05))
 
 
 @pytest.mark.parametrize("selection", SELECTIONS)

@@ -14,6 +14,7 @@ from calibrant.core.adjuster.inputs import Head
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import Outputs
 from calibrant.errors import ConflictError, UnavailableError
+from calibrant.results.records import Timeline
 from calibrant.services import datasets, maintenance, models
 from calibrant.services.traffic import estimates, labels, monitor, timeline, windows
 from calibrant.services.traffic.monitor import Monitor, monitor_for, monitoring
@@ -63,6 +64,12 @@ def gauges(api, model):
     }
 
 
+def refresh(store, name):
+    """As the server does every 30 seconds."""
+    for stored in windows.read(store, Span().of(store, models.get(store, name))):
+        estimates.refresh(store, windows.Window.of(stored.row))
+
+
 def covers(interval, truth):
     return interval["low"] <= truth <= interval["high"]
 
@@ -110,6 +117,8 @@ def test_traffic_is_estimated_then_labelled_then_refitted_on(server, api, model_
 
     assert api.get(f"{path}/traffic").json()["warnings"] == []
     api.delete(f"{path}/datasets/val").raise_for_status()
+    refresh(server.store, model_name)
+    assert "estimate_age_seconds" in gauges(api, model_name)
     upload(api, model_name, "val", rows(seed=3))
     for route in ("traffic", "datasets/live/ood-estimate?version=1"):
         assert "'val' has been replaced" in api.get(f"{path}/{route}").json()["warnings"][0]
@@ -128,6 +137,24 @@ def test_a_stuck_model_exports_its_state_and_no_accuracy(server, api, model_name
     assert "stuck" in window["withheld"]
     assert found["estimate_withheld"] == 1
     assert not [name for name in found if name.startswith("estimated_")]
+
+
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+def test_a_stuck_model_is_found_without_a_reference(server, api, model_name, task):
+    path = f"/v1/models/{model_name}"
+    api.put(path, json={"classes": BINARY.classes, "task": task}).raise_for_status()
+
+    def after(score, count):
+        predict(api, path, Outputs(np.tile([1.0, score], (count, 1))))
+        states = only_window(api, path)["states"]
+        refresh(server.store, model_name)
+        found = gauges(api, model_name)
+        assert "estimate_age_seconds" not in found
+        return states, found.get("estimate_withheld")
+
+    assert after(-20, 999) == ([], None)
+    assert after(-20, 1) == (["withheld"], 1)
+    assert after(-21, 1) == ([], 0)  # The same decision, and as confident, but another score.
 
 
 def test_labels_for_only_the_reviewed_alerts_give_precision_and_promote_nothing(server, api, fraud):
@@ -284,6 +311,9 @@ def test_tags_have_rates_and_late_labels(api, model_name):
     assert window["realised_accuracy"]["estimate"] == np.mean((given == truth).all(axis=1))
     assert window["realised_precision"]["estimate"] == pytest.approx(truth[given].mean())
     assert window["realised_recall"]["estimate"] == pytest.approx(given[truth].mean())
+    printed = str(Timeline(api.get(f"{path}/traffic").json()))
+    assert "micro precision" in printed
+    assert "`estimate`" not in printed
     assert api.post(f"{path}/traffic/datasets", json={"name": "x"}).json()["labelled_rows"] == 200
     assert (
         api.post(f"{path}/traffic/label-requests", json={}).json()["code"] == "not_for_multilabel"

@@ -372,7 +372,8 @@ def _estimates(record: Mapping[str, Any], cost: str) -> Iterator[tuple[str, str 
     yield "accuracy", _share(record["accuracy"]) or f"withheld: {record.get('withheld')}"
     for name in ("precision", "recall"):
         if record[name]:
-            yield f"{name} of {record['target_class']}", _share(record[name])
+            target = record["target_class"]  # A multi-label model has none.
+            yield f"micro {name}" if target is None else f"{name} of {target}", _share(record[name])
     if interval := record[cost]:
         yield "mean cost", f"{interval['estimate']:.3f} ({span('cost', interval)})"
 

@@ -155,7 +155,7 @@ def label_weights(rows: ServedRows) -> LabelWeights:
         return LabelWeights(weights, covered, "fair" if len(leaves) == 1 else "weighted", None)
     reason = (
         f"The late labels are not a fair sample of what was served: {cause}. "
-        "Label a random share of all rows too, or make a label request."
+        "Label a random share of all rows too. For the metrics alone, make a label request."
     )
     return LabelWeights(weights, covered, "unfair", reason)
 
@@ -267,7 +267,7 @@ def _cost(rows: ServedRows, weights: Vector, spec: ModelSpec) -> Interval | None
     losses = costs.at(amounts).between(rows.labels[used], rows.decided[used])
     cost = mean_interval(np.asarray(losses, np.float64), weights[used])
     # A few rows carry much of a cost, so the interval reaches further up than down.
-    return replace(cost, high=cost.estimate + 1.5 * (cost.high - cost.estimate))
+    return replace(cost, high=cost.estimate + 1.5 * (cost.high - cost.estimate)).within(0, math.inf)
 
 
 def _with_tag_metrics(result: Realised, rows: ServedRows, weights: Vector) -> Realised:

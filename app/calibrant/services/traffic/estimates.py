@@ -27,6 +27,7 @@ from calibrant.services.traffic.sampling import (
     SampledRows,
     Totals,
     complete,
+    have_one_output,
     of_commonest_kind,
 )
 from calibrant.services.traffic.windows import StoredWindow, Window
@@ -38,6 +39,8 @@ Unsaved: TypeAlias = dict[Window, dict[str, Any]]
 """New values for the cache columns of windows."""
 
 FEWEST_ROWS = 20
+STUCK_ROWS = 1000
+"""Without a reference it takes this many: a healthy k-NN may give most rows one output."""
 SURE_P_VALUE = 1e-6
 """Drift is tested thousands of times a week, against one reference that has noise of its own."""
 SURE_DROP = 0.01
@@ -54,7 +57,7 @@ GAUGES = {
     for suffix, end in (("", ""), ("_low", ": its lower bound"), ("_high", ": its upper bound"))
 } | {
     "reference_accuracy": "Accuracy on the version's reference.",
-    "estimate_withheld": "1 if the outputs are too unlike the reference to estimate anything.",
+    "estimate_withheld": "1 if the model is stuck, or too unlike its reference for an estimate.",
     "estimate_age_seconds": "Time since the latest estimate was made.",
     "drift": "1 if this kind of drift was found.",
     "drift_p_value": "The p-value of the test for this kind of drift.",
@@ -108,7 +111,7 @@ class WindowEstimate(BaseModel):
 
     def gauges(self) -> list[Gauge]:
         if self.drift is None or self.reference_accuracy is None:
-            return []
+            return [Gauge("estimate_withheld", {}, bool(self.withheld))]
         drift = self.drift
         values = _intervals("estimated", self) | {
             "reference_accuracy": self.reference_accuracy,
@@ -146,6 +149,17 @@ def of_window(
     return found
 
 
+def without_reference(stored: StoredWindow) -> WindowEstimate | None:
+    """All that a window shows by itself: whether the model is stuck. None if it cannot tell."""
+    if stored.row.served < STUCK_ROWS or stored.row.kept > Kept.ALL or not stored.parts:
+        return None
+    stuck = (
+        "Every sampled row has the same output, so the model may be stuck. "
+        "Check the model and its inputs."
+    )
+    return WindowEstimate(withheld=stuck if have_one_output(stored.parts) else None)
+
+
 def save(store: Store, unsaved: Unsaved) -> None:
     if unsaved:
         with store.writing() as db:
@@ -172,15 +186,20 @@ def spec_for(store: Store, model: Model, number: int, spec: ModelSpec) -> ModelS
 
 
 def refresh(store: Store, window: Window) -> None:
-    """Estimate a window for the gauges. A version that has no reference is passed over."""
+    """Estimate a window for the gauges, or failing that, see whether the model is stuck."""
     with store.reading() as db:
         model = db.get(Model, window.model_id)
-    if model is not None and (stored := windows.read_one(store, window)):
-        with suppress(InputError, NotFoundError):
-            reference = StoredReference.find(store, model.name, window.version, None)
-            unsaved: Unsaved = {}
-            of_window(reference, stored, costs_checksum(store, model), unsaved)
-            save(store, unsaved)
+    if model is None or (stored := windows.read_one(store, window)) is None:
+        return
+    unsaved: Unsaved = {}
+    try:
+        reference = StoredReference.find(store, model.name, window.version, None)
+        of_window(reference, stored, costs_checksum(store, model), unsaved)
+    except (InputError, NotFoundError):
+        if found := without_reference(stored):
+            earlier = stored.row.gauges or {}  # Its time stays, so that a lost reference is seen.
+            unsaved[window] = {"gauges": earlier | {"values": list(map(list, found.gauges()))}}
+    save(store, unsaved)
 
 
 def refresh_realised(store: Store) -> None:
@@ -227,22 +246,23 @@ def gauges(store: Store) -> Iterator[Gauge]:
             recent[row.model_id, row.version] += windows.totals_of(row)
         serving = {model_id: db.get(Model, model_id) for model_id, _ in recent}
 
-    def newest(table: Any, *more: Any) -> Any:
-        query = sa.select(table.gauges, *more).filter_by(model_id=model_id, version=number)
+    def newest(table: Any, value: Any, *conditions: Any) -> Any:
+        """The version's latest `value` that is not null."""
+        query = sa.select(value).where(table.model_id == model_id, table.version == number)
+        query = query.where(value.is_not(None), *conditions).order_by(table.opens.desc())
         with store.reading() as db:
-            query = query.where(table.gauges.is_not(None)).order_by(table.opens.desc())
-            return db.execute(query.limit(1)).first()
+            return db.scalar(query.limit(1))
 
     for (model_id, number), totals in recent.items():
         if (model := serving[model_id]) is None:
             continue
         found = list(_decision_rates(store, model, number, totals))
-        if estimate := newest(TrafficWindow, TrafficWindow.closes):
-            found.append(Gauge("estimate_age_seconds", {}, time.time() - estimate.gauges["made"]))
-            if estimate.closes > since:
-                found += [Gauge(*each) for each in estimate.gauges["values"]]
-        if realised := newest(TrafficLabel):
-            found += [Gauge(name, {}, value) for name, value in realised.gauges.items()]
+        if made := newest(TrafficWindow, TrafficWindow.gauges["made"].as_float()):
+            found.append(Gauge("estimate_age_seconds", {}, time.time() - made))
+        if estimate := newest(TrafficWindow, TrafficWindow.gauges, TrafficWindow.closes > since):
+            found += [Gauge(*each) for each in estimate["values"]]
+        if realised := newest(TrafficLabel, TrafficLabel.gauges):
+            found += [Gauge(name, {}, value) for name, value in realised.items()]
         for name, labels, value in found:
             yield Gauge(name, {"model": model.name, "version": str(number)} | labels, value)
 

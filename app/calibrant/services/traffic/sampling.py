@@ -51,7 +51,7 @@ class Totals:
 
     served: int = 0
     load: float = 0.0
-    """How many uniform samples the rows would fill."""
+    """The rows served, over the rows that the uniform sample has room for."""
     confidence_sum: float = 0.0
     decisions: Vector = field(default_factory=lambda: np.zeros(0, np.int64))
 
@@ -92,6 +92,7 @@ class SampledRows:
     draws: Vector
     """They also tell the rows of a window apart."""
     inclusion: Vector
+    """Each row's chance of having been kept."""
     decided: Vector
     """For a multi-label model, the rarest tag given, or the number of tags if none was."""
     confidences: Vector
@@ -224,6 +225,14 @@ def is_reused(keys: Vector, fingerprints: Vector) -> Vector:
     return np.asarray((most - least > _SAME_ROW)[group] & (keys != NO_ID))
 
 
+def have_one_output(parts: Sequence[SampledRows]) -> bool:
+    """Whether all the rows could be retries of one. Confidences settle most cases cheaply."""
+    if np.ptp(np.concatenate([part.confidences for part in parts])) > _SAME_ROW:
+        return False
+    fingerprints = np.concatenate([_fingerprints(part.outputs) for part in parts])
+    return bool(np.ptp(fingerprints) <= _SAME_ROW)
+
+
 def layout(outputs: Outputs) -> tuple[tuple[str, int], ...]:
     """The kinds and widths of the arrays. The first is the one that logits come from."""
     return tuple((kind, array.shape[1]) for kind, array in outputs.arrays.items())
@@ -307,7 +316,7 @@ class Buffer:
         draws = self._rng.random(len(indices))
         if ids is None:
             chances = np.full(len(indices), self._uniform)
-            draws[: self._skip] = 1
+            draws[: self._skip] = 1  # `_skip` has settled that these go, and that the next stays.
             draws[self._skip] *= self._uniform
             self._skip = int(self._rng.geometric(self._uniform)) - 1
         else:

@@ -86,14 +86,15 @@ def get(
         try:
             if number not in references:
                 references[number] = None
-                references[number] = StoredReference.find(store, name, number, reference)
+                if reference is not None or model.task == "multiclass":
+                    references[number] = StoredReference.find(store, name, number, reference)
             if found := references[number]:
                 warnings.extend(found.warnings)
                 return estimates.of_window(found, stored, costs, unsaved)
         except (InputError, NotFoundError) as error:
             lacks = "windows with no estimate" if references[number] else "no estimates"
             warnings.append(f"Version {number} has {lacks}. {error}")
-        return WindowEstimate()
+        return estimates.without_reference(stored) or WindowEstimate()
 
     def realised_of(number: int, evidence: Evidence) -> Realised:
         priced = estimates.spec_for(store, model, number, spec) if evidence.labels else spec

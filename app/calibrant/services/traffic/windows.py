@@ -246,7 +246,7 @@ def thin(store: Store, window: Window, kept: Kept = Kept.ALL, largest: float = n
                 return
             continue
         with _new_files(store, window, parts) as files, store.writing() as db:
-            if (row := _unchanged(db, stored.row)) is None:
+            if (row := _lock_if_unchanged(db, stored.row)) is None:
                 _release(store, db, files)
                 continue
             for file in db.scalars(sa.select(TrafficSample).where(window.rows_in(TrafficSample))):
@@ -265,7 +265,7 @@ def save_labels(store: Store, stored: StoredWindow, labels: Labels) -> bool:
     is_empty = not (is_labelled(labels.labels) | labels.reused).any()
     with store.blobs.adding(content) as blob, store.writing() as db:
         new = TrafficLabel(**key, blob=blob, size=len(content), is_counted=False)
-        if (row := _unchanged(db, stored.row)) and not is_empty:
+        if (row := _lock_if_unchanged(db, stored.row)) and not is_empty:
             db.merge(new)
             return True
         if row and (old := db.get(TrafficLabel, key)):
@@ -415,7 +415,7 @@ def _release(store: Store, db: Session, files: Sequence[TrafficSample]) -> None:
         store.release_blob(db, file.blob)
 
 
-def _unchanged(db: Session, seen: TrafficWindow) -> TrafficWindow | None:
+def _lock_if_unchanged(db: Session, seen: TrafficWindow) -> TrafficWindow | None:
     """The window's row, locked and with its revision raised, if that is still the one seen."""
     if not model_exists(db, seen.model_id):
         return None

@@ -51,7 +51,9 @@ export async function trafficTab({ own, model, query }) {
         `Once it answers requests, this page ${watched}, with no labels needed.`,
       );
     }
-    const latest = windows.findLast((each) => each.accuracy || each.withheld);
+    // With no reference only a stuck window has a verdict, and one that is over is not the latest.
+    const candidates = reference ? windows : windows.slice(-1);
+    const latest = candidates.findLast((each) => each.accuracy || each.withheld);
     const rates = decisionRates(windows, model.classes, hasEstimates ? "Decision" : "Tag");
     return [
       summary(windows, latest, version, hasEstimates),

@@ -7,7 +7,7 @@ export const STATES = {
     "No estimate",
     "bad",
     "var(--text)",
-    "The outputs are too unlike the reference to judge.",
+    "The model is stuck, or its outputs are too unlike the reference to judge.",
   ),
   accuracy_dropped: state(
     "Accuracy has dropped",
