@@ -73,9 +73,10 @@ def test_damage_in_the_bucket_is_found(bucket):
 
 def test_orphans_in_a_bucket_are_swept_once_old(bucket):
     key = bucket.blobs.put(b"orphan")
-    assert maintenance.sweep(bucket) == []
+    assert maintenance.sweep(bucket, requested=True) == []
     bucket.settings = bucket.settings.model_copy(update={"orphan_seconds": -5})
-    assert maintenance.sweep(bucket) == [key]
+    assert maintenance.sweep(bucket) == []  # On SQLite, it could be a copy's sweep.
+    assert maintenance.sweep(bucket, requested=True) == [key]
     assert bucket.blobs.backend.listing() == {}
 
 

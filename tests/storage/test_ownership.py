@@ -1,5 +1,6 @@
 """A blob store belongs to one database, and a process that cannot use its stores says why."""
 
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -48,6 +49,21 @@ def test_a_copy_of_the_database_is_another_until_it_takes_over(tmp_path):
     assert opened(tmp_path / "copy", tmp_path / "blobs", take_over=True).tag == first.tag
     with pytest.raises(ConflictError):
         maintenance.sweep(open_existing(first.settings))
+
+
+def test_a_copy_at_the_same_path_does_not_sweep_the_originals_newer_files(tmp_path):
+    data, blobs = tmp_path / "data", tmp_path / "blobs"
+    opened(data, blobs).close()
+    shutil.copytree(data, tmp_path / "copy")
+    with closing(opened(data, blobs)) as original:
+        stock(original)
+    for path in (files := set(blobs.iterdir())):
+        os.utime(path, (0, 0))
+    data.rename(tmp_path / "original")
+    (tmp_path / "copy").rename(data)  # As on another machine.
+    assert maintenance.sweep(opened(data, blobs)) == []
+    assert set(blobs.iterdir()) == files
+    assert len(maintenance.sweep(opened(data, blobs), requested=True)) == 4
 
 
 def test_a_copy_of_a_postgresql_database_is_refused(postgres, tmp_path):

@@ -19,7 +19,7 @@ from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.database import DATABASE_FILE, database_errors, reason
 from calibrant.storage.disk import disk_errors, remove_abandoned
-from calibrant.storage.migrate import claim_blobs, migrate
+from calibrant.storage.migrate import claim_blobs, copies_pass_as_owner, migrate
 from calibrant.storage.queue import ACTIVE, select_jobs
 from calibrant.storage.store import Store, used_blobs
 from calibrant.storage.tables import (
@@ -85,11 +85,12 @@ def restore(folder: Path, store: Store) -> list[str]:
     return left_out
 
 
-def sweep(store: Store) -> list[str]:
+def sweep(store: Store, *, requested: bool = False) -> list[str]:
     """Delete this database's blobs that no row holds, and return their keys.
 
     A blob is written before its row is committed, so recent ones are left alone. Unfinished
-    uploads of the same age go too.
+    uploads of the same age go too. Where this database could be a copy, and the blobs its
+    original's newer ones, they go only if an operator has `requested` it.
     """
     claim_blobs(store)
     remove_abandoned(store.scratch.parent)
@@ -102,6 +103,13 @@ def sweep(store: Store) -> list[str]:
         for key, written in stored.items()
         if key.startswith(store.tag) and key not in used and written < written_before
     ]
+    if orphans and not requested and copies_pass_as_owner(store):
+        log.warning(
+            "%d blobs are unknown to this database. Unless it is a copy of one that is still in "
+            "use, `calibrant clean` can delete them.",
+            len(orphans),
+        )
+        orphans = []
     for key in orphans:
         store.blobs.backend.delete(key)
         log.info("Deleted the orphaned blob %s", key)

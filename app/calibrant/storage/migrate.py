@@ -111,6 +111,17 @@ def claim_blobs(store: Store, *, take_over: bool = False) -> None:
         backend.delete(f"{OWNER}/{other}")
 
 
+def copies_pass_as_owner(store: Store) -> bool:
+    """Whether a copy of a SQLite folder, at the same path elsewhere, would claim the same blobs.
+
+    Nothing tells such a copy from a restart: host names and inode numbers may change in either.
+    """
+    backend, file = store.blobs.backend, store.database_file
+    return file is not None and not (
+        isinstance(backend, Folder) and backend.root.resolve().is_relative_to(file.resolve().parent)
+    )
+
+
 def _owner_name(store: Store) -> str:
     """A copy of a database has its tag, so the name also says where the database is."""
     if store.database_file is None:

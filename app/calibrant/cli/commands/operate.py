@@ -164,11 +164,12 @@ def restore(
 
 @app.command(rich_help_panel="Operate")
 def clean(data_dir: DataDir = None) -> None:
-    """Delete the files that crashes left behind. Workers also do this, hourly."""
+    """Delete the files that crashes left behind."""
     from calibrant.services import maintenance
 
     with _opened(data_dir) as store:
-        typer.echo(f"Orphaned blobs deleted: {len(maintenance.sweep(store))}.")
+        deleted = maintenance.sweep(store, requested=True)
+    typer.echo(f"Orphaned blobs deleted: {len(deleted)}.")
 
 
 @app.command(rich_help_panel="Operate")
