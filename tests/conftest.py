@@ -91,6 +91,7 @@ def start_server(tmp_path_factory, new_database):
     def start(**settings):
         if "database_url" not in settings:
             settings["database_url"] = new_database()
+        settings.setdefault("device", "cpu")  # Looking for a GPU would import torch.
         started.append(Server(tmp_path_factory.mktemp("server"), **settings))
         return started[-1].start()
 

@@ -1,8 +1,8 @@
 """Run every ```python and ```bash block of a page, in order, as a reader of the demo would.
 
-Each page starts in a folder of the demo's files, with only the model `fashion` on the server, its
-datasets uploaded and version 1 live. Python blocks share their names and bash blocks their
-variables. An HTTP error fails `curl`.
+Each page starts in a folder of the demo's files and with an empty server. If the page names the
+model `fashion`, that is there, with its datasets uploaded and version 1 live. Python blocks share
+their names and bash blocks their variables. An HTTP error fails `curl`.
 """
 
 import os
@@ -28,7 +28,7 @@ DOCUMENTED_ADDRESSES = ("127.0.0.1:8000", "localhost:8000")
 @pytest.fixture(scope="module")
 def reused_server(tmp_path_factory):
     """Not the session's, because every page begins by emptying it."""
-    server = Server(tmp_path_factory.mktemp("docs"))
+    server = Server(tmp_path_factory.mktemp("docs"), device="cpu")
     try:
         yield server.start()
     finally:
@@ -37,15 +37,16 @@ def reused_server(tmp_path_factory):
 
 @pytest.fixture
 def page_server(page, request):
-    makes_keys = any("calibrant keys" in b.code for b in blocks(page) if b.language in RUN)
+    code = "".join(block.code for block in blocks(page) if block.language in RUN)
     get = request.getfixturevalue
-    server = get("start_server")() if makes_keys else get("reused_server")
+    server = get("start_server")() if "calibrant keys" in code else get("reused_server")
     with Client(server.url) as client:
         for job in client.jobs():
             job.cancel()
         for model in client.models():
             client.model(model.name).delete()
-        assert fit_first_version(store_fashion(client)).live
+        if "fashion" in code:
+            assert fit_first_version(store_fashion(client)).live
     return server
 
 
