@@ -1,8 +1,12 @@
 """Backups hold one moment, and restore into either database."""
 
+import lzma
+from pathlib import Path
+
 import pytest
 
-from calibrant.errors import ConflictError, NotFoundError
+from calibrant.cli.commands import operate
+from calibrant.errors import ConflictError, InputError, NotFoundError
 from calibrant.services import audit, jobs, keys, maintenance, models, versions
 from calibrant.services.paging import Paging
 from calibrant.settings import Settings
@@ -46,6 +50,27 @@ def test_nothing_is_overwritten(store, tmp_path):
         maintenance.backup(store, tmp_path / "backup")
     with pytest.raises(ConflictError, match="has been used"):
         maintenance.restore(tmp_path / "backup", store)
+
+
+def test_a_refused_restore_changes_nothing(tmp_path):
+    old = lzma.decompress(Path(__file__).with_name("traffic-0.1.0.db.xz").read_bytes())
+    contents = {
+        "backup": old,
+        "used": old,
+        "blank": b"",
+        "cut": old[: len(old) // 2],
+        "text": b"a" * 99,
+    }
+    for name, content in contents.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "calibrant.db").write_bytes(content)
+    with pytest.raises(ConflictError, match="has been used"):
+        operate.restore(tmp_path / "backup", tmp_path / "used")
+    assert (tmp_path / "used/calibrant.db").read_bytes() == old
+    for name in ("typo", "blank", "cut", "text"):
+        with pytest.raises(InputError, match="that `calibrant backup` made"):
+            operate.restore(tmp_path / name, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_deletion_during_a_backup_leaves_it_whole(store, empty, tmp_path, monkeypatch):

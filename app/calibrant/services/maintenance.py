@@ -6,6 +6,7 @@ or a restore can be SQLite or PostgreSQL, a folder or a bucket.
 
 import logging
 import shutil
+import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from calibrant.settings import Settings
 from calibrant.storage import queue
 from calibrant.storage.database import DATABASE_FILE, database_errors, reason
 from calibrant.storage.disk import disk_errors, remove_abandoned
-from calibrant.storage.migrate import claim_blobs, copies_pass_as_owner, migrate
+from calibrant.storage.migrate import claim_blobs, copies_pass_as_owner, migrate, with_reason
 from calibrant.storage.queue import ACTIVE, select_jobs
 from calibrant.storage.store import Store, used_blobs
 from calibrant.storage.tables import (
@@ -58,21 +59,35 @@ def backup(store: Store, folder: Path) -> list[str]:
     return left_out
 
 
-def restore(folder: Path, store: Store) -> list[str]:
-    """Fill an empty store from a backup of this or an earlier release, which is left unchanged."""
-    if not (folder / DATABASE_FILE).is_file():
+def check_restore(folder: Path, settings: Settings) -> None:
+    """Refuse a bad backup or a used database, without creating or migrating any tables."""
+    # `immutable` writes nothing beside the file, but would miss a killed server's log.
+    immutable = not (folder / f"{DATABASE_FILE}-wal").exists()
+    uri = f"{(folder / DATABASE_FILE).absolute().as_uri()}?mode=ro&immutable={immutable:d}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as connection:
+            connection.execute(f"SELECT 1 FROM {Installation.__tablename__}")
+    except sqlite3.DatabaseError as error:
         raise InputError(
             code="not_a_backup",
-            cause=f"There is no {DATABASE_FILE} in {folder}.",
+            cause=f"There is no whole {DATABASE_FILE} in {folder}: {error}.",
             remedy="Name a folder that `calibrant backup` made.",
-        )
-    with store.reading() as db:
-        if any(db.execute(table.select().limit(1)).first() for table in _tables()):
+        ) from error
+    with closing(Store(settings)) as store, with_reason(), store.reading() as db:
+        present = sa.inspect(db.connection()).get_table_names()
+        if any(
+            db.scalar(sa.exists().select_from(t).select()) for t in _tables() if t.name in present
+        ):
             raise ConflictError(
                 code="not_empty",
                 cause="The database to restore into has been used, and nothing is overwritten.",
                 remedy="Restore into a new --data-dir, or an empty PostgreSQL database.",
             )
+
+
+def restore(folder: Path, store: Store) -> list[str]:
+    """Fill an empty store from a backup of this or an earlier release, which is left unchanged."""
+    check_restore(folder, store.settings)
     upgraded = store.scratch / new_id()
     upgraded.mkdir()
     with disk_errors():

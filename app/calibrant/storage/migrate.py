@@ -60,7 +60,7 @@ def open_store(settings: Settings, *, take_over: bool = False) -> Store:
         take_over: Make this database the owner of the blob store, even if another is now.
     """
     store = Store(settings)
-    with _with_reason():
+    with with_reason():
         migrate(store)
         claim_blobs(store, take_over=take_over)
     return store
@@ -71,7 +71,7 @@ def open_existing(settings: Settings, *, upgrade: bool = False) -> Store:
     url = database_url(settings)
     if (file := database_file(url)) is None or file.exists():
         store = Store(settings)
-        with _with_reason():
+        with with_reason():
             with database_errors(), store.engine.connect() as connection:
                 found, current = _revision(connection), is_current(connection)
             if found and upgrade:
@@ -145,7 +145,7 @@ def _holds_only_foreign_blobs(store: Store) -> bool:
 
 
 @contextmanager
-def _with_reason() -> Iterator[None]:
+def with_reason() -> Iterator[None]:
     """Whoever starts a process may see what the driver said, and which setting to check."""
     try:
         yield

@@ -155,7 +155,9 @@ def restore(
 ) -> None:
     """Fill an empty database and blob store from a backup."""
     from calibrant.services import maintenance
+    from calibrant.settings import read_settings
 
+    maintenance.check_restore(folder, read_settings(data_dir=data_dir))  # Opening it migrates it.
     with _opened(data_dir, create=True) as store:
         left_out = maintenance.restore(folder, store)
     typer.echo(f"Restored from {folder}.")
