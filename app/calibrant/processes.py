@@ -23,13 +23,16 @@ from calibrant.errors import CalibrantError, ConflictError, InputError
 from calibrant.logs import configure_logging
 from calibrant.services import keys
 from calibrant.settings import Settings
-from calibrant.storage.migrate import open_store
+from calibrant.storage.database import database_file, database_url
+from calibrant.storage.migrate import no_database, open_store
 from calibrant.storage.store import Store
 
 log = logging.getLogger(__name__)
 
 STEADY_SECONDS = 10
 """A child that dies sooner than this waits longer, each time, before it is restarted."""
+
+SERVER_START_SECONDS = 30
 
 MISCONFIGURED = 78
 """The exit status of a child with a bad setting. On its first start, its parent stops too."""
@@ -186,6 +189,7 @@ def serve(
 def work(settings: Settings) -> None:
     """Supervise one worker until SIGTERM or Ctrl-C."""
     configure_logging(settings)
+    _wait_for_sqlite(settings)
     open_store(settings).close()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -194,6 +198,19 @@ def work(settings: Settings) -> None:
     stop.wait()
     worker.join()
     worker.raise_if_misconfigured()
+
+
+def _wait_for_sqlite(settings: Settings) -> None:
+    """A folder is easily mistyped, so a worker never makes the file. Its server may be starting."""
+    file = database_file(database_url(settings))
+    if file is None or file.exists():
+        return
+    log.warning("Waiting up to %d s for a server to create %s", SERVER_START_SECONDS, file)
+    for _ in range(SERVER_START_SECONDS):
+        time.sleep(1)
+        if file.exists():
+            return
+    raise no_database(file)
 
 
 def _start_worker(settings: Settings) -> Child:

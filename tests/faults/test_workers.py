@@ -15,7 +15,7 @@ from calibrant.worker.runner import Runner
 from tests.support.pets import CLASSES, dataset
 from tests.support.rig import halfway, submit, times_stored
 from tests.support.rigged import RIGGED
-from tests.support.server import Server, eventually
+from tests.support.server import eventually
 
 
 def owner(server, job):
@@ -131,7 +131,7 @@ def test_a_worker_told_to_stop_hands_back_a_long_job_and_finishes_a_short_one(
     assert [server.job(each)["status"] for each in (job, later)] == ["succeeded", "queued"]
 
 
-def test_a_worker_without_its_gpu_says_so_and_exits(tmp_path):
-    ended = Server(tmp_path).run("worker", "--device", "cuda:99")
+def test_a_worker_without_its_gpu_says_so_and_exits(server):
+    ended = server.run("worker", "--device", "cuda:99")
     assert ended.returncode != 0
     assert "'cuda:99' was asked for" in ended.stderr

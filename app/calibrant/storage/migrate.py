@@ -84,9 +84,13 @@ def open_existing(settings: Settings, *, upgrade: bool = False) -> Store:
                 cause=f"The database at {url.database} is from an earlier release.",
                 remedy="Back it up with that release, then run `calibrant migrate`.",
             )
-    raise NotFoundError(
+    raise no_database(url.database)
+
+
+def no_database(place: object) -> NotFoundError:
+    return NotFoundError(
         code="no_database",
-        cause=f"There is no Calibrant service at {url.database}: it has no database.",
+        cause=f"There is no Calibrant service at {place}: it has no database.",
         remedy="Give the server's --data-dir or CALIBRANT_DATABASE_URL. "
         "To make a new service there, run `calibrant migrate` first.",
     )

@@ -129,7 +129,7 @@ def migrate(
         ),
     ] = False,
 ) -> None:
-    """Create or upgrade the database. `serve` and `worker` also do this."""
+    """Create or upgrade the database. `serve` also does this."""
     with _opened(data_dir, create=True, take_over=take_over_storage):
         typer.echo("The database is up to date.")
 
