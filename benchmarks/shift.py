@@ -165,7 +165,7 @@ def print_adaptations(role):
                 each.count(),
                 (each > 0).sum(),
                 (each > 0.05).sum(),
-                f"{each.mean():+.0%}",
+                f"{each.mean():+.0%}".replace("+nan%", ""),
             ]
             for name, each in changes.groupby("shift").change
         ),

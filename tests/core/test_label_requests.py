@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from calibrant.core.adjuster.adjuster import Adjuster, Threshold
-from calibrant.core.adjuster.costs import AmountCosts
+from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import OUT_OF_SCOPE, UNLABELLED, RowColumns
 from calibrant.core.shift.label_requests import LabelRequest, labelled_metrics, request_labels
@@ -55,6 +55,14 @@ def test_metrics_are_unbiased_and_covered_though_the_probabilities_are_wrong():
         intervals = [getattr(each, name) for each in found]
         assert np.mean([each.estimate for each in intervals]) == pytest.approx(truth, rel=0.05)
         assert 0.85 <= np.mean([each.low <= truth <= each.high for each in intervals]) < 0.99, name
+
+
+def test_the_interval_of_a_cost_is_not_negative():
+    data, costs = binary(0.01, 0), DenseCosts((), np.array([[0, 1], [500, 0.0]]))
+    spec = replace(BINARY, costs=costs)
+    request = request_labels(VERSION, spec, data.outputs, 30, 0)
+    cost = labelled_metrics(request, np.zeros(30, int), spec).cost
+    assert 0 == cost.low <= cost.estimate < cost.high
 
 
 def test_labelling_every_row_gives_the_exact_metrics_after_a_trip_through_json():

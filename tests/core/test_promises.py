@@ -220,6 +220,14 @@ def test_default_sets_hold_a_rare_positive():
     assert default.mean() == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.parametrize(("positives", "warns"), [(2, True), (8, True), (9, False)])
+def test_a_class_with_too_few_rows_for_its_own_coverage_is_named(positives, warns):
+    labels = np.arange(50) < positives
+    logits = np.random.default_rng(0).normal(size=50) + 2 * labels - 3
+    version = calibrant.fit(logits=logits, labels=1 * labels, coverage=0.9)
+    assert any("under 9 labelled rows, such as '1'" in each for each in version.warnings) == warns
+
+
 def test_default_sets_stay_small_with_many_classes():
     spec, data, test = real("clinc-lt", "val", "test")
     adjuster = fit(data, spec, FitRequest("ala", coverage=0.9)).adjuster

@@ -213,7 +213,8 @@ def labelled_metrics(request: LabelRequest, labels: Vector, spec: ModelSpec) -> 
         middle, cost_variance = mean("cost", losses)
         half = Z * math.sqrt(cost_variance)
         # A few rows carry much of a cost, so the interval reaches further up than down.
-        cost = Interval(float(middle), float(middle - half), float(middle + 1.5 * half))
+        middle = max(float(middle), 0.0)
+        cost = Interval(middle, max(middle - half, 0.0), middle + 1.5 * half)
     skipped = (
         f"{np.count_nonzero(~known)} rows have no label. If they were skipped for being hard, "
         "the metrics are too high."

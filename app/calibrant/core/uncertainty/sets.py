@@ -1,5 +1,6 @@
 """Conformal prediction: sets of classes (Sadinle et al., 2019), and a class's ancestors."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -101,6 +102,11 @@ class _Calibration:
     def enough(self) -> float:
         return _EXPECTED_MISSES / (1 - self.coverage) - 1e-9
 
+    @property
+    def fewest(self) -> float:
+        """With fewer rows than this, no threshold has the coverage."""
+        return self.coverage / (1 - self.coverage) - 1e-9
+
     def threshold(self, rows: Vector | slice, weights: Vector | None = None) -> float:
         weights = self.weights[rows] if weights is None else weights
         return min(covering(true[rows], weights, self.coverage) for true in self.true)
@@ -153,10 +159,10 @@ class _Calibration:
         A test can miss an under-covered class, so each is also held to a lower coverage outright.
         Among many classes that takes `enough` rows, or the sets would grow by a third.
         """
-        fewest = self.coverage / (1 - self.coverage) if classes <= self.enough else self.enough
+        fewest = self.fewest if classes <= self.enough else self.enough
         looser = replace(self, coverage=1 - _CLASS_MISSES * (1 - self.coverage))
         limits = np.full(classes, np.inf)
-        for index in np.flatnonzero(self.sizes(labels, classes)[1] >= max(fewest - 1e-9, 1)):
+        for index in np.flatnonzero(self.sizes(labels, classes)[1] >= max(fewest, 1)):
             if (threshold := looser.threshold(labels == index)) >= 0:
                 limits[index] = threshold
         return limits
@@ -208,6 +214,14 @@ def fit_sets(evidence: Evidence) -> Sets | None:
             f"{len(labels)} rows are too few to promise a coverage of {coverage:g}, so some "
             "classes are in every set. Fit on more rows, or ask for less coverage."
         )
+    elif by is None and classes <= rows.enough:
+        sizes = rows.sizes(labels, classes)[1]
+        if sizes.min() < rows.fewest:
+            evidence.warn(
+                f"The sets cover {coverage:.0%} of all rows, but may seldom hold a class with "
+                f"under {math.ceil(rows.fewest)} labelled rows, such as "
+                f"{evidence.adjuster.classes[sizes.argmin()]!r}. Label more rows of it."
+            )
     return Sets(coverage, _rounded_down(thresholds), tuple(segments))
 
 
