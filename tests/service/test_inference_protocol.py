@@ -117,6 +117,11 @@ def test_unnamed_tensors_and_an_upstreams_reply(api, model_name):
         {"inputs": [logs]},
         upstream | {"outputs": [scores]},
         upstream | {"outputs": [labels, scores]},
+        upstream | {"outputs": [{**logs, "name": "embedding"}, scores]},
+        upstream | {"outputs": [{**logs, "name": "log_probs"}, {**scores, "name": "probs"}]},
+        upstream | {"outputs": [{**labels, "shape": [], "data": [7]}, scores]},
+        upstream | {"outputs": [{**labels, "shape": [3, 0], "data": []}, scores]},
+        upstream | {"outputs": [{**logs, "name": "loss", "shape": [], "data": [0.5]}, scores]},
         upstream | {"outputs": [{**logs, "name": "hidden"}, {**scores, "name": "predict_proba"}]},
         upstream | {"outputs": [logs, {**scores, "name": "probabilities"}]},
     ):

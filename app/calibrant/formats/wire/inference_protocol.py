@@ -184,7 +184,9 @@ def _roles(tensors: dict[str, Fields], adjuster: Adjuster, is_reply: bool) -> di
         del roles["logits" if adjuster.input == "probabilities" else "probabilities"]
     if others and "logits" not in roles and "probabilities" not in roles:
         scores = [name for name in others if _may_be_scores(tensors[name])]
-        scores = [name for name in scores if role_of(name) in KINDS] or scores
+        for wanted in (adjuster.input, "logits", "probabilities"):
+            scores = [name for name in scores if role_of(name) == wanted] or scores
+        scores = [name for name in scores if role_of(name) != "features"] or scores
         if len(scores) == 1:
             role = role_of(scores[0])
             if (kind := role if role in KINDS else adjuster.input) not in roles:
@@ -194,15 +196,18 @@ def _roles(tensors: dict[str, Fields], adjuster: Adjuster, is_reply: bool) -> di
         raise InputError(
             code="unknown_input",
             cause=f"It is not clear what the tensors {listed(unread)} hold.",
-            remedy="Send one tensor of scores, not of predicted labels, under any name; or use the "
-            f"names {', '.join(KINDS)}, ids, amounts and {SEGMENT}NAME.",
+            remedy="Send one tensor of scores, with rows and not of predicted labels, under any "
+            f"name; or use the names {', '.join(KINDS)}, ids, amounts and {SEGMENT}NAME.",
         )
     return roles
 
 
 def _may_be_scores(tensor: Fields) -> bool:
-    """Text, flags, or one integer a row are a model's predicted labels."""
+    """Text, flags, or one integer a row are predicted labels. A scalar has no rows at all."""
     datatype = _field(tensor, "datatype", str) or ""
+    shape = _field(tensor, "shape", simdjson.Array)
+    if shape is not None and (not shape or 0 in shape):
+        return False
     if "INT" in datatype:
         return math.prod(_shape(tensor, "")[1:]) > 1
     return datatype not in ("BYTES", "BOOL")
