@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from calibrant import processes
-from calibrant.errors import ConflictError, NotFoundError
+from calibrant.errors import ConflictError, NotFoundError, UnavailableError
 from calibrant.settings import Settings
 from calibrant.storage.migrate import ALEMBIC_OPTIONS, migrate, open_existing, open_store
 from calibrant.storage.tables import all_tables
@@ -31,6 +31,12 @@ def test_a_mistyped_folder_is_not_taken_for_an_empty_service(tmp_path):
     with pytest.raises(NotFoundError):
         open_existing(Settings(data_dir=tmp_path / "typo"))
     assert not (tmp_path / "typo").exists()
+
+
+def test_a_damaged_sqlite_file_is_reported_with_its_cause(tmp_path):
+    (tmp_path / "calibrant.db").write_bytes(b"rot" * 99)
+    with pytest.raises(UnavailableError, match="file is not a database"):
+        open_store(Settings(data_dir=tmp_path))
 
 
 def test_a_worker_waits_for_its_servers_sqlite_file_and_never_makes_it(tmp_path, monkeypatch):

@@ -147,11 +147,12 @@ def database_errors() -> Iterator[None]:
             cause="The database's role lacks a privilege that Calibrant needs.",
             remedy="Make the role of CALIBRANT_DATABASE_URL the owner of its database.",
         ) from error
-    except _OUTAGES as error:
+    except (*_OUTAGES, sa.exc.DatabaseError) as error:
         cause = getattr(error, "orig", None)
-        if getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL" or (
-            getattr(cause, "sqlstate", "") == "53100"
-        ):
+        name = getattr(cause, "sqlite_errorname", "")
+        if not (isinstance(error, _OUTAGES) or name in ("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            raise
+        if name == "SQLITE_FULL" or getattr(cause, "sqlstate", "") == "53100":
             raise disk_full("database") from error
         raise UnavailableError(
             code="database_unavailable",
