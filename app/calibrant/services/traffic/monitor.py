@@ -32,8 +32,8 @@ LONGEST_BUSY = 120
 REALISED_SECONDS = 5.0
 DUTY = 0.005
 """The share of a process's time that each task may take. A slow one is repeated less often."""
-_QUEUED_BYTES = MIB // 2
-"""A batch costs some 50 µs whatever its size, and holds up other requests while it is joined."""
+_QUEUED_BYTES = 2 * MIB
+"""A batch has a fixed cost of some 0.3 ms, and holds up other requests while it is joined."""
 _REPLY_BYTES = 2000
 """About what a queued reply takes beside its outputs."""
 
@@ -73,7 +73,7 @@ class Monitor:
                 self._began = time.time()
                 self._opens = int(self._began) // self._seconds * self._seconds
                 self._due = self._opens + self._seconds
-        if (size := outputs.nbytes) > _QUEUED_BYTES // 8:
+        if (size := outputs.nbytes) > _QUEUED_BYTES // 16:
             with self._observing:
                 self._buffer(model_id, version).add(outputs, indices, confidences, ids)
         elif size:
