@@ -94,6 +94,7 @@ def jobs(device):
                 number = finished(server, server.api.post(f"{path}/fits", json=request))["version"]
                 return server.api.get(f"{path}/versions/{number}").json()["device"]
 
+            job("temperature")  # Or the first time would include the worker's start.
             for method in methods:
                 taken, used = best_time(partial(job, method), 2 if device == GPU else 1)
                 found[f"`{method}`, {rows:,} × {classes:,}"] = f"{seconds(taken)} on {used}"

@@ -10,6 +10,7 @@ from calibrant.core.adjuster.adjuster import Adjuster, Threshold
 from calibrant.core.adjuster.costs import AmountCosts, DenseCosts
 from calibrant.core.arrays import softmax
 from calibrant.core.outputs import OUT_OF_SCOPE, UNLABELLED, RowColumns
+from calibrant.core.shift import label_requests
 from calibrant.core.shift.label_requests import LabelRequest, labelled_metrics, request_labels
 from calibrant.core.version import from_json
 from calibrant.errors import InputError
@@ -63,6 +64,15 @@ def test_the_interval_of_a_cost_is_not_negative():
     request = request_labels(VERSION, spec, data.outputs, 30, 0)
     cost = labelled_metrics(request, np.zeros(30, int), spec).cost
     assert 0 == cost.low <= cost.estimate < cost.high
+
+
+def test_a_sample_of_many_rows_gives_nearly_the_same_variance_of_cost(monkeypatch):
+    outputs, _, _ = shifted(20_000)
+    whole = request_labels(VERSION, PRICED, outputs, 100, 0).expected["cost"]
+    monkeypatch.setattr(label_requests, "_VARIANCE_LOGITS", 10_000)
+    sampled = request_labels(VERSION, PRICED, outputs, 100, 0).expected["cost"]
+    assert (sampled.mean, sampled.values) == (whole.mean, whole.values)
+    assert sampled.variance == pytest.approx(whole.variance, rel=0.25)
 
 
 def test_labelling_every_row_gives_the_exact_metrics_after_a_trip_through_json():
