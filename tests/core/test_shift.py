@@ -377,6 +377,15 @@ def test_adapting_is_refused_unless_label_shift_explains_the_drift(reference):
     assert 0.2 < least[0] < found.prior[0]
 
 
+def test_small_moves_of_many_classes_are_sure_together_though_none_is_alone():
+    (_, before), (spec, pool) = long_tailed(3000, 100), long_tailed(6000, 100, seed=1)
+    kept = np.flatnonzero((pool.labels < 50) | (np.arange(6000) % 2 == 0))[:2000]
+    found = adaptation(Reference.of(before, Adjuster(spec.classes)), pool.outputs[kept])
+    (least,) = found.plausible_priors
+    assert found.refusal is None
+    assert 0.52 < sum(least[:50]) < sum(found.prior[:50]) < 0.7
+
+
 @pytest.mark.parametrize(("separation", "promoted"), [(2.5, True), (1.6, False)])
 def test_the_gain_from_adapting_must_survive_the_priors_uncertainty(separation, promoted):
     """For a weak classifier, the same outputs could as well come from covariate shift."""

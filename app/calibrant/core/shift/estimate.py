@@ -58,6 +58,9 @@ It was set on the design models."""
 _COVARIATE_SHARE = 0.8
 """How much of a change's extrapolated part `adapt` discounts. At 0.6, natural shifts of the design
 models were promoted that raised log loss by a third. At 1, half as many label shifts were."""
+_MAX_UNTESTED = 0.2
+"""The probability of other drift past which `adapt` does not promote. Half of it would refuse
+true label shifts of strong models, for little gain in safety."""
 _PRIOR_ERROR = 0.8
 """The error of the prior for each probit that other drift adds to the error of accuracy. It
 was set on the design models."""
@@ -431,15 +434,18 @@ def adaptation(reference: Reference, outputs: Outputs) -> Adaptation:
     refusal = withheld = _why_withheld(analysis)
     if not withheld and drift.drift_kind(analysis.class_mix_p_value, 1) == "none":
         refusal = "The class mix has not clearly changed."
-    elif not withheld and (analysis.is_other or analysis.mixture.untested_probability > 1 - LEVEL):
+    elif not withheld and (
+        analysis.is_other or analysis.mixture.untested_probability > _MAX_UNTESTED
+    ):
         refusal = "A change of class mix does not explain the drift."
 
     # Under covariate shift, which no test can rule out, only the identified part is a real change.
     fit, prior = analysis.adapted.fit, _prior(analysis, bool(withheld))[0]
     change = arcsine(prior) - arcsine(fit.source)
-    credible = np.abs(change) * (1 - _COVARIATE_SHARE * (1 - fit.identification))
-    sure = np.sign(change) * np.maximum(credible - Z * np.sqrt(fit.variance), 0)
-    least = share(arcsine(fit.source) + sure)
+    credible = change * (1 - _COVARIATE_SHARE * (1 - fit.identification))
+    # The classes' errors are nearly independent, so one margin serves for the move as a whole.
+    distance = math.sqrt((1 - fit.source) @ (credible**2 / fit.variance))
+    least = share(arcsine(fit.source) + credible * (1 - Z / max(distance, Z)))
     return Adaptation(prior.tolist(), refusal, [(least / least.sum()).tolist()])
 
 
