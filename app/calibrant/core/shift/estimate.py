@@ -353,7 +353,7 @@ def _prior(analysis: Analysis, withheld: bool) -> tuple[Vector, Vector, Vector, 
     prior = new / new.sum() if changed else source
     model = analysis.rescaled if analysis.is_other else analysis.adapted
     unexplained = _PRIOR_ERROR * analysis.mixture.untested_error
-    own_error = math.hypot(unexplained, np.linalg.norm(analysis.summary.weights))
+    own_error = math.hypot(unexplained, effective_rows(analysis.summary.weights) ** -0.5)
 
     def bounds(z: float) -> tuple[Vector, Vector]:
         low, high = model.fit.bounds(z, unexplained)

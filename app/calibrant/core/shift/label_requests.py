@@ -214,7 +214,7 @@ def labelled_metrics(request: LabelRequest, labels: Vector, spec: ModelSpec) -> 
         half = Z * math.sqrt(cost_variance)
         # A few rows carry much of a cost, so the interval reaches further up than down.
         middle = max(float(middle), 0.0)
-        cost = Interval(middle, max(middle - half, 0.0), middle + 1.5 * half)
+        cost = Interval(middle, middle - half, middle + 1.5 * half).within(0, math.inf)
     skipped = (
         f"{np.count_nonzero(~known)} rows have no label. If they were skipped for being hard, "
         "the metrics are too high."

@@ -322,9 +322,10 @@ class Buffer:
         else:
             chances = self._with_id.take(_decided(indices, self._totals), mode="clip")
         if len(rows := (draws < chances).nonzero()[0]):
-            names = [None] * len(rows) if ids is None else [ids[row] for row in rows.tolist()]
-            arrays = draws[rows], chances[rows], indices[rows], confidences[rows]
-            self._pieces.append(_Piece(*arrays, names, outputs[rows]))
+            served = _Piece(
+                draws, chances, indices, confidences, ids or [None] * len(draws), outputs
+            )
+            self._pieces.append(served.take(rows))
 
     def totals(self) -> Totals:
         if self._uncounted:
